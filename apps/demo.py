@@ -3,9 +3,6 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import torch
 
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.prepare import prepare
@@ -13,12 +10,11 @@ from headway.datamodules.prompts import Prompt, parse_plan
 from headway.datamodules.rendering import ChatRenderer, SpeakerRenderer
 from headway.datamodules.schema import Dialogue, Message
 from headway.models.decoding import greedy
-from headway.models.loading import load_model, load_tokenizer
-from headway.models.location import locate, read_info
-from headway.models.scoring import Scorer
-from headway.train.fit import fit
+from headway.models.loading import load_trained
+from headway.models.scoring import load_scorer
 from headway.train.preview import printable
 from headway.train.recipe import load_recipe
+from headway.train.training import train
 
 log = logging.getLogger(__name__)
 # The sample is a tenth of a real corpus, so the recipes get more and smaller steps.
@@ -47,29 +43,22 @@ and on GPUs:
   accelerate launch --multi_gpu -m headway.train planner/qwen2.5-7b-lora"""
 
 
-def _load(run: Path) -> tuple[Any, Any, int]:
-    location = locate(run)
-    info = read_info(location)
-    model = load_model(location, info["family"], dtype=torch.float32, use_safetensors=True)
-    return model, load_tokenizer(location), info["context_tokens"]
-
-
 def _show_curve(run: Path, dialogue: Dialogue) -> None:
     print(f"\nProgression through a held-out dialogue, whose true acceptability is {dialogue.acceptability:+.2f}:\n")
-    for value, message in zip(Scorer(run).curve(dialogue.messages), dialogue.messages, strict=True):
+    for value, message in zip(load_scorer(run).curves([dialogue.messages])[0], dialogue.messages, strict=True):
         print(f"  {value:+.2f}  {message.role}: {message.content}")
 
 
 def _show_generated_turn(run: Path, history: Sequence[Message]) -> None:
-    model, tokenizer, context_tokens = _load(run)
-    prompt = SpeakerRenderer(tokenizer, context_tokens).prompt(history, "assistant")
+    model, tokenizer, info = load_trained(run, "generator")
+    prompt = SpeakerRenderer(tokenizer, info["context_tokens"]).prompt(history, "assistant")
     text = tokenizer.decode(greedy(model, [prompt], tokenizer.eos_token_id, 40)[0])
     print(f"\nAfter message {len(history)}, the rollout generator says:\n\n  {printable(text)}")
 
 
 def _show_planned_turn(run: Path, goal: str, history: Sequence[Message]) -> None:
-    model, tokenizer, context_tokens = _load(run)
-    renderer = ChatRenderer(tokenizer, context_tokens)
+    model, tokenizer, info = load_trained(run, "planner")
+    renderer = ChatRenderer(tokenizer, info["context_tokens"])
 
     def answer(prompt: Prompt) -> str:
         return tokenizer.decode(greedy(model, [renderer.prompt(prompt)[1]], renderer.stop_token, 80)[0])
@@ -88,7 +77,7 @@ def demo(folder: Path) -> None:
     for family, overrides in OVERRIDES.items():
         log.info("\n%s/small", family)
         places = ["--data.path", str(data), "--output", str(folder / family), "--wandb.mode=offline"]
-        summaries[family] = fit(load_recipe(f"{family}/small", [*overrides, *places]))
+        summaries[family] = train(load_recipe(f"{family}/small", [*overrides, *places]))
 
     print("\nOn the test split:\n")
     for family, (metric, baseline) in SCORES.items():

@@ -13,7 +13,7 @@ from datasets import Dataset
 from peft import LoraConfig
 from trl import SFTConfig, SFTTrainer
 
-from headway.train.progress import peak_memory_gib
+from headway.train.host_memory import peak_memory_gib
 
 
 class StepTimer(transformers.TrainerCallback):

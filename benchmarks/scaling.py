@@ -38,9 +38,10 @@ def timed(action, *words):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], epilog="Recipe overrides may follow.")
     parser.add_argument("source", type=Path, help="a folder with ESConv's train.txt, valid.txt and test.txt")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1, 10])
     options, overrides = parser.parse_known_args()
     print("| Size | Prepare, s | First start, s | Cached start, s | Peak GiB |\n|---|---|---|---|---|")
-    for copies in (1, 10):
+    for copies in options.sizes:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["HEADWAY_CACHE"] = f"{folder}/cache"
             enlarge(options.source, Path(folder, "source"), copies)

@@ -18,6 +18,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _positive(text: str) -> int:
+    if _count(text) == 0:
+        raise argparse.ArgumentTypeError("it must be at least 1")
+    return int(text)
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="headway", description="Train dialogue agents to reach a goal.")
     parser.add_argument("--version", action="version", version=f"headway {version('headway')}")
@@ -33,12 +39,19 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     prepare = command("prepare", "turn a corpus into training, validation and test files")
-    prepare.add_argument("corpus", help="p4g, esconv, books, sample, or dialogues for your own JSON Lines")
+    prepare.add_argument("corpus", help="p4g, esconv, casino, books, sample, or dialogues for your own JSON Lines")
     prepare.add_argument(
         "--source", type=Path, metavar="PATH", help="the corpus's files; without it they are downloaded"
     )
     prepare.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
     prepare.add_argument("--seed", type=int, default=0, metavar="N", help="seed of the split (default: 0)")
+    prepare.add_argument(
+        "--split-by",
+        choices=("dialogue", "participant"),
+        default="dialogue",
+        help="`participant` keeps each person's dialogues in one split",
+    )
+    prepare.add_argument("--keep-broken-pledges", action="store_true", help="turn off p4g's pledge filter")
     prepare.add_argument("--outcome", metavar="NAME", help="the primary attribute of acceptability")
     prepare.add_argument("--attributes", type=_names, metavar="A,B", help="its other attributes; '' for none")
     prepare.add_argument("--sentiment-model", metavar="NAME", help="the classifier that adds the attribute `sentiment`")
@@ -67,6 +80,31 @@ def build_parser() -> argparse.ArgumentParser:
     score = command("score", "print each dialogue's progression curve")
     score.add_argument("model", help="a progression run, model folder or Hub id")
     score.add_argument("file", type=Path, help="dialogues as JSON Lines")
+
+    evaluate = command("evaluate", "score a progression model beside two baselines")
+    evaluate.add_argument("model", help="a progression run, model folder or Hub id")
+    evaluate.add_argument("--report", type=Path, metavar="FILE", help="write the map, curves and transcripts as HTML")
+
+    compare = command("compare", "train and score several systems over several seeds", epilog=overrides)
+    compare.add_argument("systems", nargs="+", metavar="SYSTEM", help="a progression recipe, or a trained model")
+    compare.add_argument("--seeds", type=_positive, default=1, metavar="N", help="runs of each recipe (default: 1)")
+    compare.add_argument(
+        "--output", type=Path, default=Path("checkpoints/compare"), metavar="DIR", help="default: %(default)s"
+    )
+
+    ratings = command("ratings", "write a sheet on which people rate each sentence's progression")
+    ratings.add_argument("--out", type=Path, required=True, metavar="FILE", help="a new .xlsx or .csv file")
+    ratings.add_argument("--dialogues", type=_positive, default=12, metavar="N", help="how many (default: 12)")
+    ratings.add_argument("--seed", type=int, default=0, metavar="N", help="draws them (default: 0)")
+
+    for each in (evaluate, compare, ratings):
+        each.add_argument("--data", type=Path, required=True, metavar="DIR", help="a prepared corpus")
+        each.add_argument("--split", choices=("validation", "test"), default="test", help="default: %(default)s")
+    for each in (evaluate, compare):
+        each.add_argument("--ratings", type=Path, nargs="+", default=[], metavar="SHEET", help="one from each rater")
+        each.add_argument("--json", action="store_true", help="print every figure as JSON")
+    for each in (score, evaluate, compare):
+        each.add_argument("--int8", action="store_true", help="faster on a CPU, and approximate")
     return parser
 
 
@@ -75,7 +113,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = build_parser()
     if words[:1] == ["train"]:  # shares its grammar with `accelerate launch -m headway.train`
         options = argparse.Namespace(command="train", words=words[1:])
-    elif words[:1] == ["preview"]:
+    elif words[:1] in (["preview"], ["compare"]):
         options, overrides = parser.parse_known_args(words)
         options.overrides = overrides
     else:

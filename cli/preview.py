@@ -4,6 +4,7 @@ from pathlib import Path
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.errors import HeadwayError
 from headway.train.recipe import load_recipe
+from headway.train.settings import FrozenRecipe, Recipe
 
 
 def _is_empty_or_a_dump(path: Path) -> bool:
@@ -19,6 +20,16 @@ def run(options: Namespace) -> None:
         raise HeadwayError(f"--dump needs a planner recipe, and {options.recipe} is a {recipe.family} recipe.")
     if options.dump and options.dump.exists() and not _is_empty_or_a_dump(options.dump):
         raise HeadwayError(f"--dump would overwrite {options.dump}, which is not an earlier dump.")
+    if not isinstance(recipe, Recipe):
+        from headway.train.fit_frozen import usable_splits
+
+        assert isinstance(recipe, FrozenRecipe)
+        splits, left_out = usable_splits(recipe)
+        for split, dialogues in splits.items():
+            messages = sum(len(dialogue.messages) for dialogue in dialogues)
+            print(f"{split}: {len(dialogues):,} dialogues, {messages:,} messages, {left_out[split]:,} left out")
+        print("The encoders stay frozen and read each message once, so there are no steps or trained tokens.")
+        return
     from headway.train.launch import Launch
     from headway.train.preview import preview
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from headway.datamodules.corpus import Splits
 from headway.datamodules.errors import HeadwayError, suggest
 from headway.datamodules.schema import Dialogue
 
+NEEDS_ACCEPTABILITY = "an acceptability (--data.outcome names an attribute to compute it from)"
 _DEMOGRAPHIC = re.compile(
     r"age[ds]?|birth\w*|dob|sex\w*|gender|(fe)?male|race|racial|ethnic\w*|nationality|citizenship|edu|education\w*|"
     r"marital|married|(un)?employ(ed|ment)|occupation|income|salary|religio\w*|ideology|politic\w*|disab\w*|"
@@ -86,3 +88,20 @@ class Acceptability:
         return float(
             np.nansum([t.weight * (_number(dialogue, name) - t.mean) / t.sd for name, t in self.terms.items()])
         )
+
+
+def with_acceptability(splits: Splits, outcome: str | None = None) -> Splits:
+    """The dialogues that have one: computed from `outcome`, else as stored, else from the only numeric attribute."""
+    if outcome is None and all(dialogue.acceptability is None for dialogue in splits["train"]):
+        candidates = default_attributes(splits["train"])
+        outcome = candidates[0] if len(candidates) == 1 else None
+    if outcome:
+        formula = Acceptability.fit(splits["train"], outcome)
+        for dialogues in splits.values():
+            for dialogue in dialogues:
+                dialogue.acceptability = formula(dialogue)
+    return {split: [d for d in dialogues if d.acceptability is not None] for split, dialogues in splits.items()}
+
+
+def targets(dialogues: Sequence[Dialogue]) -> np.ndarray:
+    return np.array([dialogue.acceptability for dialogue in dialogues], dtype=float)

@@ -50,6 +50,9 @@ class DialogueData(LightningDataModule, Generic[SettingsT]):
         """The dialogues that have what this family needs."""
         return splits
 
+    def count_left_out(self, everything: Splits, usable: Splits) -> dict[str, int]:
+        return {split: len(everything[split]) - len(usable[split]) for split in SPLITS}
+
     def encode(self, dialogue: Dialogue) -> Iterator[tuple[int, Arrays]]:
         """Yield the dialogue's pieces, each as its number of labels and its arrays."""
         raise NotImplementedError
@@ -85,15 +88,11 @@ class DialogueData(LightningDataModule, Generic[SettingsT]):
                 f"{self.corpus.file('train')}: no dialogue has {self.needs}, so there is nothing to learn."
             )
         inputs = self._cache_inputs()
+        self.left_out = self.count_left_out(everything, usable)
         for split in SPLITS:
-            self.left_out[split] = len(everything[split]) - len(usable[split])
             if self.left_out[split]:
                 log.info("%s: left out %d dialogues without %s.", split, self.left_out[split], self.needs)
-            limit = self.settings.max_dialogues if split == "train" else self.settings.max_eval_dialogues
-            dialogues = usable[split]
-            if limit and limit < len(dialogues):
-                dialogues = random.Random(0).sample(dialogues, limit)
-            self.dialogues[split] = dialogues
+            self.dialogues[split] = self.settings.subset(split, usable[split])
             by_dialogue = defaultdict(list)
             for piece in cached([split, inputs], partial(self._encode_split, split)):
                 by_dialogue[piece.dialogue].append(piece)
@@ -103,7 +102,14 @@ class DialogueData(LightningDataModule, Generic[SettingsT]):
         vocabulary = hashlib.sha256(self.tokenizer.backend_tokenizer.to_str().encode()).hexdigest()
         tokenizer = [vocabulary, self.tokenizer.chat_template, self.tokenizer.special_tokens_map]
         settings = self.settings.model_dump(exclude={"path", "batch_size"})
-        return [type(self).__name__, self.corpus.checksums(), settings, tokenizer, self.max_positions]
+        return [
+            type(self).__name__,
+            self.corpus.checksums(),
+            self.corpus.manifest,
+            settings,
+            tokenizer,
+            self.max_positions,
+        ]
 
     def _encode_split(self, split: str) -> list[Piece]:
         pieces = []

@@ -2,12 +2,23 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 from pydantic import ValidationError
 
 
 class HeadwayError(Exception):
     """A fault in the input or the settings. Commands print its message without a traceback."""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise HeadwayError(
+            f"This needs {error.name}, from the `{extra}` extra. In Headway's folder: pip install '.[{extra}]'"
+        ) from None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

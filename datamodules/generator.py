@@ -5,13 +5,9 @@ from collections.abc import Iterator
 from headway.datamodules.causal import CausalDialogueData
 from headway.datamodules.corpus import Splits
 from headway.datamodules.rendering import SpeakerRenderer
-from headway.datamodules.schema import Dialogue, Message, turns
+from headway.datamodules.schema import Dialogue, spoken_turns
 from headway.datamodules.settings import CausalData
 from headway.datamodules.tree import Example
-
-
-def spoken_turns(dialogue: Dialogue) -> list[Message]:
-    return turns(message for message in dialogue.messages if message.role != "system")
 
 
 class GeneratorDataModule(CausalDialogueData[CausalData]):
@@ -25,7 +21,7 @@ class GeneratorDataModule(CausalDialogueData[CausalData]):
         return {split: list(filter(speaks, dialogues)) for split, dialogues in splits.items()}
 
     def render(self, dialogue: Dialogue) -> Iterator[Example]:
-        spoken = spoken_turns(dialogue)
+        spoken = spoken_turns(dialogue.messages)
         for index, turn in enumerate(spoken):
             target = self.renderer.target(turn.content)
             room = max(1, self.max_positions + 1 - len(target))

@@ -41,6 +41,16 @@ def read_dialogues(path: Path) -> Iterator[Dialogue]:
         yield dialogue
 
 
+def count_dialogues(path: Path) -> int | None:
+    """Check every line, so that a bad one fails before any slow work. None for a pipe, which can be read only once."""
+    if path.is_dir():
+        raise HeadwayError(f"{path} is a folder. Name a dialogue file, such as {path / 'test.jsonl'}.")
+    total = None if path.is_fifo() else sum(1 for _ in read_dialogues(path))
+    if total == 0:
+        raise HeadwayError(f"{path} holds no dialogue.")
+    return total
+
+
 def write_dialogues(path: Path, dialogues: Iterable[Dialogue]) -> None:
     with atomic(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.writelines(dialogue.model_dump_json(exclude_defaults=True) + "\n" for dialogue in dialogues)

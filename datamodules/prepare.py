@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,7 @@ from headway.datamodules.corpus import SPLITS, Splits, write_corpus
 from headway.datamodules.download import download
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.files import require_empty
-from headway.datamodules.sentiment import Sentiment
-from headway.datamodules.splits import split_at_random, without_duplicates
+from headway.datamodules.splits import split_at_random, split_by_participant, without_duplicates
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,9 @@ def _locate(name: str, source: Source, path: Path | None) -> Path:
     return path
 
 
-def _split(groups: Splits, test_share: float, seed: int) -> Splits:
+def _split(groups: Splits, test_share: float, seed: int, by: str) -> Splits:
+    if by == "participant":  # a publisher's splits make no such promise, so they are not kept
+        return split_by_participant([dialogue for group in groups.values() for dialogue in group], test_share, seed)
     drawn = split_at_random(groups.get(UNSPLIT, []), test_share, seed)
     return {split: groups.get(split, []) + drawn[split] for split in SPLITS}
 
@@ -43,16 +45,24 @@ def prepare(
     attributes: Sequence[str] | None = None,
     sentiment_model: str | None = None,
     sentiment_labels: Sequence[str] | None = None,
+    split_by: str = "dialogue",
+    keep_broken_pledges: bool = False,
 ) -> dict[str, Any]:
     """Write a prepared corpus to `out`, and return its manifest. `headway prepare --help` explains the arguments."""
     kind = source_named(corpus)
+    if keep_broken_pledges and not kind.broke_a_pledge:
+        raise HeadwayError(f"'{corpus}' has no pledge filter for --keep-broken-pledges to turn off.")
     require_empty(out)
     path = _locate(corpus.lower(), kind, source)
     reading = kind.read(path)
     licence = reading.licence or kind.licence
     log.info("%s. Licence: %s.", kind.title, licence)
     counts = reading.counts or {"in the source": sum(map(len, reading.groups.values()))}
-    splits = _split(without_duplicates(reading.groups), kind.test_share, seed)
+    groups = reading.groups
+    if kind.broke_a_pledge and not keep_broken_pledges:
+        groups = {name: list(filterfalse(kind.broke_a_pledge, group)) for name, group in groups.items()}
+        counts["no broken pledge"] = sum(map(len, groups.values()))
+    splits = _split(without_duplicates(groups), kind.test_share, seed, split_by)
     dialogues = [dialogue for split in SPLITS for dialogue in splits[split]]
     counts["without duplicates"] = len(dialogues)
     if len(dialogues) < len(SPLITS):
@@ -63,7 +73,9 @@ def prepare(
     if attributes is None and kind.attributes is not None:
         attributes = [*kind.attributes, *(["sentiment"] if sentiment_model else [])]
     if sentiment_model := sentiment_model or kind.sentiment_model:
-        Sentiment(sentiment_model, sentiment_labels).annotate(dialogues)
+        from headway.datamodules.sentiment import Sentiment
+
+        Sentiment(sentiment_model, sentiment_labels, cache=True).annotate(dialogues)
     formula = None
     if outcome := outcome or kind.outcome:
         formula = Acceptability.fit(splits["train"], outcome, attributes)
@@ -82,6 +94,7 @@ def prepare(
         "licence": licence,
         "goal": kind.goal,
         "seed": seed,
+        "split_by": split_by,
         "counts": counts,
         "splits": {split: len(splits[split]) for split in SPLITS},
         "paper_counts": kind.paper_counts,

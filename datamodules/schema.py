@@ -1,5 +1,7 @@
 """The dialogue and plan schemas. docs/formats.md describes them for users."""
 
+import hashlib
+import json
 import math
 from collections.abc import Iterable
 from itertools import groupby
@@ -87,12 +89,28 @@ class Dialogue(Record):
     messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
     attributes: dict[str, Attribute] = {}
     acceptability: Annotated[FiniteFloat | None, BeforeValidator(_nan_as_missing)] = None
+    intent: bool | None = None  # a person's judgment of whether the user says that they will do what is asked
+    participants: list[Annotated[str, Field(coerce_numbers_to_str=True)]] = []
     _origin: str = PrivateAttr("")
 
     @property
     def origin(self) -> str:
         """Where to look for this dialogue, for error messages."""
         return self._origin or f"dialogue {self.id}"
+
+
+def text_seed(messages: Iterable[Message]) -> int:
+    said = json.dumps([(message.role, message.content) for message in messages])
+    return int.from_bytes(hashlib.sha256(said.encode()).digest()[:6])
+
+
+def fingerprint(dialogue: Dialogue) -> str:
+    """A short name that follows from the dialogue's text, and that reads as no number or date."""
+    return f"d{text_seed(dialogue.messages):012x}"
+
+
+def said_by(role: Role, messages: Iterable[Message]) -> list[Message]:
+    return [message for message in messages if message.role == role]
 
 
 def turns(messages: Iterable[Message]) -> list[Message]:
@@ -105,3 +123,7 @@ def turns(messages: Iterable[Message]) -> list[Message]:
         content = " ".join(message.content.strip() for message in run)
         joined.append(run[0].model_copy(update={"content": content, "plan": plan}))
     return joined
+
+
+def spoken_turns(messages: Iterable[Message]) -> list[Message]:
+    return turns(message for message in messages if message.role != "system")

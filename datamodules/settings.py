@@ -1,27 +1,48 @@
 """The `data` section of a recipe. Imports nothing heavy, so that a mistyped key fails at once."""
 
+import random
+from typing import TypeVar
+
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+
+T = TypeVar("T")
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-class DataSettings(Settings):
+class CorpusSettings(Settings):
     path: str = Field(description="the prepared corpus")
+    max_dialogues: PositiveInt | None = Field(None, description="train on a fixed random subset")
+    max_eval_dialogues: PositiveInt | None = Field(None, description="validate and test on fixed random subsets")
+
+    def subset(self, split: str, dialogues: list[T]) -> list[T]:
+        limit = self.max_dialogues if split == "train" else self.max_eval_dialogues
+        return random.Random(0).sample(dialogues, limit) if limit and limit < len(dialogues) else dialogues
+
+
+class DataSettings(CorpusSettings):
     batch_size: PositiveInt = Field(8, description="dialogues in an optimiser step, over all processes")
     batch_tokens: PositiveInt = Field(4096, description="tokens in one forward pass: sets memory, not the result")
     context_tokens: int = Field(512, ge=16, description="tokens of history the model sees; older ones are dropped")
-    max_dialogues: PositiveInt | None = Field(None, description="train on a fixed random subset")
-    max_eval_dialogues: PositiveInt | None = Field(None, description="validate and test on fixed random subsets")
 
 
 class AdaptData(DataSettings):
     mask_probability: float = Field(0.15, gt=0, le=1, description="share of tokens to predict")
 
 
-class ProgressionData(DataSettings):
+class ScoredCorpus(CorpusSettings):
     outcome: str | None = Field(None, description="compute acceptability from this attribute, ignoring a stored one")
+
+
+class ProgressionData(ScoredCorpus, DataSettings):
+    pass
+
+
+class IntentData(DataSettings):
+    outcome: str | None = Field(None, description="the attribute to learn from; null is the corpus's outcome")
+    threshold: float = Field(0.0, description="an outcome above this counts as intent")
 
 
 class CausalData(DataSettings):

@@ -1,14 +1,17 @@
 """One optimiser step's work, and how it is shared among processes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+import torch
 from torch import Tensor
 
 from headway.datamodules.pieces import Piece
 
 T = TypeVar("T")
+INFERENCE_TOKENS = {"cpu": 1024, "cuda": 32768}  # in one pass
+CPU_PADDING_TOKENS = 40  # more padding than this costs more than another pass
 
 
 @dataclass
@@ -48,3 +51,20 @@ def pack(items: Iterable[T], fits: Callable[[list[T]], bool]) -> list[list[T]]:
         else:
             groups.append([item])
     return groups
+
+
+def pack_rows(
+    rows: Sequence[Sequence[int]], pad: int, device: torch.device
+) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
+    """For inference, yield padded batches of rows of like length, each as the rows' indices and a model's inputs."""
+
+    def fits(group: list[int]) -> bool:
+        size = len(group) * len(rows[group[0]])
+        padding = size - sum(len(rows[index]) for index in group) if device.type == "cpu" else 0
+        return size <= INFERENCE_TOKENS[device.type] and padding <= CPU_PADDING_TOKENS
+
+    for batch in pack(sorted(range(len(rows)), key=lambda index: -len(rows[index])), fits):
+        width = len(rows[batch[0]])
+        tokens = torch.tensor([[*rows[index], *[pad] * (width - len(rows[index]))] for index in batch])
+        mask = torch.arange(width) < torch.tensor([[len(rows[index])] for index in batch])
+        yield batch, {"input_ids": tokens.to(device), "attention_mask": mask.long().to(device)}

@@ -147,6 +147,11 @@ class DialogueModule(LightningModule):
             mean.reset()
         return found
 
+    @staticmethod
+    def badness(metrics: dict[str, float]) -> tuple[float, ...]:
+        """The validation with the least of this picks the weights."""
+        return (metrics["loss"],)
+
     def baselines(self, split: str) -> dict[str, float]:
         return self.data.baselines(split)
 

@@ -5,20 +5,26 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig
 
 from headway.datamodules.files import read_json
-from headway.models.location import ADAPTER_FILE, find_file, unloadable
+from headway.models.int8 import to_int8
+from headway.models.linear import accelerate_linear_layers
+from headway.models.location import ADAPTER_FILE, find_file, locate, require_family, unloadable
 
 AUTO_CLASSES: dict[str, Any] = {
     "adapt": transformers.AutoModelForMaskedLM,
     "progression": transformers.AutoModelForSequenceClassification,
+    "intent": transformers.AutoModelForSequenceClassification,
+    "embedding": transformers.AutoModel,
     "generator": transformers.AutoModelForCausalLM,
     "planner": transformers.AutoModelForCausalLM,
 }
+_HEADS = {"progression": ("acceptability", "regression"), "intent": ("intent", "multi_label_classification")}
 
 
 @contextmanager
@@ -66,10 +72,9 @@ def load_config(location: str, family: str) -> PreTrainedConfig:
     base = adapter_base(location) or location
     with _loading(base):
         config = AutoConfig.from_pretrained(base)
-    if family == "progression":
-        config.update(
-            {"id2label": {0: "acceptability"}, "label2id": {"acceptability": 0}, "problem_type": "regression"}
-        )
+    if family in _HEADS:
+        label, problem = _HEADS[family]
+        config.update({"id2label": {0: label}, "label2id": {label: 0}, "problem_type": problem})
     return config
 
 
@@ -84,7 +89,7 @@ def load_model(location: str, family: str, config: PreTrainedConfig | None = Non
     config = config or load_config(location, family)
     with _loading(base or location):
         model = AUTO_CLASSES[family].from_pretrained(
-            base or location, config=config, ignore_mismatched_sizes=family == "progression", **options
+            base or location, config=config, ignore_mismatched_sizes=family in _HEADS, **options
         )
         if base is None:
             return model
@@ -92,6 +97,23 @@ def load_model(location: str, family: str, config: PreTrainedConfig | None = Non
 
         make_room(model, len(load_tokenizer(location)))
         return PeftModel.from_pretrained(model, location).merge_and_unload()
+
+
+def inference_dtype() -> torch.dtype:
+    """For generating. Most CPUs are far slower in bf16."""
+    on_gpu = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if on_gpu else torch.float32
+
+
+def load_trained(model: str | Path, family: str, int8: bool = False, **options: Any) -> tuple[Any, Any, dict[str, Any]]:
+    """A model that Headway trained, on the best device and ready for inference, with its tokenizer and notes."""
+    location = locate(model)
+    info = require_family(model, family)
+    network = load_model(location, family, use_safetensors=True, **{"dtype": torch.float32, **options})
+    accelerate_linear_layers(network.to("cuda" if torch.cuda.is_available() else "cpu").requires_grad_(False))
+    if int8:
+        to_int8(network)
+    return network, load_tokenizer(location), info
 
 
 def make_room(model: Any, vocabulary: int) -> None:

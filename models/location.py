@@ -49,3 +49,12 @@ def read_info(location: str) -> dict[str, Any]:
     """How the model was trained. Empty for one that Headway did not train."""
     file = find_file(location, INFO_FILE)
     return read_versioned(file, FORMAT_VERSION) if file else {}
+
+
+def require_family(model: str | Path, *families: str) -> dict[str, Any]:
+    """The model's notes. The first of `families` names them all in the error."""
+    info = read_info(locate(model))
+    if info.get("family") not in families:
+        found = f"of the {info['family']} family" if info else "not one that Headway trained"
+        raise HeadwayError(f"This needs a model of the {families[0]} family, and {model} is {found}.")
+    return info

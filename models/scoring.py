@@ -1,40 +1,49 @@
-"""Progression curves from a trained regressor."""
+"""What every kind of progression model offers, and loading one."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
-import torch
+import numpy as np
 
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.rendering import TranscriptRenderer
 from headway.datamodules.schema import Message
-from headway.datamodules.steps import pack
-from headway.models.linear import accelerate_linear_layers
-from headway.models.loading import load_model, load_tokenizer
-from headway.models.location import locate, read_info
+from headway.models.location import require_family
 
-BATCH_TOKENS = {"cpu": 1024, "cuda": 32768}
+History = Sequence[Message]
+_SCORERS = {"progression": "regressor.Regressor", "clusters": "clusters.ClusterScorer", "blend": "blend.BlendScorer"}
+SCORER_FAMILIES = tuple(_SCORERS)
+
+
+class Trace(NamedTuple):
+    """One row a message. Each comes from that message and the ones before it alone."""
+
+    values: np.ndarray
+    states: np.ndarray  # the global dialogue state
 
 
 class Scorer:
-    def __init__(self, model: str | Path) -> None:
-        location = locate(model)
-        info = read_info(location)
-        if info.get("family") != "progression":
-            found = f"a {info['family']} model" if info else "not a model that Headway trained"
-            raise HeadwayError(f"Scoring needs a progression model, and {model} is {found}.")
-        self.network = load_model(location, "progression", dtype=torch.float32, use_safetensors=True)
-        accelerate_linear_layers(self.network.to("cuda" if torch.cuda.is_available() else "cpu"))
-        self.renderer = TranscriptRenderer(load_tokenizer(location), info["context_tokens"])
+    def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
+        """With `ends_only`, each trace has just its last row."""
+        raise NotImplementedError
 
-    @torch.inference_mode()
-    def curve(self, messages: Sequence[Message]) -> list[float]:
-        """The progression after each message, from that message and the ones before it alone."""
-        rows = [self.renderer.ending(messages[: index + 1]) for index in range(len(messages))]
-        longest_first = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
-        budget = BATCH_TOKENS[self.network.device.type]
-        values: dict[int, float] = {}
-        for batch in pack(longest_first, lambda group: len(group) * len(rows[group[0]]) <= budget):
-            inputs = self.renderer.tokenizer.pad({"input_ids": [rows[i] for i in batch]}, return_tensors="pt")
-            values.update(zip(batch, self.network(**inputs.to(self.network.device)).logits[:, 0].tolist(), strict=True))
-        return [values[index] for index in range(len(rows))]
+    def curves(self, histories: Sequence[History]) -> list[list[float]]:
+        return [trace.values.tolist() for trace in self.trace(histories)]
+
+    def final_values(self, histories: Sequence[History]) -> list[float]:
+        return [float(trace.values[0]) for trace in self.trace(histories, ends_only=True)]
+
+    def position_scale(self, messages: int) -> np.ndarray:
+        """The factor by which the model shrinks each of a curve's first values."""
+        return np.ones(messages)
+
+
+def require_scorer(model: str | Path) -> str:
+    """Return the family."""
+    return require_family(model, *SCORER_FAMILIES)["family"]
+
+
+def load_scorer(model: str | Path, int8: bool = False, cache: bool = False) -> Scorer:
+    """`cache` lets frozen encoders keep their results on disk, as they do in training."""
+    module, name = _SCORERS[require_scorer(model)].split(".")
+    return getattr(import_module(f"headway.models.{module}"), name).load(model, int8, cache)

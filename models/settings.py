@@ -1,11 +1,16 @@
-"""The `model` and `optimizer` sections of a recipe."""
+"""The sections of a recipe that describe its model and how it learns."""
 
 import math
-from typing import Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from headway.datamodules.settings import Settings
+
+T = TypeVar("T")
+OneOrMore = Annotated[list[T], Field(min_length=1), BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
+AtLeastTwo = Annotated[int, Field(ge=2)]
 
 
 class LoraSettings(Settings):
@@ -46,3 +51,51 @@ class OptimizerSettings(Settings):
         return (
             self.lr * {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[self.schedule]
         )
+
+
+class FrozenSettings(Settings):
+    pretrained: str = Field(description="the sentence encoder: a Hub id or a model folder")
+
+
+class ClusterGrid(Settings):
+    """Table 6 of the progression paper. Every combination of the values is tried on the validation split."""
+
+    recency: OneOrMore[NonNegativeFloat] = Field([0.3], description="beta: 0 weighs all utterances alike")
+    dimensions: OneOrMore[AtLeastTwo | None] = Field([None], description="reduce to this many with UMAP")
+    normalize: OneOrMore[bool] = Field([True], description="scale states to unit length, after any reduction")
+    distance: OneOrMore[Literal["euclidean", "cosine"]] = Field(["euclidean"], description="for UMAP and proximity")
+    method: OneOrMore[Literal["kmeans", "hdbscan"]] = Field(["kmeans"], description="kmeans or hdbscan")
+    k: OneOrMore[AtLeastTwo] = Field([21], description="k-means: the number of clusters")
+    inverse_distance: OneOrMore[bool] = Field([True], description="k-means, euclidean: proximity is 1/d, not -d")
+    standardized_proximity: OneOrMore[bool] = Field([False], description="take z-scores before the softmax")
+    min_cluster_size: OneOrMore[AtLeastTwo] = Field([10], description="HDBSCAN: the smallest cluster")
+    soft_value_aggregation: OneOrMore[bool] = Field([True], description="HDBSCAN: weigh dialogues by membership")
+    prob_scaling: OneOrMore[Literal["none", "softmax", "sum"]] = Field(["sum"], description="HDBSCAN: of memberships")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    beams: int = 1
+    temperature: float = 0.0  # 0 does not sample
+    warming: float = 0.0  # added to the temperature for each token of the prompt
+    top_k: int = 50
+    top_p: float = 1.0
+    # Beam sampling as in transformers 4.11: the temperature divides a beam's whole score again at every token, every
+    # beam is live from the start, and the length penalty counts the prompt.
+    compound: bool = False
+    min_tokens: int = 1
+    max_tokens: int = 64
+
+
+DECODINGS = {
+    "beam": Sampling(beams=6, temperature=1.5, warming=0.002, top_p=0.95, compound=True),
+    "sample": Sampling(temperature=0.8, top_p=0.95),
+}
+
+
+class BlendEncoders(FrozenSettings):
+    sentiment: str | None = Field(None, description="a sentiment classifier whose scores are features too")
+
+
+class BlendSettings(Settings):
+    pass

@@ -1,7 +1,7 @@
 """Attention over a token tree, plugged into stock transformers models."""
 
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -25,6 +25,11 @@ def supports_trees(config: PreTrainedConfig) -> bool:
         and not getattr(config, "sliding_window", None)
         and rope_type not in ("dynamic", "longrope")
     )
+
+
+class Tree(Protocol):
+    def attend(self, layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float) -> Tensor:
+        """Take [1, head, token, channel] and return [1, token, head, channel]."""
 
 
 class TreeMask:
@@ -58,6 +63,13 @@ class TreeMask:
         ends = pad(self.subtree_end, (0, -length % 128))  # the kernel reads whole blocks
         return create_block_mask(lambda _b, _h, q, k: (k <= q) & (q < ends[k]), None, None, length, length, device)
 
+    def attend(self, layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float) -> Tensor:
+        query, key = query.to(value.dtype), key.to(value.dtype)  # rotary embeddings undo autocast
+        if query.is_cuda and not dropout and query.shape[-1] >= 16:  # FlexAttention has no dropout and no CPU backward
+            output = _compiled_flex()(query, key, value, block_mask=self.block_mask, scale=scale, enable_gqa=True)
+            return output.transpose(1, 2)
+        return blockwise(query, key, value, self.blocks(query.dtype), scale, dropout)
+
 
 @cache
 def _compiled_flex() -> Any:
@@ -67,27 +79,23 @@ def _compiled_flex() -> Any:
 
 
 @torch.compiler.disable  # a tree's shape is data, which a compiled layer must not specialise on
-def _over_tree(query: Tensor, key: Tensor, value: Tensor, tree: TreeMask, scale: float, dropout: float) -> Tensor:
-    query, key = query.to(value.dtype), key.to(value.dtype)  # rotary embeddings undo autocast
-    if query.is_cuda and not dropout and query.shape[-1] >= 16:  # FlexAttention has no dropout and no CPU backward
-        output = _compiled_flex()(query, key, value, block_mask=tree.block_mask, scale=scale, enable_gqa=True)
-        return output.transpose(1, 2)
-    return blockwise(query, key, value, tree.blocks(query.dtype), scale, dropout)
+def _over_tree(tree: Tree, layer: Any, *inputs: Any) -> Tensor:
+    return tree.attend(layer, *inputs)
 
 
 def _attention(
-    module: torch.nn.Module,
-    query: Tensor,  # [1, head, token, channel]
+    module: Any,
+    query: Tensor,
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
-    tree: TreeMask | None = None,
+    tree: Tree | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     if tree is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     scale = options.get("scaling") or query.shape[-1] ** -0.5
-    return _over_tree(query, key, value, tree, scale, options.get("dropout", 0.0)), None
+    return _over_tree(tree, module, query, key, value, scale, options.get("dropout", 0.0)), None
 
 
 def register() -> str:
@@ -97,7 +105,11 @@ def register() -> str:
     return IMPLEMENTATION
 
 
-def tree_inputs(depth: Tensor, subtree_end: Tensor) -> dict[str, Any]:
+def model_inputs(depth: Tensor, tree: Tree) -> dict[str, Any]:
     # transformers passes a 4D mask through untouched; without one it would build a dense mask of its own.
     placeholder = torch.ones(1, 1, 1, 1, dtype=torch.bool, device=depth.device)
-    return {"position_ids": depth[None], "attention_mask": placeholder, "tree": TreeMask(subtree_end)}
+    return {"position_ids": depth[None], "attention_mask": placeholder, "tree": tree}
+
+
+def tree_inputs(depth: Tensor, subtree_end: Tensor) -> dict[str, Any]:
+    return model_inputs(depth, TreeMask(subtree_end))

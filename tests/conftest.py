@@ -55,7 +55,7 @@ def arguments(tiny, corpus):
     """Arguments for a family's small recipe on a tiny model, with plain SGD, which shows a wrong gradient scale."""
 
     def arguments(family, output, *more, architecture=None):
-        default = {"adapt": "roberta", "progression": "roberta", "generator": "gpt2", "planner": "qwen2"}[family]
+        default = {"generator": "gpt2", "planner": "qwen2"}.get(family, "roberta")
         words = [
             *(
                 f"{family}/small",

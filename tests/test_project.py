@@ -15,8 +15,10 @@ MAY_IMPORT = {
     "datamodules": set(),
     "models": {"datamodules"},
     "train": {"datamodules", "models"},
-    "apps": {"datamodules", "models", "train"},
-    "cli": {"datamodules", "models", "train", "apps"},
+    "agents": {"datamodules", "models"},
+    "evaluation": {"datamodules", "models", "train", "agents"},
+    "apps": {"datamodules", "models", "train", "agents", "evaluation"},
+    "cli": {"datamodules", "models", "train", "agents", "evaluation", "apps"},
 }
 
 

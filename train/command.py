@@ -1,16 +1,13 @@
 """The command line that `headway train` and `accelerate launch -m headway.train` share."""
 
 import json
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 
-from headway.datamodules.corpus import Corpus
 from headway.datamodules.errors import HeadwayError
-from headway.models.location import locate
 from headway.train.console import is_main_process, print_json
 from headway.train.recipe import flatten, load_recipe, schema_keys, shipped_names
-from headway.train.settings import Recipe
+from headway.train.settings import AnyRecipe
+from headway.train.training import train
 
 
 def _usage() -> str:
@@ -22,7 +19,7 @@ def _usage() -> str:
     ) + "\n  ".join(shipped_names())
 
 
-def _settings_help(recipe: Recipe) -> str:
+def _settings_help(recipe: AnyRecipe) -> str:
     values = flatten(recipe.model_dump())
     fields = ((key, field) for key, field in schema_keys(type(recipe)) if key in values)
     return "\n".join(
@@ -38,11 +35,6 @@ def train_command(arguments: Sequence[str]) -> None:
     if not words or words[0].startswith("-"):
         raise HeadwayError(f"Name a recipe first.\n{_usage()}")
     recipe = load_recipe(words[0], words[1:])
-    Corpus(recipe.data.path)  # a wrong path fails before the slow imports
-    locate(recipe.model.pretrained)
-    with redirect_stdout(sys.stderr):  # DeepSpeed and Lightning print
-        from headway.train.fit import fit
-
-        summary = fit(recipe)
+    summary = train(recipe)
     if is_main_process():
         print_json(summary)

@@ -1,4 +1,4 @@
-"""A trained model as a folder that plain transformers or peft loads."""
+"""A trained model as a folder of its own, which plain transformers or peft loads if Lightning trained it."""
 
 import shutil
 from pathlib import Path
@@ -22,10 +22,10 @@ def export(model: str | Path, folder: Path, merge: bool = False, name: str = "."
     info = read_info(location)
     if not info:
         raise HeadwayError(f"{model} is not a run, or a model that Headway trained.")
-    tokenizer = load_tokenizer(location)
+    tokenizer = None if "fitted" in info else load_tokenizer(location)
     with atomic(folder) as draft:
         draft.mkdir()
-        if merge and adapter_base(location):
+        if merge and tokenizer and adapter_base(location):
             # The weights keep the precision that training used; rounding them to bf16 would blur a small update.
             dtype = "float32" if info["recipe"]["trainer"]["precision"] == "32-true" else "auto"
             load_model(location, info["family"], dtype=dtype, use_safetensors=True).save_pretrained(draft)

@@ -1,4 +1,4 @@
-"""The one training path, for every family and every launch."""
+"""The one Lightning training path, for every family that takes optimiser steps and every launch."""
 
 import logging
 import os
@@ -18,9 +18,10 @@ from headway.train.assembly import assemble, weight_options
 from headway.train.checkpointing import Checkpointing
 from headway.train.console import is_main_process
 from headway.train.failures import explained
+from headway.train.host_memory import peak_memory_gib
 from headway.train.launch import Launch
 from headway.train.model_card import describe, write_card
-from headway.train.progress import Progress, peak_memory_gib
+from headway.train.progress import Progress
 from headway.train.run_folder import RunFolder
 from headway.train.selection import Selection
 from headway.train.settings import Recipe
@@ -33,7 +34,6 @@ _NOT_FOR_LIGHTNING = {"fast_dev_run", "logger", "enable_checkpointing", "enable_
 
 
 def fit(recipe: Recipe, launch: Launch | None = None) -> dict[str, Any]:
-    """Train, or resume, the recipe's run and return its summary. A run that has finished is left as it is."""
     launch = launch or Launch.current()
     recipe = launch.apply(recipe)
     on_gpu = recipe.trainer.accelerator == "cuda"
@@ -91,7 +91,7 @@ def _train(recipe: Recipe, launch: Launch, device: torch.device, folder: RunFold
     module, data = assemble(recipe)
     tracker = Tracker()
     progress = Progress(recipe.trainer, tracker)
-    selection = Selection(recipe, folder.checkpoints, progress)
+    selection = Selection(recipe, folder.checkpoints, progress, module.badness)
     callbacks: list[Callback] = [progress, selection]
     if recipe.trainer.enable_checkpointing:
         callbacks.insert(0, Checkpointing(folder.checkpoints, recipe.checkpoint, launch, selection))
@@ -138,6 +138,6 @@ def _finish(
     }
     with folder.new_model() as draft:
         module.save_pretrained(draft, selection.weights)
-        write_card(draft, describe(recipe, module, summary))
+        write_card(draft, describe(recipe, summary) | {"context_tokens": data.context_tokens})
     folder.finish(summary)
     log.info("The model is in %s.", folder.model)

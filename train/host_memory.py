@@ -1,7 +1,10 @@
-"""Keeping a CPU run's memory near what it uses. Tensors of ever-changing sizes otherwise fragment the heap."""
+"""Measuring memory, and keeping a CPU run's near what it uses: tensors of ever-changing sizes fragment the heap."""
 
 import ctypes
 import os
+import resource
+import sys
+from typing import Any
 
 _C_LIBRARY = ctypes.CDLL(None)
 
@@ -17,3 +20,11 @@ def tune_allocation() -> None:
 def release_free_memory() -> None:
     if hasattr(_C_LIBRARY, "malloc_trim"):  # glibc
         _C_LIBRARY.malloc_trim(0)
+
+
+def peak_memory_gib(device: Any) -> float:
+    if device.type == "cuda":
+        import torch
+
+        return torch.cuda.max_memory_allocated(device) / 2**30
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,9 +12,10 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ge
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.files import cache_folder
 from headway.models.loading import adapter_base
-from headway.models.location import locate
+from headway.models.location import locate, read_info
+from headway.models.settings import FrozenSettings
 from headway.train.export import export
-from headway.train.settings import Recipe
+from headway.train.settings import AnyRecipe
 
 log = logging.getLogger(__name__)
 # An earlier push of the other kind would otherwise stay, and loaders prefer an adapter to whole weights.
@@ -56,10 +57,17 @@ def _require_reachable_base(base: str | None) -> None:
         )
 
 
-def check_recipe(recipe: Recipe) -> None:
+def _require_reachable_encoders(encoders: Iterable[str | None]) -> None:
+    if any(name and Path(locate(name)).is_absolute() for name in encoders):
+        raise HeadwayError("The model reads with an encoder in a local folder. Push that first, and fit on its Hub id.")
+
+
+def check_recipe(recipe: AnyRecipe) -> None:
     """Fail before training, not after it, if the push would be refused."""
     assert recipe.hub.repo is not None
-    if recipe.model.lora and not recipe.hub.merge:
+    if isinstance(recipe.model, FrozenSettings):
+        _require_reachable_encoders(recipe.model.model_dump().values())
+    elif recipe.model.lora and not recipe.hub.merge:
         _require_reachable_base(locate(recipe.model.pretrained))
     with _reaching(recipe.hub.repo) as api:
         _open_repository(api, recipe.hub.repo, recipe.hub.public)
@@ -68,6 +76,7 @@ def check_recipe(recipe: Recipe) -> None:
 def push(model: str | Path, repo: str, merge: bool = False, public: bool = False) -> str:
     """Upload the model in one commit, so that an interrupted push changes nothing. Return the repository's id."""
     base = adapter_base(locate(model))
+    _require_reachable_encoders(read_info(locate(model)).get("fitted", {}).get("encoders", {}).values())
     _require_reachable_base(None if merge else base)
     with _reaching(repo) as api:
         repo = _open_repository(api, repo, public)

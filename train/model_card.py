@@ -6,12 +6,12 @@ from typing import Any
 import yaml
 from huggingface_hub import ModelCardData
 
+from headway.datamodules.corpus import Corpus
 from headway.datamodules.files import write_json
 from headway.datamodules.prompts import REQUESTS, Prompt
 from headway.datamodules.schema import Message
-from headway.models.base import DialogueModule
-from headway.models.location import ADAPTER_FILE, FORMAT_VERSION, INFO_FILE, read_info
-from headway.train.settings import Recipe
+from headway.models.location import ADAPTER_FILE, FORMAT_VERSION, INFO_FILE, locate, read_info
+from headway.train.settings import AnyRecipe
 
 _PURPOSES = {
     "adapt": ("fill-mask", "MaskedLM", "An encoder adapted to dialogue text, as a start for a progression model."),
@@ -19,6 +19,13 @@ _PURPOSES = {
         "text-classification",
         "SequenceClassification",
         "Scores how well a dialogue is going; higher is better.",
+    ),
+    "clusters": ("text-classification", "", "Scores how well a dialogue is going, by the clusters that it is near."),
+    "blend": ("text-classification", "", "Scores how well a dialogue is going, from frozen features of its messages."),
+    "intent": (
+        "text-classification",
+        "SequenceClassification",
+        "Tells from the user's messages whether they say that they will do what is asked.",
     ),
     "generator": ("text-generation", "CausalLM", "Continues a dialogue for either speaker, for rollouts."),
     "planner": ("text-generation", "CausalLM", "Plans a turn as dialogue acts, then writes the reply."),
@@ -30,14 +37,22 @@ print(tokenizer.decode(logits.argmax(-1)))""",
     "progression": """dialogue = "Assistant: Would you like to help?\\nUser: Yes, gladly."
 inputs = tokenizer(dialogue, truncation=True, return_tensors="pt")  # keeps the end of a long dialogue
 print(model(**inputs).logits.item())""",
+    "intent": """inputs = tokenizer("User: Hello.\\nUser: Yes, gladly.", truncation=True, return_tensors="pt")
+print(model(**inputs).logits.sigmoid().item())""",
     "generator": """dialogue = f"<|user|>Hello!{tokenizer.eos_token}<|assistant|>"
 inputs = tokenizer(dialogue, add_special_tokens=False, return_tensors="pt")
 output = model.generate(**inputs, max_new_tokens=48, do_sample=False)
 print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))""",
 }
+_FROZEN_USAGE = """from headway.datamodules.schema import Message
+from headway.models.scoring import load_scorer
+
+name = {name!r}{note}
+said = [Message(role="assistant", content="Would you like to help?"), Message(role="user", content="Yes, gladly.")]
+print(load_scorer(name).curves([said]))"""
 _PRIVATE_SETTINGS: dict[str, Any] = {
     **dict.fromkeys(("output", "wandb", "hub", "checkpoint"), True),
-    "model": {"pretrained"},
+    "model": {"pretrained", "sentiment"},
     "data": {"path", "goal"},
 }
 
@@ -58,15 +73,13 @@ for _ in ("plan", "reply"):
     chat += [{{"role": "assistant", "content": answer}}, {{"role": "user", "content": {REQUESTS["reply"]!r}}}]"""
 
 
-def describe(recipe: Recipe, module: DialogueModule, summary: dict[str, Any]) -> dict[str, Any]:
-    manifest = module.data.corpus.manifest
-    is_local = Path(module.location).is_dir()
+def describe(recipe: AnyRecipe, summary: dict[str, Any]) -> dict[str, Any]:
+    manifest, location = Corpus(recipe.data.path).manifest, locate(recipe.model.pretrained)
     return {
         "format_version": FORMAT_VERSION,
         "family": recipe.family,
-        "context_tokens": module.data.context_tokens,
         "goal": manifest.get("goal"),
-        "base_model": read_info(module.location).get("base_model") if is_local else module.location,
+        "base_model": read_info(location).get("base_model") if Path(location).is_dir() else location,
         "data": {"source": manifest.get("source", "not stated"), "licence": manifest.get("licence", "not stated")},
         "recipe": recipe.model_dump(exclude=_PRIVATE_SETTINGS),
         "metrics": {key: summary[key] for key in ("dialogues", "untrained", "validation", "test", "baselines")},
@@ -75,14 +88,16 @@ def describe(recipe: Recipe, module: DialogueModule, summary: dict[str, Any]) ->
 
 def _usage(info: dict[str, Any], is_adapter: bool, name: str) -> str:
     family = info["family"]
+    note = "  # the folder that holds this card" if name == "." else ""
+    if "fitted" in info:
+        return _FROZEN_USAGE.format(name=name, note=note)
     head = _PURPOSES[family][1]
     loader = f"AutoPeftModelFor{head}" if is_adapter else f"AutoModelFor{head}"
     imports = f"from {'peft' if is_adapter else 'transformers'} import {loader}\nfrom transformers import AutoTokenizer"
     if is_adapter and family == "adapt":
         loader, imports = "AutoPeftModel", imports.replace(loader, "AutoPeftModel")
-    options = ", num_labels=1" if is_adapter and family == "progression" else ""
+    options = ", num_labels=1" if is_adapter and head == "SequenceClassification" else ""
     loading = f"tokenizer = AutoTokenizer.from_pretrained(name)\nmodel = {loader}.from_pretrained(name{options})"
-    note = "  # the folder that holds this card" if name == "." else ""
     body = _planner_usage(info["goal"]) if family == "planner" else _USAGE[family]
     return f"{imports}\n\nname = {name!r}{note}\n{loading}\n{body}"
 
@@ -98,7 +113,7 @@ def write_card(folder: Path, info: dict[str, Any], name: str = ".") -> None:
     """`name` is what the usage snippet loads: the Hub id, or this folder."""
     is_adapter = (folder / ADAPTER_FILE).exists()
     task, _, purpose = _PURPOSES[info["family"]]
-    library = "peft" if is_adapter else "transformers"
+    library = "headway" if "fitted" in info else "peft" if is_adapter else "transformers"
     header = ModelCardData(base_model=info["base_model"], library_name=library, pipeline_tag=task, tags=["headway"])
     card = f"""---
 {header.to_yaml()}

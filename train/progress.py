@@ -1,27 +1,19 @@
 """Measuring each step, and reporting to the terminal and to W&B."""
 
 import math
-import resource
 import sys
 import time
 from typing import Any
 
-import torch
 from pytorch_lightning import Callback, Trainer
 from tqdm import tqdm
 
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.steps import Step
 from headway.train.console import is_main_process
-from headway.train.host_memory import release_free_memory
+from headway.train.host_memory import peak_memory_gib, release_free_memory
 from headway.train.settings import TrainerSettings
 from headway.train.tracking import Tracker
-
-
-def peak_memory_gib(device: torch.device) -> float:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device) / 2**30
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
 
 
 class Progress(Callback):

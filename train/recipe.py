@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from headway.datamodules.errors import HeadwayError, first_problem, suggest
 from headway.datamodules.files import read_text
-from headway.train.settings import FAMILIES, UNSUPPORTED_TRAINER_KEYS, Recipe
+from headway.train.settings import FAMILIES, SCHEMAS, UNSUPPORTED_TRAINER_KEYS, AnyRecipe
 
 SHIPPED = Path(__file__).parents[1] / "recipes"
 MAX_EXTENDS = 10
@@ -27,6 +27,12 @@ class Entry(NamedTuple):
 
 def shipped_names() -> list[str]:
     return [f"{family}/{file.stem}" for family in FAMILIES for file in sorted((SHIPPED / family).glob("*.yaml"))]
+
+
+def is_recipe(name: str) -> bool:
+    """As against a model. A mistyped shipped name counts, so that the error can suggest the right one."""
+    in_a_family = name.partition("/")[0] in FAMILIES and not Path(name).is_dir()
+    return in_a_family or Path(name).suffix.lower() in (".yaml", ".yml")
 
 
 def schema_keys(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -116,15 +122,15 @@ def _check_key(entry: Entry, family: str, known: dict[str, FieldInfo]) -> None:
     raise HeadwayError(f"{entry.origin}: a {family} recipe has no key '{entry.key}'. {hint}")
 
 
-def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
+def load_recipe(name: str, overrides: Sequence[str] = ()) -> AnyRecipe:
     """Load a shipped recipe or a YAML file. The run folder defaults to checkpoints/<name>."""
     file = _find(name, Path())
     output = f"checkpoints/{name if name in shipped_names() else file.stem}"
     entries = [Entry("output", output, output, name), *_file_entries(file), *_override_entries(overrides)]
     family = next((str(entry.value).lower() for entry in reversed(entries) if entry.key == "family"), "")
-    if family not in FAMILIES:
-        raise HeadwayError(f"{file}: a recipe needs `extends`, or a known `family`. {suggest(family, FAMILIES)}")
-    known = dict(schema_keys(FAMILIES[family]))
+    if family not in SCHEMAS:
+        raise HeadwayError(f"{file}: a recipe needs `extends`, or a known `family`. {suggest(family, SCHEMAS)}")
+    known = dict(schema_keys(SCHEMAS[family]))
     tree: dict[str, Any] = {}
     for entry in entries:
         _check_key(entry, family, known)
@@ -138,7 +144,7 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
         is_text = known[entry.key].annotation in (str, str | None) and entry.text and entry.value is not None
         branch[last] = entry.text if is_text else entry.value  # a folder named 007 or 1e3 keeps its name
     try:
-        return FAMILIES[family].model_validate(tree | {"family": family})
+        return SCHEMAS[family].model_validate(tree | {"family": family})
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"]))
         blamed = next((entry for entry in reversed(entries) if f"{place}.".startswith(f"{entry.key}.")), None)

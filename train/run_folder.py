@@ -10,7 +10,7 @@ from headway.datamodules.errors import HeadwayError
 from headway.datamodules.files import atomic, read_versioned, remove, write_json
 from headway.train.checkpoint_store import CheckpointStore
 from headway.train.recipe import flatten
-from headway.train.settings import Recipe
+from headway.train.settings import AnyRecipe
 
 FORMAT_VERSION = 1
 # These may change between attempts: they decide how a run is carried out and reported, not what it learns.
@@ -30,7 +30,7 @@ class RunFolder:
         self._summary = self.path / "summary.json"
         self._lock = FileLock(self.path / ".lock", blocking=False)
 
-    def claim(self, recipe: Recipe, data: dict[str, str]) -> None:
+    def claim(self, recipe: AnyRecipe, data: dict[str, str]) -> None:
         """Take the folder for this job, or say why it cannot be had. `data` holds the corpus's checksums."""
         visible = [entry for entry in self.path.glob("*") if not entry.name.startswith(".")]
         if self.path.is_file() or (visible and not self._description.exists()):
@@ -78,7 +78,7 @@ class RunFolder:
         remove(self.checkpoints.path)
 
 
-def _differences(stored: dict[str, Any], wanted: dict[str, Any], schema: type[Recipe]) -> list[str]:
+def _differences(stored: dict[str, Any], wanted: dict[str, Any], schema: type[AnyRecipe]) -> list[str]:
     if stored["recipe"]["family"] != wanted["recipe"]["family"]:
         return [f"family: was {stored['recipe']['family']}, now {wanted['recipe']['family']}"]
     # Validating fills in settings that were added since the run began.

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -24,10 +25,12 @@ Metrics = dict[str, float]
 
 
 class Selection(Callback):
-    """Chooses the weights with the lowest validation loss, else the last. Only they see the test split."""
+    """Chooses the weights that validate best, else the last. Only they see the test split."""
 
-    def __init__(self, recipe: Recipe, store: CheckpointStore, progress: Progress) -> None:
-        self.recipe, self.store, self.progress = recipe, store, progress
+    def __init__(
+        self, recipe: Recipe, store: CheckpointStore, progress: Progress, badness: Callable[[Metrics], Any]
+    ) -> None:
+        self.recipe, self.store, self.progress, self.badness = recipe, store, progress, badness
         self.untrained: Metrics = {}
         self.history: list[Metrics] = []  # one for each validation, with its step
         self.test: Metrics = {}
@@ -35,7 +38,7 @@ class Selection(Callback):
 
     @property
     def best(self) -> Metrics:
-        return min(self.history, key=lambda metrics: metrics["loss"], default={})
+        return min(self.history, key=self.badness, default={})
 
     @property
     def best_step(self) -> int | None:
@@ -110,5 +113,5 @@ class Selection(Callback):
     def _stop_if_stale(self, trainer: Trainer) -> None:
         patience = self.recipe.early_stopping.patience
         if patience and sum(metrics["step"] > self.best["step"] for metrics in self.history) >= patience:
-            log.info("Stopping early: the validation loss has not fallen since step %d.", self.best_step)
+            log.info("Stopping early: validation has not improved since step %d.", self.best_step)
             trainer.should_stop = True

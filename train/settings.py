@@ -12,8 +12,25 @@ from pydantic import (
     model_validator,
 )
 
-from headway.datamodules.settings import AdaptData, CausalData, DataSettings, PlannerData, ProgressionData, Settings
-from headway.models.settings import ModelSettings, OptimizerSettings
+from headway.datamodules.settings import (
+    AdaptData,
+    CausalData,
+    CorpusSettings,
+    DataSettings,
+    IntentData,
+    PlannerData,
+    ProgressionData,
+    ScoredCorpus,
+    Settings,
+)
+from headway.models.settings import (
+    BlendEncoders,
+    BlendSettings,
+    ClusterGrid,
+    FrozenSettings,
+    ModelSettings,
+    OptimizerSettings,
+)
 
 DataT = TypeVar("DataT", bound=DataSettings)
 StepsOrShare = NonNegativeInt | Annotated[float, Field(ge=0, le=1)]
@@ -88,7 +105,7 @@ UNSUPPORTED_TRAINER_KEYS = {
 
 
 class EarlyStoppingSettings(Settings):
-    patience: PositiveInt | None = Field(None, description="stop after this many validations without a lower loss")
+    patience: PositiveInt | None = Field(None, description="stop after this many validations without a better one")
 
 
 class CheckpointSettings(Settings):
@@ -110,24 +127,50 @@ class HubSettings(Settings):
     merge: bool = Field(False, description="push merged weights instead of the adapter")
 
 
-class Recipe(Settings, Generic[DataT]):
-    family: str = Field(description="adapt, progression, generator or planner")
+class AnyRecipe(Settings):
+    family: str = Field(description="what is trained")
     output: str = Field(description="the run folder")
     seed: NonNegativeInt = 0
-    model: ModelSettings
-    data: DataT
-    optimizer: OptimizerSettings = OptimizerSettings()
+    model: ModelSettings | FrozenSettings
+    data: CorpusSettings
     trainer: TrainerSettings = TrainerSettings()
-    early_stopping: EarlyStoppingSettings = EarlyStoppingSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     wandb: WandbSettings = WandbSettings()
     hub: HubSettings = HubSettings()
+
+
+class Recipe(AnyRecipe, Generic[DataT]):
+    """One that Lightning trains."""
+
+    model: ModelSettings
+    data: DataT
+    optimizer: OptimizerSettings = OptimizerSettings()
+    early_stopping: EarlyStoppingSettings = EarlyStoppingSettings()
+
+
+class FrozenRecipe(AnyRecipe):
+    """A progression model that is fitted in one go over frozen encoders."""
+
+    model: FrozenSettings
+    data: ScoredCorpus
+
+
+class ClustersRecipe(FrozenRecipe):
+    clusters: ClusterGrid = ClusterGrid()
+
+
+class BlendRecipe(FrozenRecipe):
+    model: BlendEncoders
+    blend: BlendSettings = BlendSettings()
 
 
 # A family's classes are headway.models.<family>.<Family>Module and headway.datamodules.<family>.<Family>DataModule.
 FAMILIES: dict[str, type[Recipe]] = {
     "adapt": Recipe[AdaptData],
     "progression": Recipe[ProgressionData],
+    "intent": Recipe[IntentData],
     "generator": Recipe[CausalData],
     "planner": Recipe[PlannerData],
 }
+FROZEN_FAMILIES: dict[str, type[FrozenRecipe]] = {"clusters": ClustersRecipe, "blend": BlendRecipe}
+SCHEMAS: dict[str, type[AnyRecipe]] = {**FAMILIES, **FROZEN_FAMILIES}

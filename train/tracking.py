@@ -6,7 +6,7 @@ from typing import Any
 
 from headway.train.console import is_main_process
 from headway.train.run_folder import RunFolder
-from headway.train.settings import Recipe
+from headway.train.settings import AnyRecipe
 
 log = logging.getLogger(__name__)
 CONNECT_SECONDS = 20
@@ -16,7 +16,7 @@ class Tracker:
     def __init__(self) -> None:
         self.run: Any = None
 
-    def start(self, recipe: Recipe, folder: RunFolder) -> None:
+    def start(self, recipe: AnyRecipe, folder: RunFolder) -> None:
         mode = os.environ.get("WANDB_MODE", "auto") if recipe.wandb.mode == "auto" else recipe.wandb.mode
         if not is_main_process() or not recipe.trainer.logger or mode == "disabled":
             return

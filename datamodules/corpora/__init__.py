@@ -5,7 +5,7 @@ from importlib import import_module
 from headway.datamodules.corpora.source import Source
 from headway.datamodules.errors import HeadwayError, suggest
 
-NAMES = ("p4g", "esconv", "books", "sample", "dialogues")
+NAMES = ("p4g", "esconv", "casino", "books", "sample", "dialogues")
 
 
 def source_named(name: str) -> Source:

@@ -11,15 +11,15 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from headway.datamodules.corpora import strategies
-from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
+from headway.datamodules.corpora.source import PAPER_SENTIMENT_MODEL, UNSPLIT, Reading, Source
 from headway.datamodules.download import Remote
 from headway.datamodules.errors import HeadwayError, first_problem
 from headway.datamodules.schema import Act, Attribute, Dialogue, Message, Plan
-from headway.datamodules.sentiment import PAPER_MODEL
 
 GOAL = "Persuade the user, honestly, to donate to Save the Children."
 MAX_DONATION = 2.0
 _DIALOGUES, _INFO, _LABELS = "FullData/full_dialog.csv", "FullData/full_info.csv", "AnnotatedData/300_dialog.xlsx"
+_INTENTS = "AnnotatedData/300_info.xlsx"
 _SURVEY = (
     "extrovert agreeable conscientious neurotic open care fairness loyalty authority purity freedom conform tradition "
     "benevolence universalism self_direction stimulation hedonism achievement power security rational intuitive "
@@ -49,6 +49,8 @@ class _Row(BaseModel):
 
 
 class _Participant(_Row):
+    person: str | None = Field(None, alias="B3")
+    intended: FiniteFloat = Field(0, alias="B5")  # blank where the annotators saw no amount
     donation: FiniteFloat = Field(alias="B6")
 
 
@@ -94,14 +96,14 @@ def _acts(file: Path) -> dict[tuple[str, int], list[Act]]:
     return acts
 
 
-def _attributes(file: Path) -> dict[str, dict[str, Attribute]]:
-    attributes: dict[str, dict[str, Attribute]] = defaultdict(dict)
-    for _, row in _parsed(file, _Participant):
+def _attributes(people: Sequence[_Participant]) -> dict[str, Attribute]:
+    attributes: dict[str, Attribute] = {}
+    for row in people:
         side, cells = ("persuader", "persuadee")[row.side], row.model_extra or {}
-        attributes[row.dialogue]["donation" if row.side else "persuader_donation"] = row.donation
+        attributes["donation" if row.side else "persuader_donation"] = row.donation
         for name in _SURVEY.split():
             if cells.get(f"{name}.x", "NA") != "NA":
-                attributes[row.dialogue][f"{side}_{name}"] = cells[f"{name}.x"]
+                attributes[f"{side}_{name}"] = cells[f"{name}.x"]
     return attributes
 
 
@@ -129,24 +131,37 @@ def read(path: Path) -> Reading:
         messages[row.dialogue].append(
             Message(role="user" if row.side else "assistant", content=row.text.strip(), plan=plan)
         )
-    attributes = _attributes(path / _INFO)
-    everything = [Dialogue(id=name, goal=GOAL, messages=m, attributes=attributes[name]) for name, m in messages.items()]
+    people = defaultdict(list)
+    for _, person in _parsed(path / _INFO, _Participant):
+        people[person.dialogue].append(person)
+    annotated = _parsed(path / _INTENTS, _Participant) if (path / _INTENTS).exists() else ()
+    intents = {person.dialogue: person.intended > 0 for _, person in annotated if person.side}
+    everything = [
+        Dialogue(
+            id=name,
+            goal=GOAL,
+            messages=said,
+            attributes=_attributes(people[name]),
+            intent=intents.get(name),
+            participants=[row.person for row in people[name] if row.person],
+        )
+        for name, said in messages.items()
+    ]
     persuadee_in_range = _gave_within_range(everything, "donation")
     both_in_range = _gave_within_range(persuadee_in_range, "persuader_donation")
-    kept = [dialogue for dialogue in both_in_range if not _broke_a_pledge(dialogue)]
     counts = {
         "in the source": len(everything),
         "persuadee's donation within $0-2": len(persuadee_in_range),
         "both donations within $0-2": len(both_in_range),
-        "no broken pledge": len(kept),
     }
-    return Reading({UNSPLIT: kept}, counts)
+    return Reading({UNSPLIT: both_in_range}, counts)
 
 
 _URL = "https://raw.githubusercontent.com/ohyj1002/persuasionforgood/3fbc0df7bd2a081413cad6e6092e7c712efc26c4/data"
 _CHECKSUMS = {
     _DIALOGUES: "3ecaa3e9f0577170b91c3306d2439c910150cf010b76e7637ef3bab724075a9f",
     _INFO: "93be6f62d41f4925e8be21534c23cd75444e1a5d5384abe13b15eda2b37838b4",
+    _INTENTS: "5d07b790f7794cba6c1cb96f680ccb38053fac133077b613fa121c2588172f2f",
     _LABELS: "48e292ceb4b5574694e82581eb2a25883ce9ef75817193820dfe3c5621c62767",
 }
 SOURCE = Source(
@@ -156,7 +171,8 @@ SOURCE = Source(
     remotes=tuple(Remote(name, f"{_URL}/{name}", checksum) for name, checksum in _CHECKSUMS.items()),
     goal=GOAL,
     outcome="donation",
-    sentiment_model=PAPER_MODEL,
+    sentiment_model=PAPER_SENTIMENT_MODEL,
+    broke_a_pledge=_broke_a_pledge,
     test_share=174 / 751,
     paper_counts={"after both filters": 751, "train and validation": 577, "test": 174},
 )

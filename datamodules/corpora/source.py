@@ -6,8 +6,10 @@ from pathlib import Path
 
 from headway.datamodules.corpus import Splits
 from headway.datamodules.download import Remote
+from headway.datamodules.schema import Dialogue
 
 UNSPLIT = "unsplit"
+PAPER_SENTIMENT_MODEL = "cardiffnlp/twitter-roberta-base-sentiment"
 
 
 @dataclass
@@ -30,5 +32,6 @@ class Source:
     outcome: str | None = None
     attributes: tuple[str, ...] | None = None  # beside the outcome; None is the default ones
     sentiment_model: str | None = None
+    broke_a_pledge: Callable[[Dialogue], bool] | None = None  # such dialogues are left out, unless asked for
     test_share: float = 0.15
     paper_counts: dict[str, int] | None = None

@@ -54,7 +54,7 @@ def test_curves_equal_a_plain_transformers_loop_over_the_prefixes(runs, corpus, 
 
 
 def test_score_refuses_other_models_pickles_and_bad_lines(runs, corpus, tmp_path):
-    assert "is a generator model" in refusal("score", runs("generator"), corpus / "test.jsonl")
+    assert "is of the generator family" in refusal("score", runs("generator"), corpus / "test.jsonl")
     assert "line 2" in refusal("score", runs("progression"), write_jsonl(tmp_path / "d.jsonl", [chat("a"), {}]))
     assert "holds no dialogue" in refusal("score", runs("progression"), write_jsonl(tmp_path / "d.jsonl", []))
     assert "No such file" in refusal("score", runs("progression"), tmp_path / "absent.jsonl")

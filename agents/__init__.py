@@ -1,0 +1,1 @@
+"""What talks: rollout planning."""

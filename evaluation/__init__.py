@@ -1,0 +1,1 @@
+"""Measuring models and agents against baselines, and reporting on them."""

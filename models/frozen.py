@@ -1,0 +1,53 @@
+"""What the progression models that are fitted over frozen encoders share: their inputs, and their files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from headway.datamodules.utterances import UtteranceModel
+from headway.models.int8 import to_int8
+from headway.models.location import find_file, locate, read_info, unloadable
+from headway.models.scoring import History, Scorer
+
+WEIGHTS_FILE = "model.safetensors"
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass
+class Fit:
+    """The result of fitting. `settings` and `arrays` are all that the scorer needs, and hold no text."""
+
+    scorer: Scorer
+    settings: dict[str, Any]
+    arrays: Arrays
+    validation: dict[str, float]  # of the model before the validation split was added to its data
+    search: list[dict[str, Any]] = field(default_factory=list)  # each setting that was tried, with its scores
+
+
+def read_fitted(model: str | Path) -> tuple[dict[str, Any], Arrays]:
+    location = locate(model)
+    try:
+        file = find_file(location, WEIGHTS_FILE)
+        if file is None:
+            raise ValueError(f"It has no {WEIGHTS_FILE}.")
+        return read_info(location)["fitted"], load_file(file)
+    except (ValueError, SafetensorError) as error:
+        raise unloadable(location, error) from None
+
+
+def quantized(reader: UtteranceModel) -> None:
+    to_int8(reader.network)
+    reader.cache = False  # it holds exact results only
+
+
+def by_message(reader: UtteranceModel, histories: Sequence[History]) -> list[np.ndarray]:
+    """For each history, one row a message. All go through the model together."""
+    if not histories:
+        return []
+    rows = reader([message.content for history in histories for message in history])
+    return np.split(rows, np.cumsum([len(history) for history in histories])[:-1])

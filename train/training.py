@@ -1,0 +1,27 @@
+"""Training any recipe, importing only what its kind needs."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+from headway.datamodules.corpus import Corpus
+from headway.models.location import locate
+from headway.train.console import is_main_process
+from headway.train.settings import AnyRecipe, FrozenRecipe, Recipe
+
+
+def train(recipe: AnyRecipe) -> dict[str, Any]:
+    """Train, or resume, the recipe's run and return its summary. A run that has finished is left as it is."""
+    Corpus(recipe.data.path)  # a wrong path fails before the slow imports
+    locate(recipe.model.pretrained)
+    with redirect_stdout(sys.stderr):  # DeepSpeed and Lightning print
+        if isinstance(recipe, Recipe):
+            from headway.train.fit import fit
+
+            return fit(recipe)
+        if not is_main_process():  # one process does the whole of a frozen fit
+            return {}
+        from headway.train.fit_frozen import fit_frozen
+
+        assert isinstance(recipe, FrozenRecipe)
+        return fit_frozen(recipe)
