@@ -1,0 +1,45 @@
+"""The rollout generator, speaking for either side of a dialogue."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from headway.datamodules.errors import HeadwayError
+from headway.datamodules.rendering import SpeakerRenderer
+from headway.datamodules.schema import Message, Role, spoken_turns
+from headway.models.loading import inference_dtype, load_trained, max_positions
+from headway.models.search import Search
+from headway.models.settings import Sampling
+from headway.models.tree_cache import TokenTree
+from headway.models.tree_decoder import TreeDecoder, vocabulary_of
+
+_LEAST_CONTEXT = 16  # tokens
+
+
+class Generator:
+    def __init__(self, model: str | Path, sampling: Sampling, int8: bool = False) -> None:
+        network, tokenizer, info = load_trained(model, "generator", int8=int8, dtype=inference_dtype())
+        self.sampling, self.renderer = sampling, SpeakerRenderer(tokenizer, info["context_tokens"])
+        self.decoder = TreeDecoder(network, vocabulary_of(network, tokenizer, tokenizer.eos_token_id))
+        positions = max_positions(network.config)
+        self._room = positions - sampling.max_tokens  # the history gives way, so a reply always has its whole budget
+        if self._room < _LEAST_CONTEXT:
+            most = positions - _LEAST_CONTEXT
+            raise HeadwayError(f"The generator has {positions} positions: --max-new-tokens must be at most {most}.")
+
+    def prompt(self, history: Sequence[Message], role: Role) -> list[int]:
+        return self.renderer.prompt(spoken_turns(history), role, self._room)
+
+    def search(
+        self,
+        tree: TokenTree,
+        history: Sequence[Message],
+        role: Role,
+        seed: Sequence[int],
+        halt: Callable[[], bool] | None = None,
+    ) -> Search:
+        return Search(tree, self.prompt(history, role), self.sampling, seed, halt=halt)
+
+    def message(self, search: Search, role: Role) -> Message:
+        text = self.renderer.tokenizer.decode(search.tokens)
+        # Ordinary tokens can spell out a speaker token.
+        return Message(role=role, content=self.renderer.defuse(text.strip() or text))
