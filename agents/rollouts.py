@@ -2,22 +2,26 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from headway.agents.generator import Generator
 from headway.agents.settings import Lookahead
-from headway.datamodules.schema import Message, Role, text_seed
-from headway.models.scoring import History, Scorer
+from headway.datamodules.schema import Dialogue, Message, Role, text_seed
+from headway.models.scoring import History, Scorer, load_scorer
 from headway.models.search import Search
+from headway.models.settings import DECODINGS, DEFAULT_DECODING, Sampling
 from headway.models.tree_cache import TokenTree
 from headway.models.tree_decoder import Job
 
 
 @dataclass
 class Rollout:
-    messages: list[Message] = field(default_factory=list)  # after the candidate
+    messages: list[dict[str, str]] = field(default_factory=list)  # the role and content of each, after the candidate
     score: float | None = None
 
 
@@ -71,7 +75,7 @@ class _Deliberation:
         return [
             *self.history,
             Message(role="assistant", content=candidate.text),
-            *(rollout.messages if rollout else ()),
+            *(map(Message.model_validate, rollout.messages) if rollout else ()),
         ]
 
     def deepen(self, candidates: Sequence[Candidate], halt: Callable[[], bool] | None = None) -> Job[bool]:
@@ -87,7 +91,7 @@ class _Deliberation:
         said = yield from self.speak([(self._after(c, r), role, (1 + level, number)) for c, r, number in work], halt)
         for (candidate, rollout, _), message in zip(work, said, strict=False):
             candidate.rollouts += [rollout] * anew
-            rollout.messages.append(message)
+            rollout.messages.append({"role": message.role, "content": message.content})
             rollout.score = None
         return bool(said)
 
@@ -139,6 +143,19 @@ def _best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
 class RolloutPlanner:
     def __init__(self, generator: Generator, scorer: Scorer, lookahead: Lookahead) -> None:
         self.generator, self.scorer, self.lookahead = generator, scorer, lookahead
+        self._tree = TokenTree()
+
+    @classmethod
+    def load(
+        cls,
+        generator: str | Path,
+        progression: str | Path,
+        rollouts: str = "3x3x5",
+        sampling: Sampling = DECODINGS[DEFAULT_DECODING],
+        int8: bool = False,
+    ) -> "RolloutPlanner":
+        lookahead = Lookahead.parse(rollouts)
+        return cls(Generator(generator, sampling, int8), load_scorer(progression, int8), lookahead)
 
     def deciding(
         self, history: History, tree: TokenTree, seed: int = 0, proposals: Sequence[str] | None = None
@@ -156,9 +173,20 @@ class RolloutPlanner:
         ranked = _best_first(candidates)
         return Decision(ranked[0].text, ranked, time.perf_counter() - work.started, work.tokens)
 
-    def decide(self, history: History, seed: int = 0, tree: TokenTree | None = None) -> Decision:
-        """Give the same `tree` at each turn of a dialogue, and its history is computed only once."""
-        return self.generator.decoder.run(self.deciding(history, tree or TokenTree(), seed))
+    def decide(self, messages: Sequence[Message | Mapping[str, Any]], seed: int = 0) -> Decision:
+        """Choose the assistant's next message. What it shares with the last call's dialogue is not computed again."""
+        history = [Message.model_validate(message) for message in messages]
+        return self.generator.decoder.run(self.deciding(history, self._tree, seed))
+
+    def decide_all(
+        self, dialogues: Iterable[Dialogue], seed: int = 0, together: bool = True
+    ) -> Iterator[tuple[Dialogue, Decision]]:
+        """In the order given. Without `together`, each is answered before the next is read."""
+        queue = iter(dialogues)
+        while group := list(islice(queue, self.dialogues_at_once if together else 1)):
+            jobs = [self.deciding(dialogue.messages, TokenTree(), seed) for dialogue in group]
+            decisions = dict(self.generator.decoder.run_together(jobs, len(jobs)))
+            yield from ((dialogue, decisions[index]) for index, dialogue in enumerate(group))
 
     @property
     def dialogues_at_once(self) -> int:

@@ -7,6 +7,8 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
+_MODES = "none, best-of-3, 3x3x5 (candidates x rollouts x utterances), or with a budget 8x1x3@2s or 8x1x3@500t"
+
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
@@ -97,13 +99,51 @@ def build_parser() -> argparse.ArgumentParser:
     ratings.add_argument("--dialogues", type=_positive, default=12, metavar="N", help="how many (default: 12)")
     ratings.add_argument("--seed", type=int, default=0, metavar="N", help="draws them (default: 0)")
 
-    for each in (evaluate, compare, ratings):
+    reply = command("reply", "choose each dialogue's next reply by rollouts")
+    reply.add_argument("file", type=Path, help="dialogues as JSON Lines")
+    reply.add_argument("--rollouts", default="3x3x5", metavar="MODE", help=f"{_MODES} (default: %(default)s)")
+    reply.add_argument("--seed", type=_count, default=0, metavar="N", help="default: %(default)s")
+
+    selfplay = command("selfplay", "let a generator finish real dialogues, with and without rollouts")
+    selfplay.add_argument(
+        "--modes", nargs="+", default=["none", "best-of-3", "2x2x3", "3x3x5"], metavar="MODE", help=_MODES
+    )
+    selfplay.add_argument("--scorer", metavar="MODEL", help="an independent progression model, which only scores")
+    selfplay.add_argument("--intent", metavar="MODEL", help="an intent classifier, for the intent rate")
+    selfplay.add_argument(
+        "--sentiment-model", metavar="NAME", help="default: the one that the corpus was prepared with"
+    )
+    selfplay.add_argument("--seeds", type=_positive, default=1, metavar="N", help="plays of each context (default: 1)")
+    selfplay.add_argument("--limit", type=_positive, metavar="N", help="only the first N contexts")
+    selfplay.add_argument("--context", type=_positive, default=10, metavar="N", help="utterances given (default: 10)")
+    selfplay.add_argument(
+        "--utterances", type=_positive, default=10, metavar="N", help="utterances generated (default: 10)"
+    )
+    selfplay.add_argument(
+        "--output", type=Path, default=Path("checkpoints/selfplay"), metavar="DIR", help="default: %(default)s"
+    )
+    selfplay.add_argument("--report", type=Path, metavar="FILE", help="write the modes side by side as HTML")
+
+    for each in (reply, selfplay):
+        each.add_argument("--generator", required=True, metavar="MODEL", help="a generator run, model folder or Hub id")
+        each.add_argument("--progression", required=True, metavar="MODEL", help="the model that ranks the candidates")
+        each.add_argument(
+            "--decoding", choices=("beam", "sample", "greedy"), help="`beam` is the paper's beam sampling (default)"
+        )
+        each.add_argument("--beams", type=_positive, metavar="N", help="this and the next three adjust --decoding")
+        each.add_argument("--temperature", type=float, metavar="T", help="0 does not sample")
+        each.add_argument("--top-k", type=_positive, metavar="K")
+        each.add_argument("--top-p", type=float, metavar="P")
+        each.add_argument("--min-new-tokens", dest="min_tokens", type=_count, metavar="N", help="in an utterance")
+        each.add_argument("--max-new-tokens", dest="max_tokens", type=_positive, metavar="N", help="default: 64")
+    for each in (evaluate, compare, selfplay):
+        each.add_argument("--json", action="store_true", help="print every figure as JSON")
+    for each in (evaluate, compare, ratings, selfplay):
         each.add_argument("--data", type=Path, required=True, metavar="DIR", help="a prepared corpus")
         each.add_argument("--split", choices=("validation", "test"), default="test", help="default: %(default)s")
     for each in (evaluate, compare):
         each.add_argument("--ratings", type=Path, nargs="+", default=[], metavar="SHEET", help="one from each rater")
-        each.add_argument("--json", action="store_true", help="print every figure as JSON")
-    for each in (score, evaluate, compare):
+    for each in (score, evaluate, compare, reply, selfplay):
         each.add_argument("--int8", action="store_true", help="faster on a CPU, and approximate")
     return parser
 

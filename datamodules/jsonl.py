@@ -27,18 +27,25 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
                 yield number, line
 
 
+def parse_dialogue(line: str, path: Path, number: int) -> Dialogue:
+    """One without an id gets its line number."""
+    origin = f"{path}, line {number}"
+    try:
+        dialogue = Dialogue.model_validate_json(line)
+    except ValidationError as error:
+        hint = "" if line[0] + line[-1] == "{}" else ". Each line must hold one whole dialogue, as a JSON object."
+        raise HeadwayError(f"{origin}: {first_problem(error)}{hint}") from None
+    dialogue.id = dialogue.id or str(number)
+    dialogue._origin = origin
+    return dialogue
+
+
+def as_line(dialogue: Dialogue) -> str:
+    return dialogue.model_dump_json(exclude_defaults=True) + "\n"
+
+
 def read_dialogues(path: Path) -> Iterator[Dialogue]:
-    """Yield a file's dialogues. One without an id gets its line number."""
-    for number, line in read_lines(path):
-        origin = f"{path}, line {number}"
-        try:
-            dialogue = Dialogue.model_validate_json(line)
-        except ValidationError as error:
-            hint = "" if line[0] + line[-1] == "{}" else ". Each line must hold one whole dialogue, as a JSON object."
-            raise HeadwayError(f"{origin}: {first_problem(error)}{hint}") from None
-        dialogue.id = dialogue.id or str(number)
-        dialogue._origin = origin
-        yield dialogue
+    return (parse_dialogue(line, path, number) for number, line in read_lines(path))
 
 
 def count_dialogues(path: Path) -> int | None:
@@ -53,4 +60,4 @@ def count_dialogues(path: Path) -> int | None:
 
 def write_dialogues(path: Path, dialogues: Iterable[Dialogue]) -> None:
     with atomic(path) as draft, draft.open("w", encoding="utf-8") as file:
-        file.writelines(dialogue.model_dump_json(exclude_defaults=True) + "\n" for dialogue in dialogues)
+        file.writelines(map(as_line, dialogues))

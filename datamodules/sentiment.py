@@ -9,7 +9,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from headway.datamodules.corpora.source import PAPER_SENTIMENT_MODEL
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.schema import Dialogue
-from headway.datamodules.utterances import UtteranceModel
+from headway.datamodules.utterances import UtteranceModel, hide_weight_bars
 
 # Its config says only LABEL_0 to LABEL_2; its model card gives their meaning.
 _PAPER_LABELS = {"LABEL_0": "negative", "LABEL_1": "neutral", "LABEL_2": "positive"}
@@ -32,6 +32,7 @@ class Sentiment(UtteranceModel):
     label = "sentiment"
 
     def __init__(self, model: str, labels: Sequence[str] | None = None, cache: bool = False) -> None:
+        hide_weight_bars()
         try:
             tokenizer = AutoTokenizer.from_pretrained(model)
             network = AutoModelForSequenceClassification.from_pretrained(model, dtype=torch.float32)
@@ -39,7 +40,7 @@ class Sentiment(UtteranceModel):
             raise HeadwayError(
                 f"Cannot load the sentiment model {model}: {str(error).strip().splitlines()[0]}\n"
                 "Choose another, such as distilbert/distilbert-base-uncased-finetuned-sst-2-english "
-                "(for `prepare`, with --sentiment-model)."
+                "(with --sentiment-model for `prepare`, or --model.sentiment in a recipe)."
             ) from None
         super().__init__(network, tokenizer, cache)
         config = network.config

@@ -4,12 +4,13 @@ import hashlib
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+import transformers
+from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from torch import Tensor
 from tqdm import tqdm
 
@@ -20,6 +21,13 @@ RECENT_UTTERANCES = 8192  # kept in memory, since a curve, a chat and a rollout 
 _CHUNK = 2048  # utterances between two writes to the cache
 
 
+def hide_weight_bars() -> None:
+    """Downloads keep their progress bars; reading and writing weights lose theirs."""
+    if not are_progress_bars_disabled():
+        transformers.logging.disable_progress_bar()
+        enable_progress_bars()
+
+
 class UtteranceModel:
     """With `cache`, results are kept on disk too, so that a new split or seed, or a resumed run, computes nothing."""
 
@@ -27,9 +35,10 @@ class UtteranceModel:
 
     def __init__(self, network: Any, tokenizer: Any, cache: bool = False) -> None:
         self.network = network.to("cuda" if torch.cuda.is_available() else "cpu")
-        self.tokenizer, self.cache = tokenizer, cache
+        self.tokenizer = tokenizer
         self.max_tokens = min(tokenizer.model_max_length, network.config.max_position_embeddings - 2)
         self._recent: dict[str, np.ndarray] = {}
+        self._cache_file = self._name_cache() if cache else None
 
     def read(self, inputs: dict[str, Tensor]) -> Tensor:
         """One row for each utterance of a padded batch."""
@@ -41,7 +50,7 @@ class UtteranceModel:
         with tqdm(desc=self.label, total=len(missing), unit="utterance", delay=5, mininterval=5) as bar:
             for start in range(0, len(missing), _CHUNK):
                 chunk = missing[start : start + _CHUNK]
-                found.update(self._stored(chunk) if self.cache else self._computed(chunk))
+                found.update(self._stored(chunk, self._cache_file) if self._cache_file else self._computed(chunk))
                 bar.update(len(chunk))
         if len(self._recent) + len(missing) > RECENT_UTTERANCES:
             self._recent.clear()
@@ -55,16 +64,15 @@ class UtteranceModel:
                 results = self.read(inputs).float().cpu().numpy()
             yield from ((texts[index], result.copy()) for index, result in zip(batch, results, strict=True))
 
-    @cached_property
-    def _cache_file(self) -> Path:
+    def _name_cache(self) -> Path:
         identity = hashlib.sha256(f"{self.label} {self.max_tokens} {sorted(self.tokenizer.vocab.items())}".encode())
         for weight in self.network.parameters():
             identity.update(weight.detach().cpu().contiguous().numpy())
         return cache_folder("utterances") / f"{identity.hexdigest()}.sqlite"
 
-    def _stored(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
+    def _stored(self, texts: Sequence[str], file: Path) -> dict[str, np.ndarray]:
         keys = {text: hashlib.sha256(text.encode()).digest() for text in texts}
-        with closing(sqlite3.connect(self._cache_file, timeout=60)) as database:
+        with closing(sqlite3.connect(file, timeout=60)) as database:
             database.execute("CREATE TABLE IF NOT EXISTS results (key BLOB PRIMARY KEY, result BLOB)")
             found = {
                 text: np.frombuffer(result, np.float32)

@@ -90,20 +90,20 @@ class Exam:
     def ridge_curves(self, with_validation: bool) -> list[np.ndarray]:
         """Speaker-tagged words and word pairs, with the penalty chosen by cross-validation."""
         training = self.splits["train"] + (self.splits["validation"] if with_validation else [])
-        counts = [count_ngrams(dialogue.messages, "words") for dialogue in training]
+        counts = [count_ngrams(dialogue.messages) for dialogue in training]
         tfidf = Tfidf.fit(counts)
         if len(training) < 2 or not len(tfidf.buckets):
             return self.mean_curves
         folds = KFold(min(5, len(training)), shuffle=True, random_state=0)
         search = GridSearchCV(Ridge(), {"alpha": [0.1, 0.3, 1, 3, 10]}, scoring="neg_mean_squared_error", cv=folds)
         ridge = search.fit(tfidf.rows(counts), targets(training)).best_estimator_
-        return [tfidf.running(count_ngrams(h, "words"), ridge.coef_) + ridge.intercept_ for h in self.histories]
+        return [tfidf.running(count_ngrams(h), ridge.coef_) + ridge.intercept_ for h in self.histories]
 
     def baselines(self, with_validation: bool) -> dict[str, list[np.ndarray]]:
         return {"training_mean": self.mean_curves, "tfidf_ridge": self.ridge_curves(with_validation)}
 
     def results(self, scorer: Scorer, curves: Sequence[Curve], with_validation: bool) -> dict[str, Any]:
-        unscaled = [slope(curve / scorer.position_scale(len(curve))) for curve in curves]
+        unscaled = [slope(scorer.unscaled(np.asarray(curve))) for curve in curves]
         baselines = {
             name: self.scores(theirs) | {"mae_p": paired_p(self.errors(curves), self.errors(theirs))}
             for name, theirs in self.baselines(with_validation).items()

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
 from headway.models.embedding import Embedder
-from headway.models.frozen import Arrays, by_message, quantized, read_fitted
+from headway.models.frozen import Arrays, by_message, read_fitted
 from headway.models.scoring import History, Scorer, Trace
 from headway.models.state_space import Centroids, Densities, Reduction, pool_prefixes
 
@@ -80,9 +80,7 @@ class ClusterScorer(Scorer):
     @classmethod
     def load(cls, model: str | Path, int8: bool, cache: bool) -> "ClusterScorer":
         settings, arrays = read_fitted(model)
-        choice, embedder = Choice(**settings["choice"]), Embedder(settings["encoders"]["embedding"], cache)
-        if int8:
-            quantized(embedder)
+        choice, embedder = Choice(**settings["choice"]), Embedder(settings["encoders"]["embedding"], cache, int8)
         reduction = None
         if choice.dimensions:
             reduction = Reduction(arrays["embeddings"], arrays["layout"], choice.distance or "euclidean")

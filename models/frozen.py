@@ -1,6 +1,6 @@
 """What the progression models that are fitted over frozen encoders share: their inputs, and their files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,6 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from headway.datamodules.utterances import UtteranceModel
-from headway.models.int8 import to_int8
 from headway.models.location import find_file, locate, read_info, unloadable
 from headway.models.scoring import History, Scorer
 
@@ -40,12 +38,7 @@ def read_fitted(model: str | Path) -> tuple[dict[str, Any], Arrays]:
         raise unloadable(location, error) from None
 
 
-def quantized(reader: UtteranceModel) -> None:
-    to_int8(reader.network)
-    reader.cache = False  # it holds exact results only
-
-
-def by_message(reader: UtteranceModel, histories: Sequence[History]) -> list[np.ndarray]:
+def by_message(reader: Callable[[Sequence[str]], np.ndarray], histories: Sequence[History]) -> list[np.ndarray]:
     """For each history, one row a message. All go through the model together."""
     if not histories:
         return []

@@ -3,28 +3,21 @@
 Each token has its own scale, so a result never depends on what else is in the batch.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
-
-from headway.datamodules.errors import HeadwayError
-from headway.models.network import transformer_layers
 
 _ZERO = 128  # activations are unsigned
 
 
 class Int8Linear(nn.Module):
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         # Without VNNI, pairs of products are summed in 16 bits, which full-range weights would overflow.
         largest = 127 if torch.cpu._is_vnni_supported() else 63
-        weight = (layer.weight.T if isinstance(layer, Conv1D) else layer.weight).detach().contiguous()
         self.scales = weight.abs().amax(1).clamp_(min=1e-12) / largest
         self.packed = torch.ops.onednn.qlinear_prepack((weight / self.scales[:, None]).round().to(torch.int8), None)
         self.zeros = torch.zeros(len(weight), dtype=torch.int64)
-        self.offset = torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach()
+        self.offset = torch.zeros(len(weight)) if bias is None else bias
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
@@ -35,14 +28,3 @@ class Int8Linear(nn.Module):
             rounded, 1.0, _ZERO, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
         return torch.addcmul(self.offset, product, scale, out=product).view(*x.shape[:-1], -1)
-
-
-def to_int8(network: Any) -> None:
-    """Convert the transformer layers. Embeddings and heads stay as they are."""
-    if network.device.type != "cpu" or not torch.backends.mkldnn.is_available():
-        raise HeadwayError("--int8 runs on a CPU, with a PyTorch build that has oneDNN.")
-    for layer in transformer_layers(network):
-        for parent in list(layer.modules()):
-            for name, child in parent.named_children():
-                if type(child) in (nn.Linear, Conv1D):
-                    setattr(parent, name, Int8Linear(child))

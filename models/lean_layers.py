@@ -1,4 +1,4 @@
-"""Llama-style layers that keep less for backward: what is cheap to compute again is not stored.
+"""Layers that keep less for backward: what is cheap to compute again is not stored.
 
 A tree's row is longer than any of its examples, and this keeps its memory below theirs.
 """
@@ -39,7 +39,15 @@ def _gated_forward(mlp: Any, x: Tensor) -> Tensor:
         return mlp.down_proj(hidden)
 
 
+def fuse_activations(model: nn.Module) -> None:
+    """transformers spells GPT-2's activation out in seven operations, which PyTorch has as one."""
+    for module in model.modules():
+        if type(module).__name__ == "NewGELUActivation":
+            module.forward = partial(nn.functional.gelu, approximate="tanh")
+
+
 def make_layers_lean(model: nn.Module) -> None:
+    fuse_activations(model)
     for module in model.modules():
         if type(module).__name__ in _GATED_MLPS:
             module.forward = partial(_gated_forward, module)

@@ -7,13 +7,12 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig
 
 from headway.datamodules.files import read_json
-from headway.models.int8 import to_int8
-from headway.models.linear import accelerate_linear_layers
+from headway.datamodules.utterances import hide_weight_bars
+from headway.models.inference import prepare_for_inference
 from headway.models.location import ADAPTER_FILE, find_file, locate, require_family, unloadable
 
 AUTO_CLASSES: dict[str, Any] = {
@@ -30,9 +29,7 @@ _HEADS = {"progression": ("acceptability", "regression"), "intent": ("intent", "
 @contextmanager
 def _loading(location: str) -> Iterator[None]:
     """Word a failure for the user, and hold back transformers' report on heads that are expected to be new."""
-    if not are_progress_bars_disabled():  # downloads keep their bars; reading and writing weights lose theirs
-        transformers.logging.disable_progress_bar()
-        enable_progress_bars()
+    hide_weight_bars()
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:
@@ -110,9 +107,7 @@ def load_trained(model: str | Path, family: str, int8: bool = False, **options: 
     location = locate(model)
     info = require_family(model, family)
     network = load_model(location, family, use_safetensors=True, **{"dtype": torch.float32, **options})
-    accelerate_linear_layers(network.to("cuda" if torch.cuda.is_available() else "cpu").requires_grad_(False))
-    if int8:
-        to_int8(network)
+    prepare_for_inference(network.to("cuda" if torch.cuda.is_available() else "cpu"), int8)
     return network, load_tokenizer(location), info
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from headway.datamodules.errors import HeadwayError
-from headway.datamodules.files import read_versioned
+from headway.datamodules.files import read_versioned, sha256
 
 FORMAT_VERSION = 1
 INFO_FILE = "headway.json"
@@ -49,6 +49,13 @@ def read_info(location: str) -> dict[str, Any]:
     """How the model was trained. Empty for one that Headway did not train."""
     file = find_file(location, INFO_FILE)
     return read_versioned(file, FORMAT_VERSION) if file else {}
+
+
+def identity(model: str | Path) -> str:
+    """Tells trained models apart by their notes, wherever they are kept. Any other goes by its name."""
+    location = locate(model)
+    file = find_file(location, INFO_FILE)
+    return sha256(file)[:12] if file else location
 
 
 def require_family(model: str | Path, *families: str) -> dict[str, Any]:

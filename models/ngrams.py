@@ -14,18 +14,16 @@ from headway.datamodules.schema import Message, Role
 BUCKETS = 2**20  # for each speaker
 ROLES = get_args(Role)
 _WORD = r"\d*[.,]?\d+|[\u3400-\u9fff]|[^\W\d\u3400-\u9fff]+|[^\w\s]"  # a number, a Chinese character, a word or a mark
-_HASHERS = {
-    kind: HashingVectorizer(n_features=BUCKETS, alternate_sign=False, norm=None, **options)
-    for kind, options in {
-        "words": {"token_pattern": _WORD, "ngram_range": (1, 2)},
-        "letters": {"analyzer": "char_wb", "ngram_range": (2, 5)},
-    }.items()
-}
+_HASHER = HashingVectorizer(
+    n_features=BUCKETS, alternate_sign=False, norm=None, token_pattern=_WORD, ngram_range=(1, 2)
+)
 
 
-def count_ngrams(messages: Sequence[Message], kind: str) -> sparse.coo_array:
-    """[message, bucket], in the order of the messages."""
-    counts = _HASHERS[kind].transform([message.content for message in messages]).tocoo()
+def count_ngrams(messages: Sequence[Message]) -> sparse.coo_array:
+    """[message, bucket] for words and pairs of words, in the order of the messages."""
+    if not messages:
+        return sparse.coo_array((0, 3 * BUCKETS))
+    counts = _HASHER.transform([message.content for message in messages]).tocoo()
     offsets = np.array([ROLES.index(message.role) * BUCKETS for message in messages])
     return sparse.coo_array((counts.data, (counts.row, counts.col + offsets[counts.row])), (len(messages), 3 * BUCKETS))
 

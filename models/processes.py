@@ -1,6 +1,7 @@
 """The processes of a run, and sharing plain values among them."""
 
 import gc
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -49,3 +50,9 @@ def on_main(action: Callable[[], T]) -> T:
     if isinstance(result, HeadwayError):
         raise result
     return result
+
+
+def take_own_device() -> None:
+    """Under `accelerate launch`, make "cuda" mean this process's GPU."""
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())

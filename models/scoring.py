@@ -33,9 +33,9 @@ class Scorer:
     def final_values(self, histories: Sequence[History]) -> list[float]:
         return [float(trace.values[0]) for trace in self.trace(histories, ends_only=True)]
 
-    def position_scale(self, messages: int) -> np.ndarray:
-        """The factor by which the model shrinks each of a curve's first values."""
-        return np.ones(messages)
+    def unscaled(self, curve: np.ndarray) -> np.ndarray:
+        """One of the model's curves, as it would be without any scaling by position."""
+        return curve
 
 
 def require_scorer(model: str | Path) -> str:

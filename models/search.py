@@ -1,7 +1,7 @@
 """The search for one utterance: greedy, sampled, or with beams."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -45,10 +45,11 @@ class Search:
         halt: Callable[[], bool] | None = None,
     ) -> None:
         self.tree, self.constraint, self.halt = tree, constraint, halt
-        self.sampling = replace(sampling, temperature=sampling.temperature + sampling.warming * len(prompt))
+        self.sampling = sampling
+        self.temperature = sampling.temperature and sampling.temperature + sampling.warming * len(prompt)
         self.random = np.random.default_rng(list(seed))  # its own, so that what else is in the batch does not matter
         self.start = Hypothesis(0.0, (), tree.grow(None, prompt))
-        self.live = [self.start] * (sampling.beams if sampling.compound else 1)
+        self.live = [self.start] * (sampling.beams if sampling.compound and self.temperature else 1)
         self.finished: list[Hypothesis] = []
         self.spent = 0  # tokens generated, over all beams
         self.stopped = False  # the result ends with the stop token, not at the limit
@@ -72,14 +73,14 @@ class Search:
         sampling, past = self.sampling, np.array([[hypothesis.score] for hypothesis in self.live])
         if not sampling.temperature:
             return past + log_probs
-        tempered = log_probs / sampling.temperature
+        tempered = log_probs / self.temperature
         if sampling.top_p < 1:
             shares = np.exp(tempered - tempered[:, :1])
             outside = shares.cumsum(1) - shares >= sampling.top_p * shares.sum(1, keepdims=True)
             outside[:, : min(2, sampling.beams)] = False
             tempered[outside] = -np.inf
         # Dividing the past by a temperature below 1 would make the scores grow without bound.
-        return tempered + (past / max(1, sampling.temperature) if sampling.compound else past)
+        return tempered + (past / max(1, self.temperature) if sampling.compound else past)
 
     def _ranked(self, scores: np.ndarray) -> np.ndarray:
         """The continuations to consider, best first. Adding Gumbel noise draws them without replacement."""

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from headway.datamodules.errors import HeadwayError
 from headway.datamodules.settings import Settings
 
 T = TypeVar("T")
@@ -73,6 +74,16 @@ class ClusterGrid(Settings):
     prob_scaling: OneOrMore[Literal["none", "softmax", "sum"]] = Field(["sum"], description="HDBSCAN: of memberships")
 
 
+class BlendEncoders(FrozenSettings):
+    sentiment: str | None = Field(None, description="a sentiment classifier whose scores are features too")
+
+
+class BlendSettings(Settings):
+    features: PositiveInt = Field(4096, description="width of the random layer over the embeddings")
+    decay: float = Field(0.75, ge=0, le=1, description="what a message counts for, against its speaker's next")
+    ramp: NonNegativeFloat = Field(2.0, description="early values shrink by this power of their position; 0 for none")
+
+
 @dataclass(frozen=True)
 class Sampling:
     beams: int = 1
@@ -86,16 +97,21 @@ class Sampling:
     min_tokens: int = 1
     max_tokens: int = 64
 
+    def __post_init__(self) -> None:
+        for holds, rule in (
+            (1 <= self.beams <= 64, "--beams must be from 1 to 64"),
+            (self.temperature == 0 or 0.01 <= self.temperature <= 100, "--temperature must be 0, or from 0.01 to 100"),
+            (1 <= self.top_k <= 10_000, "--top-k must be from 1 to 10000"),
+            (0 < self.top_p <= 1, "--top-p must be above 0 and at most 1"),
+            (self.min_tokens <= self.max_tokens, "--min-new-tokens must not be above --max-new-tokens"),
+        ):
+            if not holds:
+                raise HeadwayError(f"{rule}.")
+
 
 DECODINGS = {
     "beam": Sampling(beams=6, temperature=1.5, warming=0.002, top_p=0.95, compound=True),
     "sample": Sampling(temperature=0.8, top_p=0.95),
+    "greedy": Sampling(),
 }
-
-
-class BlendEncoders(FrozenSettings):
-    sentiment: str | None = Field(None, description="a sentiment classifier whose scores are features too")
-
-
-class BlendSettings(Settings):
-    pass
+DEFAULT_DECODING = "beam"

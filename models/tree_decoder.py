@@ -21,7 +21,7 @@ _MAX_PASS_TOKENS = 4096  # a pass's mask grows with its tokens times the tree's
 def vocabulary_of(network: Any, tokenizer: Any, stop: int) -> Vocabulary:
     """No control token is generated but the stop token, and no text starts with a blank."""
     controls = {i for i, added in tokenizer.added_tokens_decoder.items() if added.special or added.content[0] == "<"}
-    unused = range(len(tokenizer), network.get_output_embeddings().weight.shape[0])
+    unused = range(len(tokenizer), network.config.vocab_size)
     texts = tokenizer.backend_tokenizer.decode_batch([[token] for token in range(len(tokenizer))])
     blank = {token for token, text in enumerate(texts) if not text.strip()}
     never, not_first = sorted(controls.union(unused) - {stop}), sorted(blank | {stop})

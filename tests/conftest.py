@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -70,6 +71,7 @@ def arguments(tiny, corpus):
             *("--optimizer.name=sgd", "--optimizer.lr=0.1", "--optimizer.warmup=0", "--trainer.gradient_clip_val=0"),
             "--trainer.accelerator=cpu",
             *(["--data.generated_plans=5", "--data.plan_tokens=4"] if family == "planner" else []),
+            *(["--data.threshold=0.5"] if family == "intent" else []),
         ]
         return [str(word) for word in (*words, *more)]
 
@@ -91,6 +93,53 @@ def runs(arguments, tmp_path_factory):
         return made[key]
 
     return run
+
+
+@pytest.fixture(scope="session")
+def sample(corpus):
+    """The whole sample, prepared."""
+    return corpus.with_name("whole")
+
+
+@pytest.fixture(scope="session")
+def frozen(tiny, sample, tmp_path_factory):
+    """Finished runs of the progression recipes that fit over frozen encoders. Tests must not change them."""
+    from support.commands import headway
+
+    made = {}
+
+    def run(name, *more):
+        if (name, more) not in made:
+            made[name, more] = tmp_path_factory.mktemp(name) / "run"
+            sentiment = ["--model.sentiment", tiny.classifier("negative", "positive"), "--blend.features=64"]
+            places = ["--model.pretrained", tiny("roberta"), "--data.path", sample, "--output", made[name, more]]
+            headway(
+                "train", f"progression/{name}", *places, *(sentiment if name == "best" else ["--clusters.k=4"]), *more
+            )
+        return made[name, more]
+
+    return run
+
+
+@pytest.fixture
+def page():
+    """Headless Chromium with no network. Any console error or request fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=program, args=["--enable-unsafe-swiftshader"])
+        page, faults = browser.new_page(viewport={"width": 1300, "height": 900}), []
+        local = ("file:", "data:", "blob:", "http://127.0.0.1:")
+        page.route(
+            lambda url: not url.startswith(local), lambda route: faults.append(route.request.url) or route.abort()
+        )
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", faults.append)
+        yield page
+        browser.close()
+    assert not faults
 
 
 @pytest.fixture

@@ -57,7 +57,7 @@ def _activations(recipe: Recipe, config: Any, tokens: int, on_gpu: bool) -> floa
     if hasattr(config, "num_key_value_heads"):  # Llama-like: no dropout, and a gated MLP that keeps two tensors
         per_layer = (7 + 2 * config.num_key_value_heads / heads) * hidden + 2 * inner
     else:
-        per_layer = 11 * hidden + (5 if config.model_type == "gpt2" else 2) * inner
+        per_layer = 11 * hidden + 2 * inner
         if not on_gpu and recipe.model.dropout != 0:  # with dropout, the CPU's attention keeps its weights
             per_layer += 3 * heads * min(recipe.data.context_tokens, 512)
     kept = layers * hidden + 2 * per_layer if recipe.model.activation_checkpointing else (layers + 1) * per_layer

@@ -172,6 +172,7 @@ SOURCE = Source(
     goal=GOAL,
     outcome="donation",
     sentiment_model=PAPER_SENTIMENT_MODEL,
+    pledges=pledges,
     broke_a_pledge=_broke_a_pledge,
     test_share=174 / 751,
     paper_counts={"after both filters": 751, "train and validation": 577, "test": 174},

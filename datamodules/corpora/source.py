@@ -32,6 +32,7 @@ class Source:
     outcome: str | None = None
     attributes: tuple[str, ...] | None = None  # beside the outcome; None is the default ones
     sentiment_model: str | None = None
+    pledges: Callable[[str], bool] | None = None  # whether a user's message promises the outcome
     broke_a_pledge: Callable[[Dialogue], bool] | None = None  # such dialogues are left out, unless asked for
     test_share: float = 0.15
     paper_counts: dict[str, int] | None = None

@@ -203,3 +203,22 @@ def test_real_esconv_keeps_its_splits_and_adds_the_failed(real_corpora, tmp_path
         195,
     ]
     assert (manifest["with_plans"], manifest["with_outcome"]) == (1300 + 196, 1300 + 196 - 150 - 54)
+
+
+def test_real_p4g_without_the_pledge_filter_and_split_by_participant(real_corpora, tiny, tmp_path):
+    options = ["--keep-broken-pledges", "--split-by=participant", "--sentiment-model", tiny.classifier("neg", "pos")]
+    manifest, splits = prepare("p4g", real_corpora / "p4g", tmp_path / "out", *options)
+    people = [{person for d in dialogues for person in d["participants"]} for dialogues in splits.values()]
+    assert sum(manifest["splits"].values()) == 956 and manifest["splits"]["test"] == 220
+    assert sum(map(len, people)) == len(set.union(*people)) < 2 * 956
+    assert 250 < sum("intent" in dialogue for dialogue in by_id(splits).values()) <= 300
+    assert "no pledge filter" in refusal("prepare", "sample", "--out", tmp_path / "x", "--keep-broken-pledges")
+    assert "line 1: splitting by" in refusal("prepare", "sample", "--out", tmp_path / "x", "--split-by=participant")
+
+
+def test_real_casino_downloads_and_holds_only_what_people_typed(mirror, tmp_path):
+    manifest, splits = prepare("casino", None, tmp_path / "out")
+    assert manifest["splits"] == {"train": 900, "validation": 30, "test": 100}
+    assert {dialogue["attributes"]["satisfaction"] for dialogue in splits["train"]} == {1, 2, 3, 4, 5}
+    assert list(manifest["acceptability"]["terms"]) == ["satisfaction"]
+    assert not re.search("Submit-Deal|Accept-Deal|Walk-Away|Extremely satisfied", json.dumps(splits))

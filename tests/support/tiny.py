@@ -83,6 +83,8 @@ class TinyModels:
 
     def classifier(self, *labels):
         path = self.folder / "-".join(labels)
+        if path.exists():
+            return path
         self._save(
             path,
             "roberta",

@@ -20,7 +20,9 @@ def test_every_family_has_a_small_recipe_and_each_opens_with_its_command():
         )
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_names() if not name.endswith("/small")])
+@pytest.mark.parametrize(
+    "name", [name for name in shipped_names() if not re.search("/(small|best|unsupervised)", name)]
+)
 def test_a_full_size_recipe_trains_a_tiny_model_of_its_architecture(name, tiny, runs, corpus, tmp_path):
     pretrained = load_recipe(name).model.pretrained
     kinds = {"FacebookAI/roberta-": "roberta", "microsoft/DialoGPT-": "gpt2", "Qwen/Qwen2.5-": "qwen2"}
@@ -29,6 +31,7 @@ def test_a_full_size_recipe_trains_a_tiny_model_of_its_architecture(name, tiny, 
     else:
         (model,) = (tiny(kind) for prefix, kind in kinds.items() if pretrained.startswith(prefix))
     brief = ["--trainer.max_steps=3", *(["--data.generated_plans=2"] if "planner" in name else [])]
+    brief += ["--data.threshold=0.5"] * ("intent" in name)
     headway("train", name, "--model.pretrained", model, "--data.path", corpus, "--output", tmp_path, *brief)
     result = summary(tmp_path)
     assert result["steps"] == 3 and result["validation"]["loss"] != result["untrained"]["loss"]

@@ -1,0 +1,24 @@
+from argparse import Namespace
+from dataclasses import asdict
+
+from headway.agents.settings import Lookahead
+from headway.cli.decoding import sampling_of
+from headway.datamodules.jsonl import count_dialogues, read_dialogues
+from headway.models.location import require_family
+from headway.models.scoring import require_scorer
+from headway.train.console import print_json
+
+
+def run(options: Namespace) -> None:
+    Lookahead.parse(options.rollouts)
+    sampling, total = sampling_of(options), count_dialogues(options.file)
+    require_family(options.generator, "generator")
+    require_scorer(options.progression)
+    from tqdm import tqdm
+
+    from headway.agents.rollouts import RolloutPlanner
+
+    planner = RolloutPlanner.load(options.generator, options.progression, options.rollouts, sampling, options.int8)
+    decisions = planner.decide_all(read_dialogues(options.file), options.seed, together=total is not None)
+    for dialogue, decision in tqdm(decisions, total=total, unit="dialogue", delay=5, mininterval=2):
+        print_json({"id": dialogue.id, **asdict(decision)}, indent=None)

@@ -1,0 +1,99 @@
+"""The tree decoder against transformers' `generate`."""
+
+import gc
+from collections import Counter
+from functools import cache
+
+import pytest
+import torch
+import transformers
+from scipy import stats
+
+from headway.models.inference import prepare_for_inference
+from headway.models.search import Search, Vocabulary
+from headway.models.settings import DECODINGS, Sampling
+from headway.models.tree_cache import TokenTree
+from headway.models.tree_decoder import TreeDecoder
+
+ARCHITECTURES = ["gpt2", "llama", "qwen2", "qwen3", "sliding"]
+PROMPTS = [[5, 6, 7, 8, 9, 10], [5, 6, 7, 20], [5, 6, 7, 8, 9, 10, 11], [*range(30, 70)]]
+STOP = 300
+
+
+@cache
+def pair(path):
+    """A stock model, and a decoder on its twin. The head is sharpened and favours stopping, so that lengths vary."""
+    stock, ours = (transformers.AutoModelForCausalLM.from_pretrained(path).requires_grad_(False) for _ in range(2))
+    for network in (stock, ours):
+        head, random = network.get_output_embeddings(), torch.Generator().manual_seed(0)
+        head.weight = torch.nn.Parameter(torch.randn(head.weight.shape, generator=random) / 2, requires_grad=False)
+        head.bias = torch.nn.Parameter(7.0 * (torch.arange(len(head.weight)) == STOP), requires_grad=False)
+    prepare_for_inference(ours)
+    return stock, TreeDecoder(ours, Vocabulary(STOP, torch.tensor([], dtype=torch.long), torch.tensor([STOP])))
+
+
+def finish(decoder, searches):
+    while live := [search for search in searches if search.live]:
+        decoder.step(live)
+    return [search.tokens for search in searches]
+
+
+def generate(stock, prompt, **options):
+    tokens = torch.tensor([prompt])
+    return stock.generate(
+        tokens, attention_mask=torch.ones_like(tokens), eos_token_id=STOP, pad_token_id=STOP, **options
+    )
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(("beams", "least"), [(1, 1), (1, 6), (3, 1), (6, 4)])
+def test_greedy_and_beam_search_equal_generate_token_for_token(tiny, architecture, beams, least):
+    (stock, decoder), tree = pair(tiny(architecture)), TokenTree()
+    sampling = Sampling(beams=beams, min_tokens=least, max_tokens=14)
+    ours = finish(decoder, [Search(tree if i else TokenTree(), prompt, sampling) for i, prompt in enumerate(PROMPTS)])
+    for prompt, tokens in zip(PROMPTS, ours, strict=True):
+        theirs = generate(stock, prompt, do_sample=False, num_beams=beams, min_new_tokens=least, max_new_tokens=14)
+        assert tokens == [token for token in theirs[0, len(prompt) :].tolist() if token != STOP]
+    assert decoder.shares_history == (architecture != "sliding") and min(map(len, ours)) >= least
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES[:4])
+def test_sampling_has_generates_next_token_distribution(tiny, architecture):
+    (stock, decoder), tree = pair(tiny(architecture)), TokenTree()
+    options = {"temperature": 1.4, "top_k": 20, "top_p": 0.8}
+    scores = {"output_scores": True, "return_dict_in_generate": True, "min_new_tokens": 1, "max_new_tokens": 1}
+    expected = generate(stock, PROMPTS[0], do_sample=True, **options, **scores).scores[0][0].double().softmax(0).numpy()
+    searches = [Search(tree, PROMPTS[0], Sampling(max_tokens=1, **options), (seed,)) for seed in range(3000)]
+    drawn = Counter(tokens[0] for tokens in finish(decoder, searches))
+    allowed = expected.nonzero()[0]
+    assert drawn.keys() == set(allowed) and 3 < len(allowed) < 20
+    assert stats.chisquare([drawn[token] for token in allowed], 3000 * expected[allowed]).pvalue > 0.001
+
+
+@pytest.mark.parametrize("decoding", ["beam", "sample"])
+def test_what_else_is_in_the_batch_changes_nothing(tiny, decoding):
+    decoder, tree, sampling = pair(tiny("gpt2"))[1], TokenTree(), DECODINGS[decoding]
+    together = finish(decoder, [Search(tree, prompt, sampling, (1,)) for prompt in PROMPTS])
+    assert together == [finish(decoder, [Search(TokenTree(), prompt, sampling, (1,))])[0] for prompt in PROMPTS]
+    assert together != finish(decoder, [Search(tree, prompt, sampling, (2,)) for prompt in PROMPTS])
+
+
+def test_beam_sampling_stays_finite_at_a_low_temperature_over_200_tokens(tiny):
+    sampling = Sampling(beams=6, temperature=0.2, compound=True, min_tokens=200, max_tokens=200)
+    search = Search(TokenTree(), PROMPTS[0], sampling)
+    assert len(finish(pair(tiny("gpt2"))[1], [search])[0]) == 200 and -100 < search.finished[0].score < 0
+
+
+def test_a_history_is_read_once_and_dead_branches_give_their_room_back(tiny):
+    decoder, tree, read = pair(tiny("llama"))[1], TokenTree(), []
+    sampling, history = Sampling(beams=4, min_tokens=10, max_tokens=10), list(range(400, 600))
+    hook = decoder.network.get_input_embeddings().register_forward_hook(lambda _m, x, _y: read.append(x[0].numel()))
+    gc.disable()  # the room must come back at once, not at a collection
+    try:
+        with hook:
+            for _ in range(20):
+                tree.kept = search = Search(tree, history, sampling)
+                history = [*history, *finish(decoder, [search])[0], STOP]
+    finally:
+        gc.enable()
+    assert sum(read) <= 200 + 20 * (2 + 4 * 9) and tree.slots.count < len(history) + 40
