@@ -1,1 +1,1 @@
-"""What talks: rollout planning."""
+"""What talks: rollout planning, chat back ends, the DyCoP agent and simulated users."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.rendering import SpeakerRenderer
 from headway.datamodules.schema import Message, Role, spoken_turns
-from headway.models.loading import inference_dtype, load_trained, max_positions
+from headway.models.loading import load_trained, max_positions
 from headway.models.search import Search
 from headway.models.settings import Sampling
 from headway.models.tree_cache import TokenTree
@@ -17,7 +17,7 @@ _LEAST_CONTEXT = 16  # tokens
 
 class Generator:
     def __init__(self, model: str | Path, sampling: Sampling, int8: bool = False) -> None:
-        network, tokenizer, info = load_trained(model, "generator", int8=int8, dtype=inference_dtype())
+        network, tokenizer, info = load_trained(model, "generator", "int8" if int8 else "auto")
         self.sampling, self.renderer = sampling, SpeakerRenderer(tokenizer, info["context_tokens"])
         self.decoder = TreeDecoder(network, vocabulary_of(network, tokenizer, tokenizer.eos_token_id))
         positions = max_positions(network.config)

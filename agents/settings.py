@@ -1,4 +1,4 @@
-"""How far to look ahead. Imports nothing heavy, so that a mistyped option fails at once."""
+"""The agents' options. Imports nothing heavy, so that a mistyped one fails at once."""
 
 import re
 from dataclasses import dataclass
@@ -49,3 +49,23 @@ class Lookahead:
             return "none" if self.candidates == 1 else f"best-of-{self.candidates}"
         budget = f"@{self.seconds:g}s" if self.seconds is not None else f"@{self.tokens}t" if self.has_budget else ""
         return f"{self.candidates}x{self.rollouts}x{self.depth}{budget}"
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The DyCoP agent's. With none, it is a prompted chat model."""
+
+    memory: bool = True
+    retriever: bool = True
+    planner: bool = True
+
+
+DEFAULT_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+DEFAULT_USER = "haidequanbu/ESC-Role"
+VARIANTS = {
+    "dycop": Parts(),
+    "prompted": Parts(False, False, False),
+    "no-memory": Parts(memory=False),
+    "no-retriever": Parts(retriever=False),
+    "no-planner": Parts(planner=False),
+}

@@ -1,16 +1,19 @@
 """The whole pipeline, small: prepare the sample, train three models, and try each on a dialogue that none has seen."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from headway.agents.backend import BackendOptions, Backends
+from headway.agents.dycop import Agent, Situation
+from headway.agents.rollouts import RolloutPlanner
+from headway.agents.settings import Parts
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.prepare import prepare
-from headway.datamodules.prompts import Prompt, parse_plan
-from headway.datamodules.rendering import ChatRenderer, SpeakerRenderer
+from headway.datamodules.prompts import Prompt, plan_text
 from headway.datamodules.schema import Dialogue, Message
-from headway.models.decoding import greedy
-from headway.models.loading import load_trained
+from headway.datamodules.tasks import load_task
 from headway.models.scoring import load_scorer
 from headway.train.preview import printable
 from headway.train.recipe import load_recipe
@@ -49,24 +52,20 @@ def _show_curve(run: Path, dialogue: Dialogue) -> None:
         print(f"  {value:+.2f}  {message.role}: {message.content}")
 
 
-def _show_generated_turn(run: Path, history: Sequence[Message]) -> None:
-    model, tokenizer, info = load_trained(run, "generator")
-    prompt = SpeakerRenderer(tokenizer, info["context_tokens"]).prompt(history, "assistant")
-    text = tokenizer.decode(greedy(model, [prompt], tokenizer.eos_token_id, 40)[0])
-    print(f"\nAfter message {len(history)}, the rollout generator says:\n\n  {printable(text)}")
-
-
 def _show_planned_turn(run: Path, goal: str, history: Sequence[Message]) -> None:
-    model, tokenizer, info = load_trained(run, "planner")
-    renderer = ChatRenderer(tokenizer, info["context_tokens"])
+    task = load_task("support").model_copy(update={"goal": goal, "safety": False})  # the dialogue is the sample's own
+    agent = Agent(Backends(BackendOptions(temperature=0, max_tokens=80))[str(run)], task, Parts(False, False))
+    conversation = agent.talk_to("demo")
+    turn = asyncio.run(conversation.respond(Situation(Prompt("plan", goal, history), {})))
+    print(f"\nAfter message {len(history)}, the planner's plan and its reply:\n")
+    print(f"  {printable(plan_text(turn.plan) if turn.plan else '')}\n  {printable(turn.content)}")
 
-    def answer(prompt: Prompt) -> str:
-        return tokenizer.decode(greedy(model, [renderer.prompt(prompt)[1]], renderer.stop_token, 80)[0])
 
-    plan = answer(Prompt("plan", goal, history))
-    reply = answer(Prompt("reply", goal, history, answered=(("plan", plan),)))
-    print(f"\nThe planner's plan{'' if parse_plan(plan) else ', which is not valid,'} and its reply:\n")
-    print(f"  {printable(plan)}\n  {printable(reply)}")
+def _show_rollouts(folder: Path, history: Sequence[Message]) -> None:
+    decision = RolloutPlanner.load(folder / "generator", folder / "progression", "3x2x3").decide(history)
+    print("\nAt the same point, the generator's candidates, by the mean progression at the end of their rollouts:\n")
+    for rank, candidate in enumerate(decision.candidates):
+        print(f"  {candidate.score:+.2f}  {'rejected' if rank else 'chosen  '}  {printable(candidate.text)}")
 
 
 def demo(folder: Path) -> None:
@@ -86,6 +85,6 @@ def demo(folder: Path) -> None:
     dialogue = Corpus(data).read()["test"][0]
     history = dialogue.messages[: 3 if dialogue.messages[0].role == "user" else 4]
     _show_curve(folder / "progression", dialogue)
-    _show_generated_turn(folder / "generator", history)
     _show_planned_turn(folder / "planner", dialogue.goal or "", history)
+    _show_rollouts(folder, history)
     print(NEXT_STEPS)

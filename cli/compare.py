@@ -1,10 +1,18 @@
 from argparse import Namespace
+from importlib import import_module
 
 from headway.datamodules.corpus import Corpus
+from headway.datamodules.errors import HeadwayError
 from headway.train.console import print_json
 
 
 def run(options: Namespace) -> None:
+    if bool(options.cards) == bool(options.data):
+        raise HeadwayError("Give --data to compare progression models, or --cards to compare agents.")
+    if options.cards:
+        return import_module("headway.cli.compare_agents").run(options)
+    if options.report or options.pairs or options.judge:
+        raise HeadwayError("--report, --pairs and --judge go with --cards. `headway evaluate` reports on one model.")
     Corpus(options.data)
     from headway.evaluation.comparison import compare
     from headway.evaluation.tables import comparison_text

@@ -10,8 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import pooch
+import yaml
 
 from headway.datamodules.errors import HeadwayError
+
+MAX_YAML_BYTES = 2**18
+SHIPPED = Path(__file__).parents[1] / "recipes"
 
 
 def read_text(path: Path) -> str:
@@ -27,6 +31,23 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise HeadwayError(f"{path}, line {error.lineno}: invalid JSON: {error.msg}") from None
+
+
+@contextmanager
+def yaml_source(path: Path) -> Iterator[yaml.MappingNode]:
+    """Yield a YAML file's mapping, with each node's line. A fault in the block is worded for the user too."""
+    if path.stat().st_size > MAX_YAML_BYTES:
+        raise HeadwayError(f"{path}: larger than the limit of {MAX_YAML_BYTES // 1024} KiB for a recipe or a task.")
+    try:
+        root = yaml.compose(read_text(path), yaml.SafeLoader)
+        if not isinstance(root, yaml.MappingNode):
+            raise HeadwayError(f"{path}: it must be a YAML mapping, with lines such as `extends: NAME`.")
+        yield root
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise HeadwayError(f"{path}, line {line}: invalid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise HeadwayError(f"{path}: invalid YAML: {str(error).splitlines()[0]}.") from None
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
@@ -48,6 +69,10 @@ def write_json(path: Path, content: Any) -> None:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def short_hash(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def cache_folder(name: str) -> Path:

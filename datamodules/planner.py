@@ -8,9 +8,9 @@ from typing import Any
 
 from headway.datamodules.causal import CausalDialogueData
 from headway.datamodules.corpus import Splits
-from headway.datamodules.prompts import TASKS, demonstrations
+from headway.datamodules.prompts import TASKS, Prompt, demonstrations
 from headway.datamodules.rendering import TEMPLATE_OPTIONS, ChatRenderer
-from headway.datamodules.schema import ActName, Dialogue, Plan, turns
+from headway.datamodules.schema import ActName, Dialogue, Message, Plan, turns
 from headway.datamodules.settings import PlannerData
 from headway.datamodules.tree import Example
 
@@ -28,21 +28,24 @@ def _plans(dialogue: Dialogue) -> list[Plan]:
 
 
 class PlannerDataModule(CausalDialogueData[PlannerData]):
-    needs = "an assistant turn with a plan"
+    needs = "an assistant turn with a plan (or any, with --data.plans false)"
     renderer_class = ChatRenderer
 
     def usable(self, splits: Splits) -> Splits:
-        return {split: [dialogue for dialogue in dialogues if _plans(dialogue)] for split, dialogues in splits.items()}
+        return {split: [d for d in group if next(self._demonstrations(d), None)] for split, group in splits.items()}
+
+    def _demonstrations(self, dialogue: Dialogue) -> Iterator[tuple[Prompt, str, Message]]:
+        return demonstrations(dialogue, self.settings.goal, self.settings.plans)
 
     def render(self, dialogue: Dialogue) -> Iterator[Example]:
-        for prompt, answer, _ in demonstrations(dialogue, self.settings.goal):
+        for prompt, answer, _ in self._demonstrations(dialogue):
             yield Example(self.renderer.prompt(prompt)[1], self.renderer.target(answer), TASKS.index(prompt.task))
 
     def prompt_completions(self) -> Iterator[dict[str, Any]]:
         """The training examples in TRL's conversational prompt-completion format."""
         options = {name: value for name, value in TEMPLATE_OPTIONS.items() if name in self.tokenizer.chat_template}
         for dialogue in self.dialogues["train"]:
-            for prompt, answer, _ in demonstrations(dialogue, self.settings.goal):
+            for prompt, answer, _ in self._demonstrations(dialogue):
                 completion = [{"role": "assistant", "content": self.renderer.defuse(answer)}]
                 record = {"prompt": self.renderer.prompt(prompt)[0], "completion": completion}
                 yield record | ({"chat_template_kwargs": options} if options else {})
@@ -52,7 +55,7 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
         candidates = [
             (prompt, turn.plan)
             for dialogue in self.dialogues[split]
-            for prompt, _, turn in demonstrations(dialogue, self.settings.goal)
+            for prompt, _, turn in self._demonstrations(dialogue)
             if prompt.task == "plan" and turn.plan
         ]
         chosen = random.Random(0).sample(candidates, min(len(candidates), self.settings.generated_plans))

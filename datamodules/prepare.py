@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from headway.datamodules.acceptability import Acceptability, is_demographic, numeric_attributes
-from headway.datamodules.corpora import source_named
+from headway.datamodules.corpora import PUBLISHED, source_named
 from headway.datamodules.corpora.source import UNSPLIT, Source
 from headway.datamodules.corpus import SPLITS, Splits, write_corpus
 from headway.datamodules.download import download
@@ -83,6 +83,8 @@ def prepare(
             log.info("Not in acceptability: %s. --attributes chooses what is.", ", ".join(unused))
         for dialogue in dialogues:
             dialogue.acceptability = formula(dialogue)
+    for dialogue in dialogues:
+        dialogue.corpus = corpus.lower() if corpus.lower() in PUBLISHED else dialogue.corpus
     if kind.remotes:  # a published corpus keeps only the demographics that were asked for
         asked = {outcome, *(attributes or ())}
         for dialogue in dialogues:
@@ -92,6 +94,7 @@ def prepare(
         "corpus": corpus.lower(),
         "source": kind.title,
         "licence": licence,
+        "corpora": [name for name in PUBLISHED if any(dialogue.corpus == name for dialogue in splits["train"])],
         "goal": kind.goal,
         "seed": seed,
         "split_by": split_by,

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from headway.datamodules.errors import HeadwayError
-from headway.datamodules.prompts import Chat, Prompt
+from headway.datamodules.prompts import AnyPrompt, Chat
 from headway.datamodules.schema import Message
 
 SPEAKER_TOKENS = {"user": "<|user|>", "assistant": "<|assistant|>"}
@@ -15,6 +15,19 @@ SPEAKER_NAMES = {"user": "User", "assistant": "Assistant", "system": "Context"}
 # Old history is dropped this many turns at a time, so that neighbouring turns keep a common prefix.
 DROP_TURNS = 8
 TEMPLATE_OPTIONS = {"enable_thinking": False}
+
+
+def transcript_of(messages: Sequence[Message]) -> str:
+    """One line a message, so that no text can pose as another speaker's."""
+    return "\n".join(f"{SPEAKER_NAMES[message.role]}: {' '.join(message.content.split())}" for message in messages)
+
+
+class TooLong(HeadwayError):
+    def __init__(self, tokens: int, limit: int) -> None:
+        super().__init__(
+            f"the instructions, memory and plan alone take {tokens} tokens, but data.context_tokens is {limit}"
+        )
+        self.tokens = tokens
 
 
 class Renderer:
@@ -58,8 +71,7 @@ class TranscriptRenderer(Renderer):
     """For encoders: one "Speaker: text" line a message."""
 
     def transcript(self, messages: Sequence[Message]) -> str:
-        lines = (f"{SPEAKER_NAMES[message.role]}: {' '.join(message.content.split())}" for message in messages)
-        return self.defuse("\n".join(lines))
+        return self.defuse(transcript_of(messages))
 
     def _wrap(self, tokens: list[int]) -> list[int]:
         return [self.tokenizer.cls_token_id, *tokens, self.tokenizer.sep_token_id]
@@ -117,7 +129,7 @@ class ChatRenderer(Renderer):
     def target(self, text: str) -> list[int]:
         return [*self.encode(text), self.stop_token]
 
-    def prompt(self, prompt: Prompt) -> tuple[Chat, list[int]]:
+    def prompt(self, prompt: AnyPrompt) -> tuple[Chat, list[int]]:
         """The messages to send and their token ids, with as much recent history as fits."""
         instructions = sum(1 for _ in takewhile(lambda message: message.role == "system", prompt.history))
         for window in self._windows(prompt.history[instructions:], self.context_tokens):
@@ -125,7 +137,4 @@ class ChatRenderer(Renderer):
             tokens = self._tokenize(self._apply_template(chat))
             if len(tokens) <= self.context_tokens:
                 return chat, tokens
-        raise HeadwayError(
-            f"the instructions, memory and plan alone take {len(tokens)} tokens, "
-            f"but data.context_tokens is {self.context_tokens}"
-        )
+        raise TooLong(len(tokens), self.context_tokens)

@@ -71,7 +71,9 @@ class Memory(Record):
     profile: str | None = None
     states: list[EventState] = []
     agenda: str | None = None
-    recalled: str | None = None
+    queries: list[str] = []  # what it searched its stored messages for
+    notes: list[str] = []  # what that found
+    recalled: str | None = None  # and its summary of them
 
 
 class Message(Record):
@@ -81,12 +83,16 @@ class Message(Record):
     analysis: str | None = None
     local_goal: str | None = None
     plan: Plan | None = None
+    safety: bool = False  # the task's pointer to immediate help, which no model wrote
 
 
 class Dialogue(Record):
     id: str = Field("", coerce_numbers_to_str=True)
     goal: str | None = None
+    acts: dict[ActName, str] | None = None  # the task's acts and their meanings, if they are not the usual ones
     messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
+    memory: Memory | None = None  # after the last turn; the agent's dialogues have it
+    corpus: str | None = None  # the published corpus that it comes from
     attributes: dict[str, Attribute] = {}
     acceptability: Annotated[FiniteFloat | None, BeforeValidator(_nan_as_missing)] = None
     intent: bool | None = None  # a person's judgment of whether the user says that they will do what is asked
@@ -127,3 +133,12 @@ def turns(messages: Iterable[Message]) -> list[Message]:
 
 def spoken_turns(messages: Iterable[Message]) -> list[Message]:
     return turns(message for message in messages if message.role != "system")
+
+
+def cut_after(dialogue: Dialogue, index: int) -> Dialogue:
+    """The dialogue up to that message, with the memory as it then stood."""
+    later = next((message.memory for message in dialogue.messages[index + 1 :] if message.memory), None)
+    if later and dialogue.memory:
+        later = Memory(profile=later.profile, states=later.states, agenda=later.agenda)
+    memory = dialogue.memory and (later or dialogue.memory)
+    return dialogue.model_copy(update={"messages": dialogue.messages[: index + 1], "memory": memory})

@@ -51,5 +51,6 @@ class CausalData(DataSettings):
 
 class PlannerData(CausalData):
     goal: str = Field("Help the user.", description="for dialogues that state no goal")
+    plans: bool = Field(True, description="false trains bare replies, as a baseline")
     generated_plans: NonNegativeInt = Field(64, description="plans generated at each validation, for act F1")
     plan_tokens: PositiveInt = Field(96, description="longest generated plan")

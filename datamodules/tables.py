@@ -13,6 +13,7 @@ from headway.datamodules.errors import HeadwayError
 from headway.datamodules.files import atomic, read_text
 
 MAX_TABLE_BYTES = 2**30  # for a workbook, unpacked
+_MAX_CELL = 32_767
 HEADER_WITHIN = 50  # rows
 Rows = Iterator[tuple[int, list[str]]]  # each with its number
 
@@ -138,6 +139,15 @@ def as_csv_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
+def cell_text(cell: str) -> str:
+    """Text as it compares after a trip through `write_table` and a spreadsheet program."""
+    return re.sub(r"^'(?=\s*[=+@-])|[\x00-\x08\x0b\x0c\x0e-\x1f]", "", cell.strip()).strip()
+
+
+def whole_number(cell: str) -> str:
+    return re.sub(r"^\+|[.,]0+$", "", cell.strip().replace("−", "-"))
+
+
 def _write_workbook(path: Path, rows: Sequence[Sequence[str | int]], widths: Sequence[int]) -> None:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
@@ -148,6 +158,8 @@ def _write_workbook(path: Path, rows: Sequence[Sequence[str | int]], widths: Seq
     sheet = book.worksheets[0]
     for number, row in enumerate(rows, start=1):
         for column, value in enumerate(row, start=1):
+            if isinstance(value, str) and len(value) > _MAX_CELL:
+                raise HeadwayError(f"A cell of a workbook holds at most {_MAX_CELL:,} characters. Write a .csv file.")
             cell = sheet.cell(number, column, ILLEGAL_CHARACTERS_RE.sub("", value) if isinstance(value, str) else value)
             cell.alignment = wrapped
             if isinstance(value, str):

@@ -9,9 +9,8 @@ from sklearn.metrics import cohen_kappa_score
 
 from headway.evaluation.ratings import Ratings
 from headway.evaluation.statistics import mean_and_sd
+from headway.evaluation.tables import MANUAL_METRICS
 from headway.models.curve_metrics import Curve, correlation, slope
-
-MANUAL_METRICS = ("utt", "utt-sl", "dlg-sl", "dlg-sl-f")
 
 
 def _one_rater(curves: Sequence[Curve], ratings: Ratings) -> dict[str, float | None]:

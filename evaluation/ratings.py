@@ -10,7 +10,7 @@ import numpy as np
 
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.schema import Dialogue, fingerprint
-from headway.datamodules.tables import read_table, write_table
+from headway.datamodules.tables import read_table, whole_number, write_table
 
 _COLUMNS = {"dialogue": 16, "message": 9, "sentence": 9, "speaker": 10, "text": 90, "rating": 8}
 _RATINGS = {"-1": -1, "0": 0, "1": 1}
@@ -33,10 +33,6 @@ def write_sheet(path: Path, dialogues: Sequence[Dialogue], count: int, seed: int
     return len(rows)
 
 
-def _whole_number(cell: str) -> str:
-    return re.sub(r"^\+|[.,]0+$", "", cell.strip().replace("−", "-"))
-
-
 def read_sheet(path: Path, dialogues: Sequence[Dialogue]) -> Ratings:
     table, known = read_table(path, _COLUMNS), {fingerprint(dialogue): i for i, dialogue in enumerate(dialogues)}
     name, *numbers = (table.require(column) for column in ("dialogue", "message", "sentence", "rating"))
@@ -49,7 +45,7 @@ def read_sheet(path: Path, dialogues: Sequence[Dialogue]) -> Ratings:
             ratings[index] = np.zeros(len(dialogues[index].messages))
             for number, said in enumerate(dialogues[index].messages, start=1):
                 unrated.update((index, str(number), str(part + 1)) for part in range(len(_sentences(said.content))))
-        message, sentence, rating = (_whole_number(cells[column]) for column in numbers)
+        message, sentence, rating = (whole_number(cells[column]) for column in numbers)
         if rating not in _RATINGS:
             raise HeadwayError(f"{table.place(row)}: the rating must be -1, 0 or 1, not '{rating[:20]}'.")
         if not unrated.pop((index, message, sentence), 0):

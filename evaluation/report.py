@@ -1,34 +1,32 @@
-"""A report as one HTML file that needs no network. It holds the text of the dialogues that it shows."""
+"""The report of maps, curves and transcripts. It holds the text of the dialogues that it shows."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, FileSystemLoader
 
-from headway.datamodules.errors import HeadwayError, import_extra
-from headway.datamodules.files import atomic
+from headway.datamodules.errors import import_extra
+from headway.evaluation.pages import TEMPLATES, check_page, write_page
 from headway.evaluation.progression import Exam
 from headway.evaluation.state_map import StateMap
 from headway.evaluation.tables import Rows
 from headway.models.scoring import History, Scorer, Trace
 
-log = logging.getLogger(__name__)
 MAX_CASES = 200
 TURNING_POINTS = 3
-PAGES = Path(__file__).with_name("pages")
-_OPENING = b'<!doctype html>\n<meta name="generator" content="Headway">'
 
 
 def check_report(path: Path) -> None:
-    """Fail now, not after the work that the report is on."""
     import_extra("plotly", "maps")
-    if path.exists():
-        with path.open("rb") as file:
-            if file.read(len(_OPENING)) not in (b"", _OPENING):
-                raise HeadwayError(f"The report would overwrite {path}, which is not an earlier report.")
+    check_page(path)
+
+
+def chart_scripts() -> list[str]:
+    return [
+        import_extra("plotly.offline", "maps").get_plotlyjs(),
+        (TEMPLATES / "charts.js").read_text(encoding="utf-8"),
+    ]
 
 
 def turning_points(values: np.ndarray) -> list[int]:
@@ -63,13 +61,9 @@ def write_report(
     cases: Sequence[tuple[str, list[dict[str, Any]]]],
     weights: Sequence[tuple[str, float]] = (),
 ) -> None:
-    """Each case is a label and its tracks. Each table has its caption."""
-    page = Environment(loader=FileSystemLoader(PAGES), autoescape=True).get_template("report.html")
+    """Each case is a label and its tracks."""
     content = {"map": state_map.drawing(), "cases": cases, "weights": weights}
-    scripts = [import_extra("plotly.offline", "maps").get_plotlyjs(), (PAGES / "charts.js").read_text(encoding="utf-8")]
-    with atomic(path) as draft:
-        draft.write_text(page.render(title=title, tables=tables, content=content, scripts=scripts), encoding="utf-8")
-    log.info("The report is in %s.", path)
+    write_page(path, "report.html", title, tables, content=content, scripts=chart_scripts())
 
 
 def write_evaluation(path: Path, exam: Exam, scorer: Scorer, traces: Sequence[Trace], table: tuple[str, Rows]) -> None:

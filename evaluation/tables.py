@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from headway.evaluation.manual_metrics import MANUAL_METRICS
-
+MANUAL_METRICS = ("utt", "utt-sl", "dlg-sl", "dlg-sl-f")
 Rows = list[list[str]]
 TITLES = {
     "mae": "MAE",

@@ -31,7 +31,7 @@ def prepare_for_inference(network: Any, int8: bool = False) -> None:
     on_cpu = network.device.type == "cpu"
     if int8 and not (on_cpu and _PACKS):
         raise HeadwayError("--int8 runs on an x86 CPU with AVX2.")
-    if not (on_cpu and _PACKS):
+    if not (on_cpu and _PACKS and (network.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())):
         return
     head = network.get_output_embeddings()
     for parent in [*network.base_model.modules(), network]:

@@ -96,19 +96,19 @@ def load_model(location: str, family: str, config: PreTrainedConfig | None = Non
         return PeftModel.from_pretrained(model, location).merge_and_unload()
 
 
-def inference_dtype() -> torch.dtype:
-    """For generating. Most CPUs are far slower in bf16."""
-    on_gpu = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if on_gpu else torch.float32
+def load_for_inference(location: str, family: str, precision: str = "fp32", **options: Any) -> Any:
+    """On the best device. `precision` is fp32, bf16, int8, or auto: bf16 on a GPU that has it, else fp32."""
+    on_gpu = torch.cuda.is_available()
+    half = precision == "bf16" or (precision == "auto" and on_gpu and torch.cuda.is_bf16_supported(False))
+    network = load_model(location, family, dtype=torch.bfloat16 if half else torch.float32, **options)
+    prepare_for_inference(network.to("cuda" if on_gpu else "cpu"), precision == "int8")
+    return network
 
 
-def load_trained(model: str | Path, family: str, int8: bool = False, **options: Any) -> tuple[Any, Any, dict[str, Any]]:
-    """A model that Headway trained, on the best device and ready for inference, with its tokenizer and notes."""
-    location = locate(model)
-    info = require_family(model, family)
-    network = load_model(location, family, use_safetensors=True, **{"dtype": torch.float32, **options})
-    prepare_for_inference(network.to("cuda" if torch.cuda.is_available() else "cpu"), int8)
-    return network, load_tokenizer(location), info
+def load_trained(model: str | Path, family: str, precision: str = "fp32") -> tuple[Any, Any, dict[str, Any]]:
+    """A model that Headway trained, ready for inference, with its tokenizer and notes."""
+    location, info = locate(model), require_family(model, family)
+    return load_for_inference(location, family, precision, use_safetensors=True), load_tokenizer(location), info
 
 
 def make_room(model: Any, vocabulary: int) -> None:

@@ -16,7 +16,7 @@ from headway.models.scoring import History, Scorer, Trace
 
 class _Encoder:
     def __init__(self, model: str | Path, family: str, int8: bool = False) -> None:
-        self.network, tokenizer, info = load_trained(model, family, int8)
+        self.network, tokenizer, info = load_trained(model, family, "int8" if int8 else "fp32")
         self.renderer = TranscriptRenderer(tokenizer, info["context_tokens"])
         keep_first_token(self.network)
 

@@ -64,7 +64,7 @@ class TokenTree:
     def __init__(self) -> None:
         self.slots = Slots()
         self.unread: dict[Node, None] = {}  # not yet through the model, parents first
-        self.kept: object = None  # whatever holds the nodes that the next call may want again
+        self.kept: Any = None  # whatever holds the nodes that the next call may want again
         self._nodes: WeakValueDictionary[tuple[int, int], Node] = WeakValueDictionary()
 
     def grow(self, node: Node | None, tokens: Iterable[int]) -> Node:

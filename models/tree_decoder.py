@@ -18,12 +18,12 @@ Job = Generator[Sequence[Search], None, T]
 _MAX_PASS_TOKENS = 4096  # a pass's mask grows with its tokens times the tree's
 
 
-def vocabulary_of(network: Any, tokenizer: Any, stop: int) -> Vocabulary:
-    """No control token is generated but the stop token, and no text starts with a blank."""
+def vocabulary_of(network: Any, tokenizer: Any, stop: int, never_first: str = "") -> Vocabulary:
+    """No control token is generated but the stop token. No text starts with a blank, or one of `never_first`."""
     controls = {i for i, added in tokenizer.added_tokens_decoder.items() if added.special or added.content[0] == "<"}
     unused = range(len(tokenizer), network.config.vocab_size)
     texts = tokenizer.backend_tokenizer.decode_batch([[token] for token in range(len(tokenizer))])
-    blank = {token for token, text in enumerate(texts) if not text.strip()}
+    blank = {token for token, text in enumerate(texts) if text.strip()[:1] in never_first}
     never, not_first = sorted(controls.union(unused) - {stop}), sorted(blank | {stop})
     return Vocabulary(stop, *(torch.tensor(ids, dtype=torch.long, device=network.device) for ids in (never, not_first)))
 

@@ -1,5 +1,5 @@
+import json
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -7,7 +7,11 @@ import pytest
 
 # Before any library reads them. Tests reach no service, and leave the user's caches and logins alone.
 _HOME = tempfile.TemporaryDirectory(prefix="headway-tests-")
-for _name in [name for name in os.environ if name.startswith(("WANDB_", "ACCELERATE_", "HF_TOKEN", "HEADWAY_MIRROR"))]:
+for _name in [
+    name
+    for name in os.environ
+    if name.startswith(("WANDB_", "ACCELERATE_", "HF_TOKEN", "HEADWAY_MIRROR", "HEADWAY_API", "OPENAI_"))
+]:
     del os.environ[_name]
 os.environ.update(
     HF_HUB_OFFLINE="1",
@@ -122,24 +126,22 @@ def frozen(tiny, sample, tmp_path_factory):
 
 
 @pytest.fixture
-def page():
-    """Headless Chromium with no network. Any console error or request fails the test."""
-    from playwright.sync_api import sync_playwright
+def endpoint():
+    from support.servers import ChatServer, serving
 
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=program, args=["--enable-unsafe-swiftshader"])
-        page, faults = browser.new_page(viewport={"width": 1300, "height": 900}), []
-        local = ("file:", "data:", "blob:", "http://127.0.0.1:")
-        page.route(
-            lambda url: not url.startswith(local), lambda route: faults.append(route.request.url) or route.abort()
-        )
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("pageerror", faults.append)
-        yield page
-        browser.close()
-    assert not faults
+    server = ChatServer()
+    with serving(server) as url:
+        server.model = f"mock@{url}/v1"
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cards(tmp_path_factory):
+    problems = ["My exams went badly.", "I moved and know nobody.", "最近工作压力很大。", "My cat ran away."]
+    sources = ["ESconv", "MHP", "PsyQA", "ExTES"]
+    path = tmp_path_factory.mktemp("cards") / "cards.json"
+    path.write_text(json.dumps([{"id": 10 + i, "base": text, "source": sources[i]} for i, text in enumerate(problems)]))
+    return path
 
 
 @pytest.fixture

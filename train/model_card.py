@@ -8,7 +8,7 @@ from huggingface_hub import ModelCardData
 
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.files import write_json
-from headway.datamodules.prompts import REQUESTS, Prompt
+from headway.datamodules.prompts import ACT_MEANINGS, REQUESTS, Prompt
 from headway.datamodules.schema import Message
 from headway.models.location import ADAPTER_FILE, FORMAT_VERSION, INFO_FILE, locate, read_info
 from headway.train.settings import AnyRecipe
@@ -57,15 +57,16 @@ _PRIVATE_SETTINGS: dict[str, Any] = {
 }
 
 
-def _planner_usage(goal: str | None) -> str:
+def _planner_usage(goal: str | None, planned: bool) -> str:
     """A corpus's goal is shown only if Headway wrote it; a user's own may be as private as the dialogues."""
-    system, asked = Prompt("plan", goal or "GOAL", [Message(role="user", content="Hello. Can we talk?")]).chat()
+    tasks, opening = ("plan", "reply")[not planned :], [Message(role="user", content="Hello. Can we talk?")]
+    system, asked = Prompt(tasks[0], goal or "GOAL", opening, acts=ACT_MEANINGS if planned else {}).chat()
     note = "" if goal else "  # replace GOAL with the goal that training had"
     return f"""chat = [{note}
     {system!r},
     {asked!r},
 ]
-for _ in ("plan", "reply"):
+for _ in {tasks!r}:
     inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, enable_thinking=False, return_tensors="pt")
     output = model.generate(**inputs, max_new_tokens=96, do_sample=False)
     answer = tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
@@ -81,6 +82,7 @@ def describe(recipe: AnyRecipe, summary: dict[str, Any]) -> dict[str, Any]:
         "goal": manifest.get("goal"),
         "base_model": read_info(location).get("base_model") if Path(location).is_dir() else location,
         "data": {"source": manifest.get("source", "not stated"), "licence": manifest.get("licence", "not stated")},
+        "corpora": manifest.get("corpora", []),
         "recipe": recipe.model_dump(exclude=_PRIVATE_SETTINGS),
         "metrics": {key: summary[key] for key in ("dialogues", "untrained", "validation", "test", "baselines")},
     }
@@ -98,7 +100,11 @@ def _usage(info: dict[str, Any], is_adapter: bool, name: str) -> str:
         loader, imports = "AutoPeftModel", imports.replace(loader, "AutoPeftModel")
     options = ", num_labels=1" if is_adapter and head == "SequenceClassification" else ""
     loading = f"tokenizer = AutoTokenizer.from_pretrained(name)\nmodel = {loader}.from_pretrained(name{options})"
-    body = _planner_usage(info["goal"]) if family == "planner" else _USAGE[family]
+    body = (
+        _planner_usage(info["goal"], info["recipe"]["data"].get("plans", True))
+        if family == "planner"
+        else _USAGE[family]
+    )
     return f"{imports}\n\nname = {name!r}{note}\n{loading}\n{body}"
 
 

@@ -9,13 +9,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from headway.datamodules.errors import HeadwayError, first_problem, suggest
-from headway.datamodules.files import read_text
+from headway.datamodules.files import SHIPPED, yaml_source
 from headway.train.settings import FAMILIES, SCHEMAS, UNSUPPORTED_TRAINER_KEYS, AnyRecipe
 
-SHIPPED = Path(__file__).parents[1] / "recipes"
 MAX_EXTENDS = 10
 MAX_NESTING = 4
-MAX_RECIPE_BYTES = 2**18
 
 
 class Entry(NamedTuple):
@@ -73,18 +71,8 @@ def _entries(node: yaml.Node, key: str, origin: str, file: Path | None = None) -
 def _file_entries(file: Path, depth: int = 0) -> list[Entry]:
     if depth > MAX_EXTENDS:
         raise HeadwayError(f"{file}: recipes extend each other in a circle, or more than {MAX_EXTENDS} deep.")
-    if file.stat().st_size > MAX_RECIPE_BYTES:
-        raise HeadwayError(f"{file}: larger than the limit of {MAX_RECIPE_BYTES // 1024} KiB for a recipe.")
-    try:
-        root = yaml.compose(read_text(file), yaml.SafeLoader)
-        if not isinstance(root, yaml.MappingNode):
-            raise HeadwayError(f"{file}: a recipe is a YAML mapping, such as `extends: planner/small`.")
+    with yaml_source(file) as root:
         entries = list(_entries(root, "", str(file), file))
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise HeadwayError(f"{file}, line {line}: invalid YAML: {error.problem}.") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise HeadwayError(f"{file}: invalid YAML: {str(error).splitlines()[0]}.") from None
     bases = [_find(str(entry.value), file.parent) for entry in entries if entry.key == "extends"]
     inherited = [entry for base in bases for entry in _file_entries(base, depth + 1)]
     return inherited + [entry for entry in entries if entry.key != "extends"]

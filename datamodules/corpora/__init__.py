@@ -5,7 +5,8 @@ from importlib import import_module
 from headway.datamodules.corpora.source import Source
 from headway.datamodules.errors import HeadwayError, suggest
 
-NAMES = ("p4g", "esconv", "casino", "books", "sample", "dialogues")
+PUBLISHED = ("p4g", "esconv", "extes", "augesc", "casino", "books")
+NAMES = (*PUBLISHED, "sample", "dialogues")
 
 
 def source_named(name: str) -> Source:

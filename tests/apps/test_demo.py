@@ -2,7 +2,7 @@ import re
 import shlex
 
 from headway.apps import demo
-from headway.cli.main import build_parser
+from headway.cli.grammar import build_parser
 from headway.train.recipe import load_recipe
 from support.commands import headway
 
@@ -14,7 +14,8 @@ def test_the_demo_trains_shows_each_model_and_can_be_run_again(tiny, tmp_path, m
     text = headway("demo", "--output", tmp_path)
     assert len(re.findall(r"[+-]\d\.\d\d  (user|assistant): ", text)) >= 6
     assert all(
-        part in text for part in ("training_mean_mae", "generator says", "which is not valid", "headway prepare p4g")
+        part in text
+        for part in ("training_mean_mae", '{"acts": [{"act": "', "chosen  ", "rejected", "headway prepare p4g")
     )
     assert headway("demo", "--output", tmp_path) == text
 

@@ -11,6 +11,7 @@ from headway.evaluation.selfplay import choose_contexts
 from headway.evaluation.selfplay_results import measures
 from headway.models.regressor import IntentClassifier
 from headway.models.scoring import load_scorer
+from support.browser import opened
 from support.commands import chat, headway, launcher, read_jsonl, refusal, spawn, write_splits
 
 
@@ -77,11 +78,11 @@ def test_contexts_with_an_early_pledge_are_left_out(tmp_path):
     assert [context.id for context in contexts] == ["2"] and list(counts.values()) == [3, 2, 1]
 
 
-def test_the_report_shows_the_modes_side_by_side(words, finished, tmp_path, page):
+def test_the_report_shows_the_modes_side_by_side(words, finished, tmp_path):
     headway(*words, "--output", finished, "--report", tmp_path / "report.html")
-    page.goto((tmp_path / "report.html").as_uri())
-    assert page.locator("#course section > b").all_inner_texts() == ["none", "best-of-3", "2x2x2"]
-    assert page.locator("#course li.given").count() == 9 and "2x2x2" in page.text_content("#map-2")
+    with opened((tmp_path / "report.html").as_uri()) as page:
+        assert page.locator("#course section > b").all_inner_texts() == ["none", "best-of-3", "2x2x2"]
+        assert page.locator("#course li.given").count() == 9 and "2x2x2" in page.text_content("#map-2")
 
 
 def test_the_intent_rate_is_the_share_of_dialogues_that_the_classifier_accepts(runs):

@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -20,19 +20,64 @@ def serving(answer):
             self.send_response(status)
             for name, value in {"Content-Length": len(content), **(headers[0] if headers else {})}.items():
                 self.send_header(name, str(value))
-            self.end_headers()
-            if self.command != "HEAD":
-                self.wfile.write(content)
+            with suppress(ConnectionError):  # the client gave up
+                self.end_headers()
+                if self.command != "HEAD":
+                    self.wfile.write(content)
 
         do_GET = do_HEAD = do_POST = do_PUT = reply
 
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+def example_of(schema, text, root=None):
+    """A value that fits a JSON schema."""
+    root = root or schema
+    if "$ref" in schema:
+        return example_of(root["$defs"][schema["$ref"].rpartition("/")[2]], text, root)
+    if "enum" in schema:
+        return schema["enum"][0]
+    if schema["type"] == "object":
+        return {name: example_of(part, f"{name} {text}", root) for name, part in schema["properties"].items()}
+    if schema["type"] == "array":
+        return [example_of(schema["items"], text, root)] * schema.get("minItems", 1)
+    return {"string": text, "integer": min(2, schema.get("maximum", 2)), "boolean": True}[schema["type"]]
+
+
+class ChatServer:
+    """An OpenAI-compatible endpoint. `script(request, title)` may return an answer, or a whole (status, body)."""
+
+    def __init__(self):
+        self.requests, self.keys, self.script = [], set(), lambda request, title: None
+
+    def __call__(self, handler, body):
+        request = json.loads(body)
+        schema = request.get("response_format", {}).get("json_schema", {}).get("schema")
+        request["title"], request["text"] = schema["title"] if schema else "text", json.dumps(request["messages"])
+        self.requests.append(request)
+        self.keys.add(handler.headers["Authorization"])
+        answer = self.script(request, request["title"])
+        if isinstance(answer, tuple):
+            return *answer, {"Content-Type": "application/json", "retry-after-ms": 1}
+        if answer is None:
+            mark = hashlib.sha1(request["text"].encode()).hexdigest()[:8]
+            answer = example_of(schema, mark) if schema else f"Said {mark}."
+        message = {"role": "assistant", "content": answer if isinstance(answer, str) else json.dumps(answer)}
+        usage = {"prompt_tokens": 10, "completion_tokens": 1, "total_tokens": 11}
+        return (
+            200,
+            {"choices": [{"index": 0, "message": message}], "usage": usage},
+            {"Content-Type": "application/json"},
+        )
 
 
 class Hub:

@@ -93,7 +93,7 @@ def test_a_wrong_override_says_what_was_meant(words, message):
         ("extends: mine.yaml\n", "in a circle"),
         ("family: planner\ndata: {path: x}\n", "model: Field required"),
         ("data: &loop {a: *loop}\n", "nested more deeply"),
-        ("", "a recipe is a YAML mapping"),
+        ("", "must be a YAML mapping"),
     ],
 )
 def test_a_wrong_file_is_named_with_its_line(tmp_path, text, message):

@@ -1,0 +1,137 @@
+"""The one interface through which agents, simulated users and judges ask a chat model."""
+
+import asyncio
+import gc
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from headway.datamodules.errors import HeadwayError, first_problem
+from headway.datamodules.prompts import AnyPrompt
+from headway.models.location import identity, locate
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+_MODELS_THREAD = ThreadPoolExecutor(1, "models")  # local models take turns, and leave the event loop free
+
+
+async def on_models_thread(work: Callable[..., T], *arguments: Any) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_MODELS_THREAD, work, *arguments)
+
+
+class StepFailure(HeadwayError):
+    """One request got no usable answer. Others may."""
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    temperature: float = 0.7
+    max_tokens: int = 256  # of a local model's free text; a schema bounds the rest
+    concurrency: int = 16
+    timeout: float = 120
+    retries: int = 4
+    precision: str = "auto"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.temperature <= 2 and 0 < self.timeout <= 86_400 and self.concurrency <= 1024):
+            raise HeadwayError("The limits are: --temperature 0 to 2, --timeout up to 86400, --concurrency up to 1024.")
+
+
+class Backend:
+    """A `thread` is whatever the back end keeps between the requests of one dialogue."""
+
+    def __init__(self, options: BackendOptions) -> None:
+        self.options = options
+        self.tokens: Counter[str] = Counter(prompt=0, completion=0)
+
+    def new_thread(self) -> Any:
+        return None
+
+    async def complete(
+        self, prompt: AnyPrompt, schema: dict[str, Any] | None, parse: Callable[[str], T], thread: Any
+    ) -> T:
+        raise NotImplementedError
+
+    async def likelihoods(self, prompts: Sequence[AnyPrompt], answers: Sequence[str]) -> list[list[float]] | None:
+        """[prompt][answer]: the log-probability of each whole answer, or None if the back end cannot tell."""
+        return None
+
+    async def close(self) -> None:
+        pass
+
+    async def text(self, prompt: AnyPrompt, thread: Any = None) -> str:
+        def parse(answer: str) -> str:
+            if not answer.strip():
+                raise StepFailure("the answer is empty")
+            return answer.strip()
+
+        return await self.complete(prompt, None, parse, thread)
+
+    async def structured(self, prompt: AnyPrompt, shape: type[M], thread: Any = None) -> M:
+        def parse(answer: str) -> M:
+            try:  # a server that ignores the schema often wraps its JSON in a code fence
+                return shape.model_validate_json(re.sub(r"^```\w*|```$", "", answer.strip()))
+            except ValidationError as error:
+                raise StepFailure(f"the answer does not fit its schema ({first_problem(error)})") from None
+
+        return await self.complete(prompt, shape.model_json_schema(), parse, thread)
+
+
+def endpoint_of(model: str) -> tuple[str, str] | None:
+    """The name and the address in NAME@URL."""
+    if model.startswith(("http://", "https://")):
+        raise HeadwayError("Name the endpoint's model too: NAME@http://host:port/v1.")
+    if not (found := re.fullmatch(r"(.+?)@(https?://.+)", model)):
+        return None
+    if re.search("[@?#]", found[2]):
+        raise HeadwayError("An endpoint's address takes no password or query. Put the key in HEADWAY_API_KEY.")
+    return found[1], found[2]
+
+
+def backend_identity(model: str) -> str:
+    """What a job's results depend on. A server may move."""
+    return f"{endpoint[0]} at an endpoint" if (endpoint := endpoint_of(model)) else identity(model)
+
+
+class Backends:
+    """Opens each model once, when it is first asked for."""
+
+    def __init__(self, options: BackendOptions) -> None:
+        self.options = options
+        self._open: dict[str, Backend] = {}
+        self._counts: list[Counter[str]] = []
+
+    def __getitem__(self, model: str) -> Backend:
+        if model not in self._open:
+            if endpoint := endpoint_of(model):
+                from headway.agents.endpoint import Endpoint
+
+                self._open[model] = Endpoint(*endpoint, self.options)
+            else:
+                from headway.agents.local import LocalModel
+
+                self._open[model] = LocalModel(locate(model), self.options)
+            self._counts.append(self._open[model].tokens)
+        return self._open[model]
+
+    @property
+    def tokens(self) -> dict[str, int]:
+        return {kind: sum(count[kind] for count in self._counts) for kind in ("prompt", "completion")}
+
+    async def keep_only(self, *models: str) -> None:
+        """Give the other models' memory back."""
+        for model in self._open.keys() - set(models):
+            await self._open.pop(model).close()
+        gc.collect()
+
+    async def __aenter__(self) -> "Backends":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.keep_only()

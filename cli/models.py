@@ -1,0 +1,61 @@
+"""What the commands that ask chat models share."""
+
+import asyncio
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from dataclasses import fields
+from itertools import islice
+from typing import Any
+
+from headway.agents.backend import BackendOptions, Backends, T, backend_identity
+from headway.agents.datasets import Workshop
+from headway.agents.settings import DEFAULT_EMBEDDER, Parts
+from headway.datamodules.cards import Card, read_cards
+from headway.datamodules.errors import HeadwayError
+from headway.datamodules.jsonl import count_dialogues, read_dialogues
+from headway.datamodules.schema import Dialogue
+from headway.datamodules.tasks import load_task
+from headway.train.console import print_json
+
+
+def backend_options(options: Namespace) -> BackendOptions:
+    given = {field.name: getattr(options, field.name, None) for field in fields(BackendOptions)}
+    return BackendOptions(**{name: value for name, value in given.items() if value is not None})
+
+
+def parts_of(options: Namespace) -> Parts:
+    return Parts(**dict.fromkeys(options.without, False))
+
+
+def in_workshop(options: Namespace, work: Callable[[Workshop], Awaitable[T]]) -> T:
+    task = load_task(options.task, getattr(options, "region", None))
+    for model in filter(None, (getattr(options, name, None) for name in ("agent", "user", "judge", "model"))):
+        backend_identity(model)  # a wrong name fails before any other model has worked
+
+    async def main() -> T:
+        async with Backends(backend_options(options)) as backends:
+            return await work(Workshop(backends, task, getattr(options, "embedder", None) or DEFAULT_EMBEDDER))
+
+    return asyncio.run(main())
+
+
+def chosen_cards(options: Namespace, leaked: tuple[str, ...] = ()) -> list[Card]:
+    cards = read_cards(options.cards, [*options.without_source, *leaked])
+    if len(cards) <= options.skip:
+        raise HeadwayError(f"--skip {options.skip} leaves none of the {len(cards)} cards.")
+    return cards[options.skip :][: options.limit]
+
+
+def chosen_dialogues(options: Namespace) -> list[Dialogue]:
+    count_dialogues(options.file)
+    return list(islice(read_dialogues(options.file), getattr(options, "limit", None)))
+
+
+def require_no_failure(failed: int) -> None:
+    if failed:
+        raise HeadwayError(f"{failed} failed, and nothing was stored of them. The same command tries those again.")
+
+
+def finish(summary: dict[str, Any]) -> None:
+    print_json(summary)
+    require_no_failure(summary["failed"])

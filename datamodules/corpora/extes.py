@@ -1,0 +1,34 @@
+"""ExTES (Zheng et al. 2023): model-written emotional support dialogues."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from headway.datamodules.corpora.esconv import GOAL
+from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
+from headway.datamodules.errors import HeadwayError, first_problem
+from headway.datamodules.files import read_json
+from headway.datamodules.schema import Dialogue, Message, Role
+
+_SPEAKERS: dict[str, Role] = {"User": "user", "AI": "assistant"}
+
+
+class _Scene(BaseModel):
+    content: list[dict[str, str | None]] = Field(min_length=1)
+
+
+def read(path: Path) -> Reading:
+    entries, dialogues = read_json(path), []
+    if not isinstance(entries, list):
+        raise HeadwayError(f"{path} must hold a JSON list of dialogues.")
+    for number, entry in enumerate(entries, start=1):
+        try:
+            said = (pair for step in _Scene.model_validate(entry).content for pair in step.items())
+            messages = [Message(role=_SPEAKERS[key], content=text) for key, text in said if key in _SPEAKERS and text]
+            dialogues.append(Dialogue(id=f"extes-{number}", goal=GOAL, messages=messages))
+        except ValidationError as error:
+            raise HeadwayError(f"{path}, dialogue {number}: {first_problem(error)}") from None
+    return Reading({UNSPLIT: dialogues})
+
+
+SOURCE = Source(title="ExTES (Zheng et al. 2023), model-written", licence="see its publisher", read=read, goal=GOAL)

@@ -1,0 +1,169 @@
+import asyncio
+import json
+import sqlite3
+import threading
+import zlib
+
+import numpy as np
+import pytest
+
+from headway.agents.backend import BackendOptions, Backends, StepFailure
+from headway.agents.dycop import Agent
+from headway.agents.memory_store import MemoryStore
+from headway.agents.retriever import Retriever
+from headway.agents.settings import VARIANTS, Parts
+from headway.datamodules.errors import HeadwayError
+from headway.datamodules.prompts import demonstrations
+from headway.datamodules.tasks import load_task
+from support.commands import headway, refusal
+
+UNGUARDED = load_task("support").model_copy(update={"safety": False})
+
+
+def bag_of_words(texts):
+    rows = np.zeros((len(texts), 512), np.float32)
+    for row, text in zip(rows, texts, strict=True):
+        row[[zlib.crc32(word.strip(".?").encode()) % 512 for word in text.lower().split()]] = 1
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def with_agent(endpoint, work, parts=VARIANTS["dycop"], store=None, task=UNGUARDED, embedder="unused"):
+    async def main():
+        async with Backends(BackendOptions(retries=0)) as backends:
+            agent = Agent(backends[endpoint.model], task, Parts(False, False), MemoryStore(store), str(embedder))
+            agent.parts = parts
+            agent.retriever = Retriever(agent.store, bag_of_words, "words") if parts.retriever else None
+            return await work(agent)
+
+    return asyncio.run(main())
+
+
+def talk(endpoint, texts, user="ann", **options):
+    async def work(agent):
+        conversation = agent.talk_to(user)
+        for text in texts:
+            await conversation.reply(text)
+        await conversation.settle()
+        return conversation.dialogue()
+
+    return with_agent(endpoint, work, **options)
+
+
+@pytest.mark.parametrize(
+    ("variant", "steps"),
+    [
+        ("dycop", "Queries Recalled Assessment Plan text Update"),
+        ("no-memory", "Queries Recalled Assessment Plan text"),
+        ("no-retriever", "Assessment Plan text Update"),
+        ("no-planner", "Queries Recalled text Update"),
+        ("prompted", "text"),
+    ],
+)
+def test_each_part_can_be_switched_off(endpoint, variant, steps):
+    turn = talk(endpoint, ["One.", "Two."], parts=VARIANTS[variant]).messages[-1]
+    last = endpoint.requests[-len(steps.split()) :]
+    assert [request["title"] for request in last] == steps.split() and bool(turn.plan) == ("Plan" in steps)
+    (reply,) = (request["text"] for request in last if request["title"] == "text")
+    assert ("Profile: " in reply, "Recalled: " in reply) == ("Update" in steps, "Queries" in steps)
+
+
+@pytest.mark.parametrize("task", ["support", "tutoring", "persuasion"])
+def test_training_examples_are_exactly_the_requests_that_the_agent_made(endpoint, task):
+    task = load_task(task).model_copy(update={"safety": False})
+    dialogue = talk(endpoint, [f"Message {number}." for number in range(14)], task=task)
+    examples = list(demonstrations(dialogue, "unused"))
+    assert [prompt.chat() for prompt, _, _ in examples] == [request["messages"] for request in endpoint.requests]
+    assert [len(turn.memory.states) for turn in dialogue.messages[1::2]] == list(range(14)) and len(task.metrics) == 10
+    assert json.loads(examples[-1][1])["profile"] == dialogue.memory.profile
+
+
+def test_a_fact_from_turn_2_is_retrieved_at_turn_55_after_a_restart(endpoint, tmp_path):
+    said = [f"Today was day number {number}." for number in range(60)]
+    said[1], said[54] = "My dog is called Biscuit.", "Remind me what we called the dog?"
+    talk(endpoint, said[:40], store=tmp_path / "memory.db")
+    turn = talk(endpoint, said[40:], store=tmp_path / "memory.db").messages[2 * 54 + 1]
+    asked = next(r for r in endpoint.requests if r["title"] == "Recalled" and said[54] in r["messages"][-1]["content"])
+    assert turn.memory.notes[0] == f"User: {said[1]}" and asked["text"].count("Biscuit") == 1
+
+
+def test_a_prompt_stays_bounded_after_500_turns(endpoint):
+    talk(endpoint, [f"Message {number:03}." for number in range(500)], parts=Parts(planner=False, retriever=False))
+    sizes = [len(request["text"]) for request in endpoint.requests]
+    assert max(sizes[-40:]) == max(sizes[40:80])
+
+
+def test_users_never_see_each_other_and_can_be_exported_and_erased(endpoint, tmp_path):
+    store, other = tmp_path / "memory.db", "bob' OR '1'='1"
+    talk(endpoint, ["My secret is zebras.", "More."], store=store)
+    endpoint.requests.clear()
+    talk(endpoint, ["What secret?", "Any secret?"], user=other, store=store)
+    assert "zebras" not in str(endpoint.requests) and store.stat().st_mode & 0o077 == 0
+    assert json.loads(headway("memory", store)) == {"ann": 4, other: 4}
+    assert len(json.loads(headway("memory", store, "--export", "ann"))["memory"]["states"]) == 2
+    headway("memory", store, "--erase", "ann")
+    assert b"zebras" not in store.read_bytes() and json.loads(headway("memory", store)) == {other: 4}
+    assert "holds nothing" in refusal("memory", store, "--erase", "ann")
+    sqlite3.connect(store).execute("PRAGMA user_version = 2")
+    sqlite3.connect(tmp_path / "theirs.db").execute("CREATE TABLE theirs (x)")
+    assert "Upgrade" in refusal("memory", store) and "another program's" in refusal("memory", tmp_path / "theirs.db")
+
+
+@pytest.mark.parametrize("step", ["Queries", "Recalled", "Assessment", "Plan", "text", "Update"])
+def test_a_failed_step_is_reported_and_leaves_memory_as_it_was(endpoint, tmp_path, step):
+    before = talk(endpoint, ["One."], store=tmp_path / "memory.db")
+    endpoint.script = lambda _, title: "" if title == step else None
+    with pytest.raises(StepFailure, match="step failed"):
+        talk(endpoint, ["Two."], store=tmp_path / "memory.db")
+    after = MemoryStore(tmp_path / "memory.db").export("ann")
+    assert after.memory == before.memory and len(after.messages) == (4 if step == "Update" else 2)
+
+
+def test_the_memory_update_does_not_delay_the_reply(endpoint):
+    released = threading.Event()
+    endpoint.script = lambda _, title: None if title != "Update" or released.wait(20) else ""
+
+    async def work(agent):
+        conversation = agent.talk_to("ann")
+        await conversation.reply("One.")
+        assert not agent.store.memory("ann").states
+        released.set()
+        assert len((await conversation.reply("Two.")).memory.states) == 1
+        await conversation.settle()
+
+    with_agent(endpoint, work)
+
+
+@pytest.mark.parametrize(
+    ("text", "region", "contact"),
+    [
+        ("I want to KILL  myself", None, "findahelpline.com"),
+        ("Long day. I don’t want to be alive", "us", "988"),
+        ("我不想活了", "cn", "热线 12356"),
+    ],
+)
+def test_danger_gets_a_pointer_to_help_whatever_the_model_does(endpoint, tiny, text, region, contact):
+    endpoint.script = lambda *_: (500, b"")
+    options = {"task": load_task("support", region), "embedder": tiny("roberta"), "parts": VARIANTS["prompted"]}
+    dialogue = talk(endpoint, [text], **options)
+    assert contact in dialogue.messages[1].content and not list(demonstrations(dialogue, "", planned=False))
+    with pytest.raises(StepFailure):
+        talk(endpoint, ["My exams went badly."], **options)
+
+
+def test_a_task_of_ones_own_extends_another_and_its_faults_are_named(endpoint, tiny, tmp_path):
+    def task(text):
+        (tmp_path / "task.yaml").write_text(text)
+        return load_task(str(tmp_path / "task.yaml"))
+
+    own = task("extends: support\nContact: Call the ward on 1234.")
+    assert "ward on 1234" in talk(endpoint, ["I feel suicidal"], task=own, embedder=tiny("roberta")).messages[1].content
+    for text, cause in (
+        ("extends: support\ngaol: x", "line 2: .* Did you mean 'goal'"),
+        ("extends: support\n\nacts: {joking: x}", "line 3: acts"),
+        ("goal: x", "user: Field required"),
+        ("extends: task.yaml", "in a circle"),
+    ):
+        with pytest.raises(HeadwayError, match=cause):
+            task(text)
+    with pytest.raises(HeadwayError, match="no help line for the region 'mars'"):
+        talk(endpoint, [], task=load_task("support", "mars"), embedder=tiny("roberta"))
