@@ -54,7 +54,8 @@ class Score(Answer):
 
 @cache
 def plan_shape(acts: tuple[str, ...]) -> Any:
-    act: Any = create_model("Act", __base__=Answer, act=(Literal[acts], ...), parameters=(Parameters, ...))
+    names: Any = Literal[acts]
+    act: Any = create_model("Act", __base__=Answer, act=(names, ...), parameters=(Parameters, ...))
     return create_model("Plan", __base__=Answer, acts=(list[act], Field(min_length=1, max_length=MAX_ACTS)))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from headway.datamodules.errors import HeadwayError
-from headway.datamodules.rendering import SpeakerRenderer
+from headway.datamodules.rendering import SpeakerRenderer, whole_sentences
 from headway.datamodules.schema import Message, Role, spoken_turns
 from headway.models.loading import load_trained, max_positions
 from headway.models.search import Search
@@ -41,5 +41,7 @@ class Generator:
 
     def message(self, search: Search, role: Role) -> Message:
         text = self.renderer.tokenizer.decode(search.tokens)
+        if not search.stopped and self.sampling.min_tokens <= 1:
+            text = whole_sentences(text)
         # Ordinary tokens can spell out a speaker token.
         return Message(role=role, content=self.renderer.defuse(text.strip() or text))

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -16,7 +15,7 @@ import torch
 from headway.agents.backend import Backend, BackendOptions, StepFailure, T, on_models_thread
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.prompts import AnyPrompt
-from headway.datamodules.rendering import ChatRenderer, TooLong
+from headway.datamodules.rendering import ChatRenderer, TooLong, whole_sentences
 from headway.models.grammar import Grammars
 from headway.models.loading import load_for_inference, load_tokenizer, max_positions
 from headway.models.location import read_info
@@ -99,9 +98,7 @@ class LocalModel(Backend):
         search = await future
         self.tokens["completion"] += len(search.tokens) + search.stopped
         text = self.renderer.tokenizer.decode(search.tokens, clean_up_tokenization_spaces=False)
-        if not (search.stopped or schema) and (whole := re.match(r"(?s).*(?:(?<!\d)[.!?](?=\s|$)|[。！？])", text)):
-            text = whole[0]  # the limit fell inside a sentence
-        return parse(text)
+        return parse(text if search.stopped or schema else whole_sentences(text))
 
     @torch.inference_mode()
     def _likelihoods(self, prompts: list[list[int]], answers: list[list[int]]) -> list[list[float]]:

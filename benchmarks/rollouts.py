@@ -80,7 +80,7 @@ def stock_decision(options, renderer, lookahead, sampling, batched):
 
 def measure(options):
     mode, decoding, tokens = options.cases[0].split(":")
-    sampling = replace(DECODINGS[decoding], min_tokens=UTTERANCE_TOKENS, max_tokens=UTTERANCE_TOKENS)
+    sampling = replace(DECODINGS[decoding], no_repeat=0, min_tokens=UTTERANCE_TOKENS, max_tokens=UTTERANCE_TOKENS)
     tokenizer = transformers.AutoTokenizer.from_pretrained(locate(options.generator))
     renderer = SpeakerRenderer(tokenizer, read_info(locate(options.generator))["context_tokens"])
     history = context(options.file, renderer, int(tokens))

@@ -129,10 +129,11 @@ def _progression(command: Command) -> argparse.ArgumentParser:
         each.add_argument(
             "--decoding", choices=("beam", "sample", "greedy"), help="`beam` is the paper's beam sampling (default)"
         )
-        each.add_argument("--beams", type=_positive, metavar="N", help="this and the next three adjust --decoding")
+        each.add_argument("--beams", type=_positive, metavar="N", help="this and the next four adjust --decoding")
         each.add_argument("--temperature", type=float, metavar="T", help="0 does not sample")
         each.add_argument("--top-k", type=_positive, metavar="K")
         each.add_argument("--top-p", type=float, metavar="P")
+        each.add_argument("--no-repeat", type=_count, metavar="N", help="no N tokens in a row occur twice; 0 for off")
         each.add_argument("--min-new-tokens", dest="min_tokens", type=_count, metavar="N", help="in an utterance")
         each.add_argument("--max-new-tokens", dest="max_tokens", type=_positive, metavar="N", help="default: 64")
     for each in (evaluate, compare, selfplay):

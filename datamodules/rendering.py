@@ -22,6 +22,12 @@ def transcript_of(messages: Sequence[Message]) -> str:
     return "\n".join(f"{SPEAKER_NAMES[message.role]}: {' '.join(message.content.split())}" for message in messages)
 
 
+def whole_sentences(text: str) -> str:
+    """A text that a token limit cut off, without its unfinished sentence, unless that is all there is."""
+    whole = re.match(r"(?s).*(?:(?<!\d)[.!?](?=\s|$)|[。！？])", text)
+    return whole[0] if whole else text
+
+
 class TooLong(HeadwayError):
     def __init__(self, tokens: int, limit: int) -> None:
         super().__init__(

@@ -70,7 +70,8 @@ def read_review(path: Path, dialogues: Sequence[Dialogue]) -> tuple[list[Dialogu
     table, names = read_table(path, _COLUMNS), list(map(fingerprint, dialogues))
     key, place, verdict, *columns = (table.require(name) for name in ("dialogue", "message", "verdict", *_EDITABLE))
     edited = [dialogue.model_copy(deep=True) for dialogue in dialogues]
-    by_name, ends, dropped, seen, edits = dict(zip(names[::-1], edited[::-1], strict=True)), {}, set(), set(), 0
+    ends: dict[str, int] = {}
+    by_name, dropped, seen, edits = dict(zip(names[::-1], edited[::-1], strict=True)), set(), set(), 0
     for row, cells in table.rows:
         name, number = cells[key].strip().lower(), whole_number(cells[place])
         messages = by_name[name].messages if name in by_name else []

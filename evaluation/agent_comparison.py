@@ -79,7 +79,7 @@ async def compare_agents(
     for system in systems:
         dialogues, out = list(played[system.name].values()), folder / f"{system.stem}.scores.jsonl"
         outcome = await judge_all(backends, judge, workshop.task, dialogues, out)
-        judged[system.name] = {d.id: found for d in dialogues if (found := outcome.dialogues.get(text_key(d)))}
+        judged[system.name] = {d.id: scored for d in dialogues if (scored := outcome.dialogues.get(text_key(d)))}
         jobs[system.name]["judge"] = outcome.summary
     shared = [card.id for card in cards if all(card.id in found for found in judged.values())]
     if not shared:

@@ -70,7 +70,8 @@ def block_ridge(blocks: Sequence[Any], values: np.ndarray, seed: int) -> tuple[l
 
 def _blocks(dialogues: Sequence[Dialogue], readings: Sequence[np.ndarray], meanings: Meanings) -> tuple[Arrays, Any]:
     """The vocabularies, and by name, each block's features at the end of each dialogue."""
-    arrays, blocks = {}, {}
+    arrays: Arrays = {}
+    blocks = {}
     for speaker in SPEAKERS:
         counts = [word_counts(dialogue.messages, speaker) for dialogue in dialogues]
         words = Tfidf.fit(counts)

@@ -32,6 +32,14 @@ class Hypothesis(NamedTuple):
     node: Node  # of the last token, or for a finished one, of the token before it
 
 
+def _followers(tokens: Sequence[int], run: int) -> dict[tuple[int, ...], list[int]]:
+    """For each run's beginning, the tokens that have ended it."""
+    found: dict[tuple[int, ...], list[int]] = {}
+    for seen in zip(*(tokens[start:] for start in range(run)), strict=False):
+        found.setdefault(seen[:-1], []).append(seen[-1])
+    return found
+
+
 class Search:
     """Without sampling, it ranks, finishes and stops as transformers' `generate` does."""
 
@@ -51,6 +59,7 @@ class Search:
         self.start = Hypothesis(0.0, (), tree.grow(None, prompt))
         self.live = [self.start] * (sampling.beams if sampling.compound and self.temperature else 1)
         self.finished: list[Hypothesis] = []
+        self._prompt, self._seen = tuple(prompt), _followers(prompt, sampling.no_repeat)
         self.spent = 0  # tokens generated, over all beams
         self.stopped = False  # the result ends with the stop token, not at the limit
 
@@ -63,10 +72,22 @@ class Search:
     def width(self) -> int:
         """How many of a hypothesis's likeliest next tokens can matter."""
         sampling = self.sampling
-        return sampling.top_k if sampling.temperature else 2 * sampling.beams
+        return (
+            sampling.top_k if sampling.temperature else 2 * sampling.beams + sampling.top_k * bool(sampling.no_repeat)
+        )
 
     def abandon(self) -> None:
         self.live, self.finished = [], []
+
+    def _forbid_repeats(self, log_probs: np.ndarray, tokens: np.ndarray, stop: int) -> None:
+        before = self.sampling.no_repeat - 1
+        for row, hypothesis in enumerate(self.live):
+            own = self._prompt[-before:] + hypothesis.tokens
+            ending = own[-before:]
+            again = [own[i] for i in range(before, len(own)) if own[i - 1] == own[-1] and own[i - before : i] == ending]
+            if again := [token for token in again + self._seen.get(ending, []) if token != stop]:
+                banned = np.isin(tokens[row], again)
+                log_probs[row, banned & np.isfinite(log_probs[row, ~banned]).any()] = -np.inf
 
     def _scores(self, log_probs: np.ndarray) -> np.ndarray:
         """[hypothesis, next token]: each continuation's score, -inf outside the nucleus."""
@@ -75,7 +96,7 @@ class Search:
             return past + log_probs
         tempered = log_probs / self.temperature
         if sampling.top_p < 1:
-            shares = np.exp(tempered - tempered[:, :1])
+            shares = np.exp(tempered - tempered.max(1, keepdims=True))
             outside = shares.cumsum(1) - shares >= sampling.top_p * shares.sum(1, keepdims=True)
             outside[:, : min(2, sampling.beams)] = False
             tempered[outside] = -np.inf
@@ -93,7 +114,10 @@ class Search:
     def advance(self, log_probs: np.ndarray, tokens: np.ndarray, stop: int) -> None:
         """Take each live hypothesis's likeliest next tokens, best first."""
         sampling, width = self.sampling, min(self.width, tokens.shape[1])
-        scores = self._scores(log_probs[:, :width].astype(float)).ravel()
+        log_probs = log_probs[:, :width].astype(float)
+        if sampling.no_repeat:
+            self._forbid_repeats(log_probs, tokens[:, :width], stop)
+        scores = self._scores(log_probs).ravel()
         length = len(self.live[0].tokens) + 1
         divisor = length + (self.start.node.depth + 1 if sampling.compound else 0)
         self.spent += len(self.live)

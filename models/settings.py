@@ -94,6 +94,7 @@ class Sampling:
     # Beam sampling as in transformers 4.11: the temperature divides a beam's whole score again at every token, every
     # beam is live from the start, and the length penalty counts the prompt.
     compound: bool = False
+    no_repeat: int = 0  # no run of this many tokens occurs twice, in the prompt or the text; 0 allows any
     min_tokens: int = 1
     max_tokens: int = 64
 
@@ -103,6 +104,7 @@ class Sampling:
             (self.temperature == 0 or 0.01 <= self.temperature <= 100, "--temperature must be 0, or from 0.01 to 100"),
             (1 <= self.top_k <= 10_000, "--top-k must be from 1 to 10000"),
             (0 < self.top_p <= 1, "--top-p must be above 0 and at most 1"),
+            (self.no_repeat != 1, "--no-repeat must be 0, or at least 2"),
             (self.min_tokens <= self.max_tokens, "--min-new-tokens must not be above --max-new-tokens"),
         ):
             if not holds:
@@ -110,8 +112,8 @@ class Sampling:
 
 
 DECODINGS = {
-    "beam": Sampling(beams=6, temperature=1.5, warming=0.002, top_p=0.95, compound=True),
-    "sample": Sampling(temperature=0.8, top_p=0.95),
+    "beam": Sampling(beams=6, temperature=1.5, warming=0.002, top_p=0.95, compound=True, no_repeat=6),
+    "sample": Sampling(temperature=0.8, top_p=0.95, no_repeat=6),
     "greedy": Sampling(),
 }
 DEFAULT_DECODING = "beam"

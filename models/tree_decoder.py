@@ -63,7 +63,8 @@ class TreeDecoder:
         for node, tree in distinct.items():
             tree.unread[node] = None  # one that was read before is read again, for its output
         work = [(tree, node) for tree in dict.fromkeys(distinct.values()) for node in tree.unread]
-        size, states, order = min(INFERENCE_TOKENS[network.device.type], _MAX_PASS_TOKENS), [], {}
+        size, states = min(INFERENCE_TOKENS[network.device.type], _MAX_PASS_TOKENS), []
+        order: dict[Node, int] = {}
         for start in range(0, len(work), size):
             part = work[start : start + size]
             wanted = [index for index, (_, node) in enumerate(part) if node in distinct]
