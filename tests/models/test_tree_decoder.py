@@ -59,11 +59,11 @@ def test_greedy_and_beam_search_equal_generate_token_for_token(tiny, architectur
 
 @pytest.mark.parametrize("beams", [1, 3])
 def test_forbidding_repeats_equals_generate(tiny, beams):
-    (stock, decoder), lengths = pair(tiny("gpt2")), {"min_tokens": 30, "max_tokens": 30}
+    (stock, decoder), lengths = pair(tiny("gpt2")), {"min_tokens": 120, "max_tokens": 120}
     free, ours = finish(
         decoder, [Search(TokenTree(), PROMPTS[0], Sampling(beams, no_repeat=n, **lengths)) for n in (0, 2)]
     )
-    theirs = generate(stock, PROMPTS[0], num_beams=beams, no_repeat_ngram_size=2, min_new_tokens=30, max_new_tokens=30)
+    theirs = generate(stock, PROMPTS[0], num_beams=beams, no_repeat_ngram_size=2, min_new_tokens=120, max_new_tokens=120)
     assert free != ours == theirs[0, len(PROMPTS[0]) :].tolist()
 
 
