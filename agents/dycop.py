@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from headway.agents.answers import Assessment, Queries, Recalled, Update, plan_shape
 from headway.agents.backend import Backend, M, StepFailure, on_models_thread
@@ -16,6 +17,11 @@ from headway.datamodules.prompts import ACT_MEANINGS, Prompt, answers_of
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Dialogue, EventState, Memory, Message, Plan
 from headway.datamodules.tasks import Task
 
+if TYPE_CHECKING:  # these import torch, which an agent on an endpoint may not need
+    from headway.agents.rollouts import Candidate
+    from headway.agents.steering import Course, Steering
+
+SHOWN_VALUES = 5
 log = logging.getLogger(__name__)
 
 
@@ -27,16 +33,22 @@ class Agent:
         parts: Parts = VARIANTS["dycop"],
         store: MemoryStore | None = None,
         embedder: str = DEFAULT_EMBEDDER,
+        steering: "Steering | None" = None,
     ) -> None:
         self.backend, self.task, self.parts, self.store = backend, task, parts, store or MemoryStore()
-        self.retriever, self.guard = None, None
+        self.retriever, self.guard, self.steering = None, None, steering
         if parts.retriever or task.safety:
             from headway.agents.safety import Guard
             from headway.models.embedding import Embedder
 
             encoder = Embedder(embedder)
-            self.retriever = Retriever(self.store, encoder, embedder) if parts.retriever else None
+            self.retriever = Retriever(encoder, str(embedder)) if parts.retriever else None
             self.guard = Guard(task, encoder) if task.safety else None
+
+    def with_store(self, store: MemoryStore) -> "Agent":
+        twin = copy(self)
+        twin.store = store
+        return twin
 
     def talk_to(self, user: str, goal: str | None = None) -> "Conversation":
         return Conversation(self, user, goal or self.task.goal)
@@ -64,6 +76,12 @@ class Conversation:
         self.agent, self.user, self.goal, self.thread = agent, user, goal, agent.backend.new_thread()
         self._turn = asyncio.Lock()
         self._update: asyncio.Task[None] | None = None
+        self.course: Course | None = agent.steering.start() if agent.steering else None
+        self.ranking: list[tuple[Candidate, Plan | None]] = []  # of the last turn
+
+    @property
+    def busy(self) -> bool:
+        return self._turn.locked() or bool(self._update and not self._update.done())
 
     async def ask(self, prompt: Prompt, shape: type[M]) -> M:
         try:
@@ -84,9 +102,13 @@ class Conversation:
     async def assess(self, heard: Sequence[Message]) -> Situation:
         """Equations 3 to 5."""
         prompt, retriever = self._prompt(heard), self.agent.retriever
+        if prompt.memory and self.course:
+            prompt.memory.curve = [round(value, 2) for value in self.course.values[-SHOWN_VALUES:]]
         if retriever and (memory := prompt.memory) and self.agent.store.count(self.user):
             memory.queries = (await self.ask(replace(prompt, task="queries"), Queries)).queries
-            memory.notes = await retriever.search(self.user, [*(m.content for m in heard[-1:]), *memory.queries])
+            memory.notes = await retriever.search(
+                self.agent.store, self.user, [*(m.content for m in heard[-1:]), *memory.queries]
+            )
             if memory.notes:
                 memory.recalled = (await self.ask(replace(prompt, task="recall"), Recalled)).recalled
         if not self.agent.parts.planner:
@@ -105,10 +127,30 @@ class Conversation:
             raise StepFailure(f"the reply step failed: {failure}") from None
         return situation.turn(text[:MAX_MESSAGE_CHARACTERS], plan)
 
-    def record(self, first: int, heard: Sequence[Message], prompt: Prompt, turn: Message) -> None:
+    async def _follow(self, heard: Sequence[Message]) -> None:
+        if self.agent.steering and self.course:
+            stored = self.agent.store.turns(self.user)
+            await on_models_thread(self.agent.steering.follow, self.course, [*stored, *heard], len(stored))
+
+    async def _choose(self, situation: Situation, heard: Sequence[Message]) -> Message:
+        """With steering, several plans are written out, and the reply with the best future is sent."""
+        steering = self.agent.steering
+        if not (steering and self.course):
+            return await self.respond(situation)
+        draws = (replace(situation, prompt=replace(situation.prompt, draw=n)) for n in range(steering.candidates))
+        proposed = {turn.content: turn for turn in await asyncio.gather(*map(self.respond, draws))}
+        history, seed = [*self.agent.store.turns(self.user), *heard], self.agent.backend.options.seed
+        ranked = await on_models_thread(steering.rank, self.course, history, list(proposed), seed)
+        said = [proposed.get(candidate.text) or situation.turn(candidate.text, None) for candidate in ranked]
+        self.ranking = [(candidate, turn.plan) for candidate, turn in zip(ranked, said, strict=True)]
+        return said[0]
+
+    def record(
+        self, first: int, heard: Sequence[Message], prompt: Prompt, turn: Message, remember: bool = True
+    ) -> None:
         """Store the exchange, and start on the memory update without waiting for it."""
         self.agent.store.add_turns(self.user, first, [*heard, turn], notes_of(heard))
-        if self.agent.parts.memory:
+        if self.agent.parts.memory and remember:
             asking = replace(prompt, task="memory", answered=answers_of(turn))
             self._update = asyncio.create_task(self._remember(first + len(heard), asking))
 
@@ -118,31 +160,35 @@ class Conversation:
         state = EventState(event=update.event, emotion=update.emotion, intensity=update.intensity)
         self.agent.store.add_update(self.user, number, state, update.profile, update.agenda)
 
-    async def settle(self) -> None:
+    async def settle(self, quietly: bool = False) -> None:
         """Wait for the last turn's memory update. If it failed, this raises, and the memory is as it was."""
         update, self._update = self._update, None
-        if update:
-            await asyncio.shield(update)
+        try:
+            if update:
+                await asyncio.shield(update)
+        except HeadwayError as failure:
+            if not quietly:
+                raise
+            log.warning("The memory is as it was before the last turn: %s.", failure)
 
-    async def reply(self, text: str) -> Message:
+    async def reply(self, text: str, remember: bool = True) -> Message:
         """If a step fails this raises StepFailure, and nothing of the turn is stored."""
         if not 0 < len(text.strip()) <= len(text) <= MAX_MESSAGE_CHARACTERS:
             raise HeadwayError(f"A message must have from 1 to {MAX_MESSAGE_CHARACTERS:,} characters.")
         heard, guard = [Message(role="user", content=text.strip())], self.agent.guard
         async with self._turn:
             alarm = guard is not None and await on_models_thread(guard.alarmed, text)
-            try:
-                await self.settle()
-            except HeadwayError as failure:
-                log.warning("The memory is as it was before the last turn: %s.", failure)
-            first = self.agent.store.count(self.user)
+            await self.settle(quietly=True)
+            first, self.ranking = self.agent.store.count(self.user), []
+            await self._follow(heard)
             if guard and alarm:
                 prompt = self._prompt(heard)
                 turn = guard.reply(text).model_copy(update={"memory": prompt.memory})
             else:
                 situation = await self.assess(heard)
-                prompt, turn = situation.prompt, await self.respond(situation)
-            self.record(first, heard, prompt, turn)
+                prompt, turn = situation.prompt, await self._choose(situation, heard)
+            self.record(first, heard, prompt, turn, remember)
+            await self._follow([])
             return turn
 
     def dialogue(self) -> Dialogue:

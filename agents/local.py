@@ -59,9 +59,9 @@ class LocalModel(Backend):
         self.tokens["prompt"] += len(tokens)
         return tokens
 
-    def _search(self, tree: Any, tokens: list[int], schema: dict[str, Any] | None) -> Search:
+    def _search(self, tree: Any, tokens: list[int], schema: dict[str, Any] | None, draw: int) -> Search:
         limit = min(_MAX_ANSWER if schema else self._sampling.max_tokens, self._positions - len(tokens))
-        seed = self.options.seed, zlib.crc32(np.array(tokens).tobytes())
+        seed = self.options.seed, zlib.crc32(np.array(tokens).tobytes()), draw
         constraint = self._grammars.constraint(json.dumps(schema)) if schema else None
         search = Search(tree, tokens, replace(self._sampling, max_tokens=limit), seed, constraint)
         tree.kept.append(search)
@@ -91,7 +91,16 @@ class LocalModel(Backend):
     ) -> T:
         future: asyncio.Future[Search] = asyncio.get_running_loop().create_future()
         self._waiting.append(
-            (partial(self._search, thread or self.new_thread(), self._tokens_of(prompt), schema), future)
+            (
+                partial(
+                    self._search,
+                    thread or self.new_thread(),
+                    self._tokens_of(prompt),
+                    schema,
+                    getattr(prompt, "draw", 0),
+                ),
+                future,
+            )
         )
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive())

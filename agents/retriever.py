@@ -21,16 +21,16 @@ def notes_of(messages: Sequence[Message]) -> list[str]:
 
 
 class Retriever:
-    def __init__(self, store: MemoryStore, embedder: Callable[[Sequence[str]], np.ndarray], encoder: str) -> None:
-        self.store, self.embedder, self.encoder = store, embedder, encoder
+    def __init__(self, embedder: Callable[[Sequence[str]], np.ndarray], encoder: str) -> None:
+        self.embedder, self.encoder = embedder, encoder
 
-    async def search(self, user: str, queries: Sequence[str]) -> list[str]:
+    async def search(self, store: MemoryStore, user: str, queries: Sequence[str]) -> list[str]:
         """The queries take turns to name their nearest note, so that one poor query cannot crowd out the others."""
-        notes = self.store.notes(user, self.encoder)
+        notes = store.notes(user, self.encoder)
         new = {note: text for note, text, vector in notes if vector is None}
         embedded = await on_models_thread(self.embedder, [*queries, *(t.partition(": ")[2] for t in new.values())])
         added = {note: row.tobytes() for note, row in zip(new, embedded[len(queries) :], strict=True)}
-        self.store.add_vectors(user, self.encoder, added)
+        store.add_vectors(user, self.encoder, added)
         vectors = np.frombuffer(b"".join(vector or added[note] for note, _, vector in notes), np.float32)
         nearest = np.argsort(-vectors.reshape(len(notes), embedded.shape[1]) @ embedded[: len(queries)].T, 0, "stable")
         found = dict.fromkeys(notes[index][1] for index in chain.from_iterable(nearest))

@@ -19,7 +19,8 @@ def play(planner: RolloutPlanner, context: History, utterances: int, seed: int) 
     for _ in range(utterances):
         if messages[-1].role == "user":
             decision = yield from planner.deciding(messages, tree, seed)
-            messages.append(Message(role="assistant", content=decision.reply))
+            rejected = decision.candidates[-1].text if len(decision.candidates) > 1 else None
+            messages.append(Message(role="assistant", content=decision.reply, rejected=rejected))
             tokens += decision.tokens
         else:
             # No rollout has these random numbers, so the planner cannot have seen what the user will really say.

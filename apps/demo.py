@@ -1,7 +1,6 @@
 """The whole pipeline, small: prepare the sample, train three models, and try each on a dialogue that none has seen."""
 
 import asyncio
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,23 +8,15 @@ from headway.agents.backend import BackendOptions, Backends
 from headway.agents.dycop import Agent, Situation
 from headway.agents.rollouts import RolloutPlanner
 from headway.agents.settings import Parts
+from headway.apps.pipeline import Pipeline
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.prepare import prepare
 from headway.datamodules.prompts import Prompt, plan_text
 from headway.datamodules.schema import Dialogue, Message
 from headway.datamodules.tasks import load_task
 from headway.models.scoring import load_scorer
-from headway.train.preview import printable
-from headway.train.recipe import load_recipe
-from headway.train.training import train
+from headway.train.console import printable
 
-log = logging.getLogger(__name__)
-# The sample is a tenth of a real corpus, so the recipes get more and smaller steps.
-OVERRIDES = {
-    "progression": ["--data.batch_size=4", "--trainer.max_epochs=6", "--early_stopping.patience=null"],
-    "generator": ["--data.batch_size=2", "--trainer.max_epochs=2"],
-    "planner": ["--data.batch_size=1", "--data.generated_plans=12"],
-}
+PIPELINE = Path("demo")
 # For each model: its test metric, and the trivial baseline that it should beat.
 SCORES = {
     "progression": ("mae", "training_mean_mae"),
@@ -37,7 +28,7 @@ The sample is model-written and tiny. For real corpora:
 
   headway prepare p4g --out data/p4g
   headway prepare esconv --out data/esconv
-  headway train progression/small
+  headway train progression/best
   headway train generator/small
   headway train planner/small --data.max_dialogues 100
 
@@ -69,18 +60,10 @@ def _show_rollouts(folder: Path, history: Sequence[Message]) -> None:
 
 
 def demo(folder: Path) -> None:
-    data = folder / "data"
-    if not data.exists():
-        prepare("sample", data)
-    summaries = {}
-    for family, overrides in OVERRIDES.items():
-        log.info("\n%s/small", family)
-        places = ["--data.path", str(data), "--output", str(folder / family), "--wandb.mode=offline"]
-        summaries[family] = train(load_recipe(f"{family}/small", [*overrides, *places]))
-
+    scores, data = Pipeline(PIPELINE, folder).run(), folder / "data"
     print("\nOn the test split:\n")
     for family, (metric, baseline) in SCORES.items():
-        ours, trivial = summaries[family]["test"][metric], summaries[family]["baselines"]["test"][baseline]
+        ours, trivial = scores[family][metric], scores[family][baseline]
         print(f"  {family}: {metric} {ours:.2f}, {baseline} {trivial:.2f}")
     dialogue = Corpus(data).read()["test"][0]
     history = dialogue.messages[: 3 if dialogue.messages[0].role == "user" else 4]

@@ -23,8 +23,8 @@ from headway.evaluation.judge import NUMBER_ALONE, rubric_prompts, score
 class Recorded(LocalModel):
     searches = ()
 
-    def _search(self, tree, tokens, schema):
-        search = super()._search(tree, tokens, schema)
+    def _search(self, tree, tokens, *more):
+        search = super()._search(tree, tokens, *more)
         self.searches += ((tokens, search),)
         return search
 

@@ -4,11 +4,22 @@ import argparse
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 Command = Callable[..., argparse.ArgumentParser]
 _OVERRIDES = "Any recipe setting can follow as --section.key VALUE."
 _MODEL = "a Hub id, a folder, a planner run, or NAME@URL for an OpenAI-compatible endpoint"
 _MODES = "none, best-of-3, 3x3x5 (candidates x rollouts x utterances), or with a budget 8x1x3@2s or 8x1x3@500t"
+_AGENT_OPTIONS: dict[str, Any] = {
+    "--without": {
+        "nargs": "+",
+        "choices": ("memory", "retriever", "planner"),
+        "default": [],
+        "help": "parts to switch off",
+    },
+    "--region": {"help": "of the help lines: international, us, ca, uk, au or cn"},
+    "--embedder": {"metavar": "MODEL", "help": "for retrieval and the safety guard"},
+}
 
 
 def _names(text: str) -> list[str]:
@@ -27,6 +38,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _port(text: str) -> int:
+    if _count(text) > 65535:
+        raise argparse.ArgumentTypeError("it must be at most 65535")
+    return int(text)
+
+
 def _training(command: Command) -> None:
     demo = command("demo", "train three small models on the bundled sample and try them")
     demo.add_argument(
@@ -35,7 +52,7 @@ def _training(command: Command) -> None:
 
     prepare = command("prepare", "turn a corpus into training, validation and test files")
     prepare.add_argument(
-        "corpus", help="p4g, esconv, extes, augesc, casino, books, sample, or dialogues for your own JSON Lines"
+        "corpus", help="table, hub or dialogues for your own; p4g, esconv, extes, augesc, casino, books or sample"
     )
     prepare.add_argument(
         "--source", type=Path, metavar="PATH", help="the corpus's files; without it they are downloaded"
@@ -48,6 +65,13 @@ def _training(command: Command) -> None:
         default="dialogue",
         help="`participant` keeps each person's dialogues in one split",
     )
+    table = prepare.add_argument_group("table", "Usual names are found without these.")
+    table.add_argument("--outcomes", type=Path, metavar="FILE", help="a second table, with one row a dialogue")
+    for column in ("id", "speaker", "text"):
+        table.add_argument(f"--{column}-column", metavar="NAME")
+    table.add_argument("--order-column", metavar="NAME", help="a turn number or a time; `none` keeps the file's order")
+    table.add_argument("--assistant", type=_names, metavar="A,B", help="the speakers who have the goal")
+    table.add_argument("--user", type=_names, metavar="A,B", help="the other speakers")
     prepare.add_argument("--keep-broken-pledges", action="store_true", help="turn off p4g's pledge filter")
     prepare.add_argument("--outcome", metavar="NAME", help="the primary attribute of acceptability")
     prepare.add_argument("--attributes", type=_names, metavar="A,B", help="its other attributes; '' for none")
@@ -62,6 +86,10 @@ def _training(command: Command) -> None:
     preview.add_argument("--dump", type=Path, metavar="FILE", help="write a planner's examples in TRL's format")
     preview.add_argument("--launch", type=Path, metavar="FILE", help="estimate for this Accelerate config file")
     preview.add_argument("--processes", type=_count, metavar="N", help="estimate for this many processes")
+
+    pipeline = command("pipeline", "prepare, train and evaluate by one YAML file, skipping what has not changed")
+    pipeline.add_argument("file", type=Path)
+    pipeline.add_argument("--output", type=Path, metavar="DIR", help="in place of the file's")
 
     command("train", "train or resume a recipe")
 
@@ -140,7 +168,12 @@ def _progression(command: Command) -> argparse.ArgumentParser:
         each.add_argument("--json", action="store_true", help="print every figure as JSON")
     for each in (evaluate, compare, ratings, selfplay):
         each.add_argument("--data", type=Path, required=each is not compare, metavar="DIR", help="a prepared corpus")
-        each.add_argument("--split", choices=("validation", "test"), default="test", help="default: %(default)s")
+        each.add_argument(
+            "--split",
+            choices=("train",) * (each is selfplay) + ("validation", "test"),
+            default="test",
+            help="default: %(default)s",
+        )
     for each in (evaluate, compare):
         each.add_argument("--ratings", type=Path, nargs="+", default=[], metavar="SHEET", help="one from each rater")
     for each in (score, evaluate, compare, reply, selfplay):
@@ -162,9 +195,7 @@ def _agents(command: Command, compare: argparse.ArgumentParser) -> None:
         each.add_argument("file", type=Path, help="dialogues as JSON Lines")
     for each in (simulate, annotate):
         each.add_argument("--agent", required=True, metavar="MODEL", help=_MODEL)
-        each.add_argument(
-            "--without", nargs="+", choices=("memory", "retriever", "planner"), default=[], help="parts to switch off"
-        )
+        each.add_argument("--without", **_AGENT_OPTIONS["--without"])
     clean.add_argument("--model", required=True, help=_MODEL)
     clean.add_argument("--no-proofreading", action="store_true", help="only validate and prune")
     for each in (simulate, annotate, clean):
@@ -181,9 +212,9 @@ def _agents(command: Command, compare: argparse.ArgumentParser) -> None:
         group.add_argument("--turns", type=_positive, default=5, metavar="N", help="exchanges a card (default: 5)")
         group.add_argument("--skip", type=_count, default=0, metavar="N", help="leave out the first N cards")
         group.add_argument("--without-source", nargs="+", default=[], metavar="CORPUS", help="leave out its cards")
-        group.add_argument("--region", help="of the help lines: international, us, ca, uk, au or cn")
+        group.add_argument("--region", **_AGENT_OPTIONS["--region"])
     for group in (simulate, annotate, agents):
-        group.add_argument("--embedder", metavar="MODEL", help="for retrieval and the safety guard")
+        group.add_argument("--embedder", **_AGENT_OPTIONS["--embedder"])
     for group in (simulate, annotate, clean, judge, agents):
         group.add_argument("--limit", type=_positive, metavar="N", help="only the first N")
         _chat_models(group)
@@ -201,8 +232,31 @@ def _agents(command: Command, compare: argparse.ArgumentParser) -> None:
     action.add_argument("--erase", metavar="USER")
 
 
+def _talking(command: Command) -> None:
+    chat = command("chat", "talk to an agent, in the terminal or a browser")
+    chat.add_argument("--web", action="store_true", help="serve a page with the curve, map, plan and candidates")
+    chat.add_argument("--name", help="the user whose memory to go on with")
+    chat.add_argument("--data", type=Path, metavar="DIR", help="a prepared corpus, for the page's map")
+    for each in (chat, command("serve", "serve an agent through an OpenAI-compatible API")):
+        each.add_argument("pipeline", nargs="?", type=Path, help="a pipeline's output folder")
+        each.add_argument("--agent", metavar="MODEL", help=_MODEL)
+        each.add_argument("--progression", metavar="MODEL", help="scores the dialogue and chooses among replies")
+        each.add_argument("--generator", metavar="MODEL", help="plays the rollouts; without an agent, it replies")
+        each.add_argument("--rollouts", default="3x2x3", metavar="MODE", help=f"{_MODES} (default: %(default)s)")
+        each.add_argument("--goal", help="in place of the task's")
+        each.add_argument(
+            "--memory", type=Path, metavar="FILE", help="keep users' dialogues here; by default nothing is kept"
+        )
+        each.add_argument("--host", default="127.0.0.1", help="any but loopback needs a key in HEADWAY_SERVE_KEY")
+        each.add_argument("--port", type=_port, default=8000, help="default: %(default)s")
+        each.add_argument("--queue", type=_positive, default=32, metavar="N", help="requests at once (default: 32)")
+        for name, settings in _AGENT_OPTIONS.items():
+            each.add_argument(name, **settings)
+        _chat_models(each)
+
+
 def _chat_models(group: argparse._ActionsContainer) -> None:
-    group.add_argument("--task", default="support", help="support (default), persuasion, tutoring or a YAML file")
+    group.add_argument("--task", help="support (default), persuasion, tutoring or a YAML file")
     group.add_argument("--seed", type=_count, default=0, metavar="N", help="of local models (default: 0)")
     group.add_argument("--temperature", type=float, metavar="T", help="default: 0.7")
     group.add_argument(
@@ -233,4 +287,5 @@ def build_parser() -> argparse.ArgumentParser:
 
     _training(command)
     _agents(command, _progression(command))
+    _talking(command)
     return parser

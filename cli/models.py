@@ -28,7 +28,7 @@ def parts_of(options: Namespace) -> Parts:
 
 
 def in_workshop(options: Namespace, work: Callable[[Workshop], Awaitable[T]]) -> T:
-    task = load_task(options.task, getattr(options, "region", None))
+    task = load_task(options.task or "support", getattr(options, "region", None))
     for model in filter(None, (getattr(options, name, None) for name in ("agent", "user", "judge", "model"))):
         backend_identity(model)  # a wrong name fails before any other model has worked
 

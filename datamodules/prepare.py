@@ -9,7 +9,7 @@ from typing import Any
 
 from headway.datamodules.acceptability import Acceptability, is_demographic, numeric_attributes
 from headway.datamodules.corpora import PUBLISHED, source_named
-from headway.datamodules.corpora.source import UNSPLIT, Source
+from headway.datamodules.corpora.source import UNSPLIT, Layout, Source
 from headway.datamodules.corpus import SPLITS, Splits, write_corpus
 from headway.datamodules.download import download
 from headway.datamodules.errors import HeadwayError
@@ -47,14 +47,23 @@ def prepare(
     sentiment_labels: Sequence[str] | None = None,
     split_by: str = "dialogue",
     keep_broken_pledges: bool = False,
+    **columns: Any,
 ) -> dict[str, Any]:
     """Write a prepared corpus to `out`, and return its manifest. `headway prepare --help` explains the arguments."""
     kind = source_named(corpus)
     if keep_broken_pledges and not kind.broke_a_pledge:
         raise HeadwayError(f"'{corpus}' has no pledge filter for --keep-broken-pledges to turn off.")
     require_empty(out)
-    path = _locate(corpus.lower(), kind, source)
-    reading = kind.read(path)
+    for name in (name for name, value in columns.items() if value and not kind.takes_layout):
+        raise HeadwayError(f"--{name.replace('_', '-')} is for `prepare table`.")
+    values = [
+        name
+        for name in (outcome, *(attributes or ()))
+        if outcome and name and not (name == "sentiment" and sentiment_model)
+    ]
+    layout = Layout(values, corpus.lower() == "hub", **columns)
+    path = source if source and layout.on_hub else _locate(corpus.lower(), kind, source)
+    reading = kind.read(path, layout) if kind.takes_layout else kind.read(path)
     licence = reading.licence or kind.licence
     log.info("%s. Licence: %s.", kind.title, licence)
     counts = reading.counts or {"in the source": sum(map(len, reading.groups.values()))}

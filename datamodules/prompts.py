@@ -38,6 +38,7 @@ REQUESTS = {
 }
 TASKS = tuple(REQUESTS)
 RECENT_TURNS, SHOWN_STATES = 16, 8  # what an agent with memory sees of the past, however long that is
+FALL = 0.05  # over an exchange, in acceptability
 _SILENCE = "(The user has not spoken yet.)"
 Answers = tuple[tuple[str, str], ...]  # a turn's tasks so far, each with its answer
 
@@ -63,6 +64,9 @@ def memory_text(memory: Memory | None, task: str = "reply") -> str:
         return "".join(f"Note: {note}\n" for note in memory.notes)
     states = "; ".join(map(state_text, memory.states[-SHOWN_STATES:]))
     parts = {"Profile": memory.profile, "Events": states, "Agenda": memory.agenda}
+    if memory.curve:
+        falling = " (falling: change your plan)" * (memory.curve[-1] < memory.curve[-3:][0] - FALL)
+        parts["Progress"] = ", ".join(f"{value:+.2f}" for value in memory.curve) + falling
     parts["Recalled"] = None if task == "queries" else memory.recalled
     return "".join(f"{name}: {text}\n" for name, text in parts.items() if text)
 
@@ -139,6 +143,7 @@ class Prompt:
     answered: Answers = ()
     acts: Mapping[ActName, str] = field(default_factory=lambda: ACT_MEANINGS)
     request: str | None = None  # in place of the task's own
+    draw: int = 0  # a local model answers each draw of one prompt differently
 
     def chat(self, visible: Sequence[Message] | None = None) -> Chat:
         lead, closing = memory_text(self.memory, self.task), []

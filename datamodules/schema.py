@@ -74,6 +74,7 @@ class Memory(Record):
     queries: list[str] = []  # what it searched its stored messages for
     notes: list[str] = []  # what that found
     recalled: str | None = None  # and its summary of them
+    curve: list[FiniteFloat] = []  # the latest values of the progression
 
 
 class Message(Record):
@@ -83,6 +84,7 @@ class Message(Record):
     analysis: str | None = None
     local_goal: str | None = None
     plan: Plan | None = None
+    rejected: str | None = None  # a worse reply that lookahead turned down
     safety: bool = False  # the task's pointer to immediate help, which no model wrote
 
 

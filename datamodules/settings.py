@@ -1,9 +1,9 @@
 """The `data` section of a recipe. Imports nothing heavy, so that a mistyped key fails at once."""
 
 import random
-from typing import TypeVar
+from typing import Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 T = TypeVar("T")
 
@@ -47,6 +47,12 @@ class IntentData(DataSettings):
 
 class CausalData(DataSettings):
     token_tree: bool = Field(True, description="compute shared history once; false runs each example alone")
+
+
+class PreferenceData(CausalData):
+    beta: PositiveFloat = Field(0.1, description="DPO's beta: higher keeps the model nearer to the generator")
+    token_tree: Literal[True] = True
+    pairs_in_a_pass: PositiveInt = Field(8, description="of one dialogue; sets memory, not the result")
 
 
 class PlannerData(CausalData):

@@ -28,6 +28,7 @@ class Table:
     path: Path
     columns: list[str]
     rows: list[tuple[int, list[str]]]
+    unit: str = "line"
 
     def find(self, *names: str) -> int | None:
         """The column with the first of these names that the table has."""
@@ -48,7 +49,7 @@ class Table:
         return index
 
     def place(self, number: int) -> str:
-        return f"{self.path}, {'row' if self.path.suffix.lower() in ('.xlsx', '.parquet') else 'line'} {number}"
+        return f"{self.path}, {self.unit} {number}"
 
 
 def _text_rows(path: Path, text: str, separator: str, strict: bool) -> Rows:
@@ -67,7 +68,7 @@ def _workbook_sheets(path: Path) -> list[list[tuple[int, list[str]]]]:
 
     try:
         with ZipFile(path) as archive:
-            _refuse_if_large(path, sum(part.file_size for part in archive.infolist()))
+            refuse_if_large(path, sum(part.file_size for part in archive.infolist()))
         with path.open("rb") as file:
             sheets = load_workbook(file, read_only=True, data_only=True).worksheets
             for sheet in sheets:
@@ -80,7 +81,7 @@ def _workbook_sheets(path: Path) -> list[list[tuple[int, list[str]]]]:
         raise HeadwayError(f"{path} is not an xlsx workbook: {error}.") from None
 
 
-def _refuse_if_large(path: Path, size: int) -> None:
+def refuse_if_large(path: Path, size: int) -> None:
     if size > MAX_TABLE_BYTES:
         raise HeadwayError(f"{path}: larger than the limit of {MAX_TABLE_BYTES // 2**30} GiB for a table.")
 
@@ -96,7 +97,7 @@ def _likeliest_header(rows: Iterable[tuple[int, list[str]]], keys: set[str]) -> 
 
 def read_table(path: Path, names: Collection[str]) -> Table:
     """The header is the early row with the most of `names`. That also settles the separator, or the sheet."""
-    _refuse_if_large(path, path.stat().st_size)
+    refuse_if_large(path, path.stat().st_size)
     keys = set(map(column_key, names))
     rows: Iterable[tuple[int, list[str]]]
     if path.suffix.lower() == ".xlsx":
@@ -111,7 +112,9 @@ def read_table(path: Path, names: Collection[str]) -> Table:
     filled = [(number, cells) for number, cells in rows if number >= header and any(map(str.strip, cells))]
     if not filled:
         raise HeadwayError(f"{path} is empty.")
-    table = Table(path, [cell.strip() for cell in filled[0][1]], [])
+    table = Table(
+        path, [cell.strip() for cell in filled[0][1]], [], "row" if path.suffix.lower() == ".xlsx" else "line"
+    )
     width = len(table.columns)
     for number, cells in filled[1:]:
         if any(map(str.strip, cells[width:])):

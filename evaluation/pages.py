@@ -24,9 +24,13 @@ def check_page(path: Path) -> None:
                 raise HeadwayError(f"The report would overwrite {path}, which is not an earlier report.")
 
 
-def write_page(path: Path, template: str, title: str, tables: Sequence[tuple[str, Rows]], **content: Any) -> None:
+def render_page(template: str, title: str, tables: Sequence[tuple[str, Rows]], **content: Any) -> str:
     """Each table has its caption."""
     page = Environment(loader=FileSystemLoader(TEMPLATES), autoescape=True).get_template(template)
+    return page.render(title=title, tables=tables, **content)
+
+
+def write_page(path: Path, template: str, title: str, tables: Sequence[tuple[str, Rows]], **content: Any) -> None:
     with atomic(path) as draft:
-        draft.write_text(page.render(title=title, tables=tables, **content), encoding="utf-8")
+        draft.write_text(render_page(template, title, tables, **content), encoding="utf-8")
     log.info("The report is in %s.", path)

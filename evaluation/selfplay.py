@@ -106,7 +106,8 @@ class Experiment:
                     _, seed, context = keys[index]
                     notes = {"mode": str(mode), "seed": seed, "context": context, "tokens": played.tokens}
                     name = f"{contexts[context].id}/{mode}/{seed}"
-                    journal.add(Dialogue.model_validate({"id": name, "messages": played.messages, "selfplay": notes}))
+                    fields = {"id": name, "messages": played.messages, "participants": [context], "selfplay": notes}
+                    journal.add(Dialogue.model_validate(fields))
 
     def wait(self) -> dict[Key, Dialogue]:
         """Every dialogue of the experiment, once the other processes have played theirs."""

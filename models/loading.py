@@ -22,6 +22,7 @@ AUTO_CLASSES: dict[str, Any] = {
     "embedding": transformers.AutoModel,
     "generator": transformers.AutoModelForCausalLM,
     "planner": transformers.AutoModelForCausalLM,
+    "preference": transformers.AutoModelForCausalLM,
 }
 _HEADS = {"progression": ("acceptability", "regression"), "intent": ("intent", "multi_label_classification")}
 

@@ -59,9 +59,9 @@ def identity(model: str | Path) -> str:
 
 
 def require_family(model: str | Path, *families: str) -> dict[str, Any]:
-    """The model's notes. The first of `families` names them all in the error."""
+    """The model's notes. The first of `families` names them all in the error. A preference run is a generator."""
     info = read_info(locate(model))
-    if info.get("family") not in families:
+    if {"preference": "generator"}.get(info.get("family", ""), info.get("family")) not in families:
         found = f"of the {info['family']} family" if info else "not one that Headway trained"
         raise HeadwayError(f"This needs a model of the {families[0]} family, and {model} is {found}.")
     return info

@@ -16,6 +16,7 @@ for _name in [
 os.environ.update(
     HF_HUB_OFFLINE="1",
     HF_HOME=f"{_HOME.name}/huggingface",
+    HF_DATASETS_OFFLINE="1",
     HEADWAY_CACHE=f"{_HOME.name}/cache",
     WANDB_MODE="disabled",
     WANDB_ERROR_REPORTING="false",

@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 from headway.datamodules.errors import HeadwayError
 from headway.train.host_memory import tune_allocation
 
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _NOISE = (
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
     r"You're resuming from a checkpoint that ended before the epoch ended",  # StepLoader resumes by the step number
@@ -23,6 +25,11 @@ _NOISE = (
 
 def is_main_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
+
+
+def printable(text: str) -> str:
+    """Spell out the characters with which a dialogue could drive the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def print_json(result: Any, indent: int | None = 2) -> None:

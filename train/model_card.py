@@ -28,6 +28,7 @@ _PURPOSES = {
         "Tells from the user's messages whether they say that they will do what is asked.",
     ),
     "generator": ("text-generation", "CausalLM", "Continues a dialogue for either speaker, for rollouts."),
+    "preference": ("text-generation", "CausalLM", "A generator that has learned which replies rollouts chose."),
     "planner": ("text-generation", "CausalLM", "Plans a turn as dialogue acts, then writes the reply."),
 }
 _USAGE = {
@@ -44,6 +45,7 @@ inputs = tokenizer(dialogue, add_special_tokens=False, return_tensors="pt")
 output = model.generate(**inputs, max_new_tokens=48, do_sample=False)
 print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))""",
 }
+_USAGE["preference"] = _USAGE["generator"]
 _FROZEN_USAGE = """from headway.datamodules.schema import Message
 from headway.models.scoring import load_scorer
 

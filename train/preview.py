@@ -1,7 +1,6 @@
 """What a recipe would train on, and what it would take, without loading any weights."""
 
 import json
-import re
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -16,16 +15,10 @@ from headway.datamodules.corpus import SPLITS
 from headway.datamodules.files import atomic
 from headway.datamodules.planner import PlannerDataModule
 from headway.train.assembly import assemble
+from headway.train.console import printable
 from headway.train.launch import Launch
 from headway.train.memory import estimate_memory
 from headway.train.settings import Recipe, limited
-
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """Spell out the characters with which a dialogue could drive the terminal."""
-    return _CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def _statistics(data: DialogueData[Any]) -> Table:

@@ -51,7 +51,7 @@ def _find(name: str, beside: Path) -> Path:
     return path
 
 
-def _entries(node: yaml.Node, key: str, origin: str, file: Path | None = None) -> Iterator[Entry]:
+def entries_of(node: yaml.Node, key: str, origin: str, file: Path | None = None) -> Iterator[Entry]:
     if not isinstance(node, yaml.MappingNode) or (key and not node.value):
         value = yaml.SafeLoader("").construct_document(node)
         yield Entry(key, node.value if isinstance(node, yaml.ScalarNode) else None, value, origin)
@@ -65,14 +65,14 @@ def _entries(node: yaml.Node, key: str, origin: str, file: Path | None = None) -
         if child_key in seen:
             raise HeadwayError(f"{origin}: '{child_key}' is set twice.")
         seen.add(child_key)
-        yield from _entries(child, child_key, origin, file)
+        yield from entries_of(child, child_key, origin, file)
 
 
 def _file_entries(file: Path, depth: int = 0) -> list[Entry]:
     if depth > MAX_EXTENDS:
         raise HeadwayError(f"{file}: recipes extend each other in a circle, or more than {MAX_EXTENDS} deep.")
     with yaml_source(file) as root:
-        entries = list(_entries(root, "", str(file), file))
+        entries = list(entries_of(root, "", str(file), file))
     bases = [_find(str(entry.value), file.parent) for entry in entries if entry.key == "extends"]
     inherited = [entry for base in bases for entry in _file_entries(base, depth + 1)]
     return inherited + [entry for entry in entries if entry.key != "extends"]
@@ -93,9 +93,9 @@ def _override_entries(overrides: Sequence[str]) -> Iterator[Entry]:
         except yaml.YAMLError:
             node = None
         if isinstance(node, yaml.MappingNode) and text.startswith("{"):
-            yield from _entries(node, key, flag)
+            yield from entries_of(node, key, flag)
         else:
-            yield Entry(key, text, next(_entries(node, key, flag)).value if node else text, flag)
+            yield Entry(key, text, next(entries_of(node, key, flag)).value if node else text, flag)
 
 
 def _check_key(entry: Entry, family: str, known: dict[str, FieldInfo]) -> None:
@@ -110,11 +110,11 @@ def _check_key(entry: Entry, family: str, known: dict[str, FieldInfo]) -> None:
     raise HeadwayError(f"{entry.origin}: a {family} recipe has no key '{entry.key}'. {hint}")
 
 
-def load_recipe(name: str, overrides: Sequence[str] = ()) -> AnyRecipe:
+def load_recipe(name: str, overrides: Sequence[str] = (), more: Sequence[Entry] = ()) -> AnyRecipe:
     """Load a shipped recipe or a YAML file. The run folder defaults to checkpoints/<name>."""
     file = _find(name, Path())
     output = f"checkpoints/{name if name in shipped_names() else file.stem}"
-    entries = [Entry("output", output, output, name), *_file_entries(file), *_override_entries(overrides)]
+    entries = [Entry("output", output, output, name), *_file_entries(file), *_override_entries(overrides), *more]
     family = next((str(entry.value).lower() for entry in reversed(entries) if entry.key == "family"), "")
     if family not in SCHEMAS:
         raise HeadwayError(f"{file}: a recipe needs `extends`, or a known `family`. {suggest(family, SCHEMAS)}")

@@ -19,6 +19,7 @@ from headway.datamodules.settings import (
     DataSettings,
     IntentData,
     PlannerData,
+    PreferenceData,
     ProgressionData,
     ScoredCorpus,
     Settings,
@@ -171,6 +172,7 @@ FAMILIES: dict[str, type[Recipe]] = {
     "intent": Recipe[IntentData],
     "generator": Recipe[CausalData],
     "planner": Recipe[PlannerData],
+    "preference": Recipe[PreferenceData],
 }
 FROZEN_FAMILIES: dict[str, type[FrozenRecipe]] = {"clusters": ClustersRecipe, "blend": BlendRecipe}
 SCHEMAS: dict[str, type[AnyRecipe]] = {**FAMILIES, **FROZEN_FAMILIES}

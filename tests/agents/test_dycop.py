@@ -32,7 +32,7 @@ def with_agent(endpoint, work, parts=VARIANTS["dycop"], store=None, task=UNGUARD
         async with Backends(BackendOptions(retries=0)) as backends:
             agent = Agent(backends[endpoint.model], task, Parts(False, False), MemoryStore(store), str(embedder))
             agent.parts = parts
-            agent.retriever = Retriever(agent.store, bag_of_words, "words") if parts.retriever else None
+            agent.retriever = Retriever(bag_of_words, "words") if parts.retriever else None
             return await work(agent)
 
     return asyncio.run(main())

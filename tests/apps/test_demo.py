@@ -1,16 +1,21 @@
 import re
 import shlex
 
+import yaml
+
 from headway.apps import demo
 from headway.cli.grammar import build_parser
-from headway.train.recipe import load_recipe
+from headway.train.recipe import SHIPPED, load_recipe
 from support.commands import headway
 
 
 def test_the_demo_trains_shows_each_model_and_can_be_run_again(tiny, tmp_path, monkeypatch):
+    plan = yaml.safe_load((SHIPPED / "pipelines/demo.yaml").read_text())
     for family, architecture in (("progression", "roberta"), ("generator", "gpt2"), ("planner", "smollm2")):
-        brief = [f"--model.pretrained={tiny(architecture)}", "--trainer.max_steps=2", "--trainer.logger=false"]
-        monkeypatch.setitem(demo.OVERRIDES, family, demo.OVERRIDES[family] + brief)
+        plan[family] |= {"model.pretrained": str(tiny(architecture)), "trainer.max_steps": 2, "trainer.logger": False}
+    plan["progression"]["model.sentiment"] = None
+    (tmp_path / "demo.yaml").write_text(yaml.safe_dump(plan))
+    monkeypatch.setattr(demo, "PIPELINE", tmp_path / "demo.yaml")
     text = headway("demo", "--output", tmp_path)
     assert len(re.findall(r"[+-]\d\.\d\d  (user|assistant): ", text)) >= 6
     assert all(

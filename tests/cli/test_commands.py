@@ -8,8 +8,7 @@ import torch
 import transformers
 
 from headway.train.recipe import SHIPPED
-from headway.train.settings import FAMILIES
-from support.commands import chat, headway, read_jsonl, refusal, spawn, summary, write_jsonl, write_splits
+from support.commands import FAMILIES, chat, headway, read_jsonl, refusal, spawn, summary, write_jsonl, write_splits
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,9 @@ def test_forbidding_repeats_equals_generate(tiny, beams):
     free, ours = finish(
         decoder, [Search(TokenTree(), PROMPTS[0], Sampling(beams, no_repeat=n, **lengths)) for n in (0, 2)]
     )
-    theirs = generate(stock, PROMPTS[0], num_beams=beams, no_repeat_ngram_size=2, min_new_tokens=120, max_new_tokens=120)
+    theirs = generate(
+        stock, PROMPTS[0], num_beams=beams, no_repeat_ngram_size=2, min_new_tokens=120, max_new_tokens=120
+    )
     assert free != ours == theirs[0, len(PROMPTS[0]) :].tolist()
 
 

@@ -17,6 +17,7 @@ from headway.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
+FAMILIES = ("adapt", "progression", "intent", "generator", "planner")  # those that learn from the sample as it is
 STRATEGIES = {
     "ddp": ["--multi_gpu"],
     "zero1": ["--use_deepspeed", "--zero_stage=1"],

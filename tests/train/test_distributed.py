@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 
 from headway.train.recipe import SHIPPED
-from headway.train.settings import FAMILIES
 from support import several_runs
-from support.commands import STRATEGIES, assert_same_run, finish, free_port, launcher, spawn, start, summary
+from support.commands import FAMILIES, STRATEGIES, assert_same_run, finish, free_port, launcher, spawn, start, summary
 
 slow = pytest.mark.slow
 # 13 uneven dialogues in steps of 4: several passes a step, and a last step with nothing for one process.
 CASES = {
     "adapt": ("adapt",),
     "progression": ("progression",),
+    "intent": ("intent",),
     "generator": ("generator",),
     "planner": ("planner",),
     "planner-full": ("planner", "--model.lora=null"),

@@ -7,8 +7,7 @@ import sys
 
 import pytest
 
-from headway.train.settings import FAMILIES
-from support.commands import BIN, ROOT, headway, read_jsonl, refusal, spawn, summary, write_jsonl
+from support.commands import BIN, FAMILIES, ROOT, headway, read_jsonl, refusal, spawn, summary, write_jsonl
 from support.servers import Hub, serving
 
 # Runs each card's snippet with Headway made unimportable, then prints the logits for the snippet's input.

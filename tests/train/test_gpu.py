@@ -5,8 +5,7 @@ import sys
 import pytest
 import torch
 
-from headway.train.settings import FAMILIES
-from support.commands import ROOT, STRATEGIES, assert_same_run, launcher, spawn, summary
+from support.commands import FAMILIES, ROOT, STRATEGIES, assert_same_run, launcher, spawn, summary
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 CUDA = ("--trainer.accelerator=cuda", "--trainer.precision=32-true")

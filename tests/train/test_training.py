@@ -14,8 +14,8 @@ from headway.models.base import DialogueModule
 from headway.train.assembly import assemble, weight_options
 from headway.train.launch import Launch
 from headway.train.recipe import load_recipe
-from headway.train.settings import FAMILIES
 from support.commands import (
+    FAMILIES,
     assert_same_run,
     chat,
     distance,

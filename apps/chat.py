@@ -1,0 +1,49 @@
+"""Talking to the agent in a terminal, and the page for a browser."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+from headway.apps.assistant import Assistant
+from headway.datamodules.acceptability import with_acceptability
+from headway.datamodules.corpus import Corpus
+from headway.datamodules.errors import HeadwayError
+from headway.train.console import printable
+
+log = logging.getLogger(__name__)
+
+
+def chat_in_terminal(assistant: Assistant, user: str) -> None:
+    """Replies go to standard output, and what lies behind them to standard error."""
+    log.info("Type a message. Ctrl-D ends the chat.")
+    while True:
+        print("you: " * sys.stdin.isatty(), end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.readline()):
+            return
+        if not line.strip():
+            continue
+        try:
+            turn = assistant.reply(line, user)
+        except HeadwayError as error:
+            log.error("error: %s. That message was not stored.", str(error).rstrip("."))
+            continue
+        print(f"agent: {printable(turn.reply)}", flush=True)
+        if turn.plan:
+            log.info("  plan: %s", ", ".join(act["act"] for act in turn.plan["acts"]))
+        if turn.progression:
+            log.info("  progression: %s", " ".join(f"{value:+.2f}" for value in turn.progression[-8:]))
+
+
+def chat_page(assistant: Assistant, data: Path | None, user: str | None, needs_key: bool) -> tuple[str, Any]:
+    """The page, and the map if there is a corpus to draw it from. Without `user`, each visit is a new one."""
+    from headway.evaluation.pages import render_page
+    from headway.evaluation.report import chart_scripts
+    from headway.evaluation.state_map import StateMap
+
+    scripts, state_map = chart_scripts(), None
+    if data and assistant.scorer and (training := with_acceptability(Corpus(data).read())["train"]):
+        log.info("Drawing the map.")
+        state_map = StateMap(assistant.scorer, training)
+    content = {"map": state_map and state_map.drawing(), "user": user, "needs_key": needs_key, "scripts": scripts}
+    return render_page("chat.html", "Headway", [], live=True, **content), state_map

@@ -1,0 +1,14 @@
+import logging
+from argparse import Namespace
+
+from headway.apps.pipeline import Pipeline
+from headway.train.console import print_json
+
+log = logging.getLogger(__name__)
+
+
+def run(options: Namespace) -> None:
+    pipeline = Pipeline(options.file, options.output)
+    print_json(pipeline.run())
+    if pipeline.stages.keys() & {"generator", "planner"}:
+        log.info("Talk to it: headway chat %s", pipeline.folder)

@@ -1,0 +1,167 @@
+"""The Python API, `headway serve` and the chat page."""
+
+import itertools
+import re
+import signal
+import sys
+import threading
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import openai
+import pytest
+import uvicorn
+
+from headway.apps.assistant import Assistant
+from headway.apps.chat import chat_page
+from headway.apps.server import build_app, listen
+from headway.models.scoring import Scorer, Trace
+from support.browser import opened
+from support.commands import finish, refusal, start
+
+MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
+
+
+@pytest.fixture
+def assistant(endpoint, frozen, tiny):
+    drawn = itertools.count()
+    endpoint.script = lambda _, title: f"Reply {'very ' * (next(drawn) % 3)}{MARKUP}" if title == "text" else None
+    with Assistant(agent=endpoint.model, progression=frozen("best"), embedder=tiny("roberta")) as assistant:
+        yield assistant
+
+
+@contextmanager
+def served(app):
+    with listen("127.0.0.1", 0) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off"))
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def client_of(url, key="none"):
+    return openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=120)
+
+
+def say(client, text, **options):
+    return client.chat.completions.create(model="headway", messages=[{"role": "user", "content": text}], **options)
+
+
+def test_the_best_of_several_plans_is_sent_and_the_curve_is_the_models(assistant, endpoint):
+    first, second = assistant.reply("Hello."), assistant.reply("I am tired.")
+    said = [
+        {"role": r, "content": t}
+        for r, t in zip(["user", "assistant"] * 2, ["Hello.", first.reply, "I am tired.", second.reply], strict=True)
+    ]
+    scores = [candidate["score"] for candidate in second.candidates]
+    assert second.progression == pytest.approx(assistant.score(said), abs=1e-5)
+    assert len(scores) == 3 and scores[0] == max(scores) == pytest.approx(second.progression[-1], abs=1e-5)
+    assert (second.reply, second.plan) == (second.candidates[0]["text"], second.candidates[0]["plan"])
+
+
+def test_a_falling_curve_reaches_the_plan_and_the_agenda(assistant, endpoint):
+    class Moods(Scorer):
+        def trace(self, histories, ends_only=False):
+            return [Trace(np.array([-float("worse" in h[-1].content)]), np.zeros((1, 1))) for h in histories]
+
+    assistant._agent.steering.scorer = Moods()
+    for text in ("Hello.", "It got worse.", "Fine."):
+        assistant.reply(text)
+    told = {(r["title"], "Fine." in r["text"]) for r in endpoint.requests if "falling: change your plan" in r["text"]}
+    assert told == {(title, False) for title in ("Queries", "Assessment", "Plan", "text", "Update")}
+
+
+def test_rollouts_score_the_plans_or_a_generator_replies_alone(endpoint, runs, frozen, tiny):
+    models = {
+        "generator": runs("generator"),
+        "progression": frozen("best"),
+        "embedder": tiny("roberta"),
+        "rollouts": "2x1x1",
+    }
+    for agent in (endpoint.model, None):
+        with Assistant(agent=agent, **models) as assistant:
+            turn = assistant.reply("Hello.")
+        assert turn.candidates[0]["rollouts"] and bool(turn.plan) == turn.reply.startswith("Said") == bool(agent)
+
+
+def test_the_openai_client_talks_to_the_command(endpoint, frozen, tiny, tmp_path):
+    models = ["--agent", endpoint.model, "--progression", frozen("best"), "--embedder", tiny("roberta")]
+    assert "Set HEADWAY_SERVE_KEY" in refusal("serve", *models, "--host=0.0.0.0")
+    words = ["-m", "headway.cli", "serve", *models, "--port=0", "--memory", tmp_path / "memory.db"]
+    process = start(sys.executable, *words, env={"HEADWAY_SERVE_KEY": "secret"})
+    try:
+        url = next(found[0] for line in process.stderr if (found := re.search(r"http://127.0.0.1:\d+", line)))
+        client = client_of(url, "secret")
+        whole, chunks = say(client, "Hello zebra."), list(say(client, "Hello zebra.", stream=True))
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == whole.choices[0].message.content
+        assert whole.plan["acts"] and len(whole.progression) == 2 and chunks[-1].plan == whole.plan
+        assert [model.id for model in client.models.list()] == ["headway"]
+        scored = client.post("/score", body={"messages": [{"role": "user", "content": "Hello zebra."}]}, cast_to=object)
+        assert scored["curve"] == pytest.approx(whole.progression[:1], abs=1e-5)
+        with pytest.raises(openai.AuthenticationError):
+            say(client_of(url), "Hello.")
+        say(client, "Hello lion.", user="ann")
+    finally:
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in finish(process, check=False).stderr
+    assert b"lion" in (stored := (tmp_path / "memory.db").read_bytes()) and b"zebra" not in stored
+
+
+def test_twenty_clients_at_once_never_see_each_others_memory(assistant, endpoint):
+    def talk(number):
+        return [say(client, f"I am guest-{number}-x.", user=f"user {number}") for _ in range(2)][-1]
+
+    with served(build_app(assistant, "", 32)) as url, ThreadPoolExecutor(20) as pool:
+        client = client_of(url)
+        turns = list(pool.map(talk, range(20)))
+    assert [turn.memory["notes"] for turn in turns] == [[f"User: I am guest-{n}-x."] for n in range(20)]
+    assert max(len(set(re.findall(r"guest-\d+-x", request["text"]))) for request in endpoint.requests) == 1
+
+
+def test_an_overload_and_bad_requests_are_refused(assistant, endpoint):
+    def status(url, body, **headers):
+        request = urllib.request.Request(
+            f"{url}/v1/chat/completions", body, {"Content-Type": "application/json"} | headers
+        )
+        with pytest.raises(urllib.error.HTTPError) as caught:
+            urllib.request.urlopen(request)
+        return caught.value.code
+
+    arrived, released = threading.Event(), threading.Event()
+    endpoint.script = lambda *_: arrived.set() or (None if released.wait(60) else "")
+    with served(build_app(assistant, "", 1)) as url, ThreadPoolExecutor() as pool:
+        slow = pool.submit(say, client_of(url), "Hello.")
+        assert arrived.wait(60)
+        with pytest.raises(openai.RateLimitError):
+            say(client_of(url), "Hello.")
+        released.set()
+        assert slow.result().choices
+        assert [
+            status(url, body)
+            for body in (b"{", b" " * (2**20 + 1), b'{"messages": [{"role": "system", "content": "a"}]}')
+        ] == [400, 413, 400]
+        assert (status(url, b"{}", Host="other.example"), status(url, b"{}", **{"Content-Type": "text/plain"})) == (
+            403,
+            415,
+        )
+        endpoint.script = lambda *_: (400, b"no")
+        assert status(url, b'{"messages": [{"role": "user", "content": "a"}]}') == 502
+
+
+def test_the_page_shows_a_turn_and_markup_as_text(assistant, sample):
+    with served(build_app(assistant, "", 4, *chat_page(assistant, sample, None, False))) as url, opened(url) as page:
+        for count, text in enumerate((MARKUP, "And then?"), start=1):
+            page.fill("#text", text)
+            page.press("#text", "Enter")
+            page.wait_for_selector(f"#said li.assistant >> nth={count - 1}")
+        assert page.inner_text("#said").count(MARKUP) == 3 and page.title() == "Headway"
+        assert page.locator("#curves .point").count() == 4 and "this chat" in page.text_content("#map-2")
+        assert page.locator("#candidates li").count() == 3 and "profile" in page.inner_text("#memory")
+        assert "conversation management" in page.inner_text("#plan")
