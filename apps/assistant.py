@@ -90,7 +90,8 @@ class Assistant:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def _conversation(self, user: str) -> Conversation:
-        conversation = self._conversations[user] = self._conversations.pop(user, None) or self._agent.talk_to(user)
+        conversation = self._conversations[user] = self._conversations.get(user) or self._agent.talk_to(user)
+        self._conversations.move_to_end(user)
         for name in list(self._conversations)[:-OPEN_CONVERSATIONS]:
             if not self._conversations[name].busy:
                 del self._conversations[name]
@@ -98,9 +99,10 @@ class Assistant:
 
     async def answer(self, messages: Messages, user: str | None) -> Turn:
         """Of a known user, only the last message is read. Without a user, nothing is kept."""
-        *earlier, last = turns(map(Message.model_validate, messages)) or [None]
-        if last is None or last.role != "user":
+        spoken = turns(map(Message.model_validate, messages))
+        if not spoken or spoken[-1].role != "user":
             raise HeadwayError("The last message must be the user's, and have text.")
+        *earlier, last = spoken
         conversation = self._passing.talk_to(uuid.uuid4().hex) if user is None else self._conversation(user)
         store, name = conversation.agent.store, conversation.user
         try:

@@ -69,6 +69,8 @@ def _convokit(folder: Path) -> Table:
     """Each utterance with the metadata of its conversation and its speaker."""
     if not (folder / "utterances.jsonl").exists():
         raise HeadwayError(f"{folder} is a folder, and no ConvoKit corpus: it has no utterances.jsonl. Name a file.")
+    chats: Any
+    people: Any
     chats, people = (
         read_json(f) if (f := folder / name).exists() else {} for name in ("conversations.json", "speakers.json")
     )
