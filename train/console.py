@@ -19,6 +19,7 @@ _NOISE = (
     r"You're resuming from a checkpoint that ended before the epoch ended",  # StepLoader resumes by the step number
     r"`gradient_checkpointing_enable` is deprecated",  # the older transformers in range have only this name
     r".*`broadcast_buffers` is deprecated",  # its successor is not in the older torch in range
+    r"`torch.distributed.(all_gather_into|reduce_scatter)_tensor` is deprecated",  # DeepSpeed calls them
     r"When saving the DeepSpeed Stage 3 checkpoint",
 )
 
@@ -44,6 +45,8 @@ def run_command(command: Callable[[], None]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a dialogue's characters
     logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)  # it logs to stdout
+    for name in ("bitsandbytes.backends.cpu.ops", "kernels._internals.hf_hub"):  # of an optional kernel, on import
+        logging.getLogger(name).setLevel(logging.ERROR)
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)
     tune_allocation()

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import torch
 
 from headway.datamodules.errors import HeadwayError
+from headway.datamodules.files import SHIPPED
 from headway.train.accelerate_options import as_variables, asked_of_accelerate, read_config
 from headway.train.deepspeed_config import deepspeed_config
 from headway.train.settings import Recipe
@@ -110,7 +111,13 @@ class Launch:
 
     @classmethod
     def planned(cls, config_file: Path | None, processes: int | None) -> "Launch":
-        """The launch that an Accelerate config file describes."""
+        """The launch that an Accelerate config file describes. A shipped one may go by its name."""
+        if (
+            config_file
+            and not config_file.exists()
+            and (shipped := SHIPPED / f"accelerate/{config_file}.yaml").exists()
+        ):
+            config_file = shipped
         options = read_config(config_file) if config_file else {}
         options["num_processes"] = processes or options.get("num_processes") or 1
         return cls.from_variables(as_variables(options))

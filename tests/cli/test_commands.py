@@ -7,7 +7,6 @@ import pytest
 import torch
 import transformers
 
-from headway.train.recipe import SHIPPED
 from support.commands import FAMILIES, chat, headway, read_jsonl, refusal, spawn, summary, write_jsonl, write_splits
 
 
@@ -108,7 +107,7 @@ def test_preview_estimates_a_7b_model_for_each_launch(arguments, tiny, tmp_path)
             "--trainer.accelerator=auto",
             *more,
         )
-        text = headway("preview", *words, "--launch", SHIPPED / f"accelerate/{launch}.yaml")
+        text = headway("preview", *words, "--launch", launch)
         return {name: float(size) for name, size in re.findall(r"(weights|gradients|optimiser) (\d+\.\d)", text)}
 
     assert estimate("multi-gpu")["weights"] == pytest.approx(7.62e9 * 2 / 2**30, abs=0.3)
