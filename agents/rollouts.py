@@ -14,7 +14,7 @@ from headway.agents.settings import Lookahead
 from headway.datamodules.schema import Dialogue, Message, Role, text_seed
 from headway.models.scoring import History, Scorer, load_scorer
 from headway.models.search import Search
-from headway.models.settings import DECODINGS, DEFAULT_DECODING, Sampling
+from headway.models.settings import DECODINGS, Sampling
 from headway.models.tree_cache import TokenTree
 from headway.models.tree_decoder import Job
 
@@ -151,11 +151,15 @@ class RolloutPlanner:
         generator: str | Path,
         progression: str | Path,
         rollouts: str = "3x3x5",
-        sampling: Sampling = DECODINGS[DEFAULT_DECODING],
+        sampling: Sampling | None = None,
         int8: bool = False,
     ) -> "RolloutPlanner":
         lookahead = Lookahead.parse(rollouts)
-        return cls(Generator(generator, sampling, int8), load_scorer(progression, int8), lookahead)
+        return cls(
+            Generator(generator, sampling or DECODINGS[lookahead.decoding], int8),
+            load_scorer(progression, int8),
+            lookahead,
+        )
 
     def deciding(
         self, history: History, tree: TokenTree, seed: int = 0, proposals: Sequence[str] | None = None

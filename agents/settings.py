@@ -44,6 +44,11 @@ class Lookahead:
     def has_budget(self) -> bool:
         return self.seconds is not None or self.tokens is not None
 
+    @property
+    def decoding(self) -> str:
+        """The default. Beams would spend a budget on the candidates alone."""
+        return "sample" if self.has_budget else "beam"
+
     def __str__(self) -> str:
         if not self.rollouts:
             return "none" if self.candidates == 1 else f"best-of-{self.candidates}"

@@ -133,7 +133,11 @@ def _progression(command: Command) -> argparse.ArgumentParser:
 
     selfplay = command("selfplay", "let a generator finish real dialogues, with and without rollouts")
     selfplay.add_argument(
-        "--modes", nargs="+", default=["none", "best-of-3", "2x2x3", "3x3x5"], metavar="MODE", help=_MODES
+        "--modes",
+        nargs="+",
+        default=["none", "best-of-3", "2x2x3", "3x3x5"],
+        metavar="MODE",
+        help=f"{_MODES} (default: none best-of-3 2x2x3 3x3x5)",
     )
     selfplay.add_argument("--scorer", metavar="MODEL", help="an independent progression model, which only scores")
     selfplay.add_argument("--intent", metavar="MODEL", help="an intent classifier, for the intent rate")
@@ -155,12 +159,12 @@ def _progression(command: Command) -> argparse.ArgumentParser:
         each.add_argument("--generator", required=True, metavar="MODEL", help="a generator run, model folder or Hub id")
         each.add_argument("--progression", required=True, metavar="MODEL", help="the model that ranks the candidates")
         each.add_argument(
-            "--decoding", choices=("beam", "sample", "greedy"), help="`beam` is the paper's beam sampling (default)"
+            "--decoding", choices=("beam", "sample", "greedy"), help="default: beam, the paper's; sample under a budget"
         )
         each.add_argument("--beams", type=_positive, metavar="N", help="this and the next four adjust --decoding")
         each.add_argument("--temperature", type=float, metavar="T", help="0 does not sample")
-        each.add_argument("--top-k", type=_positive, metavar="K")
-        each.add_argument("--top-p", type=float, metavar="P")
+        each.add_argument("--top-k", type=_positive, metavar="K", help="default: 50")
+        each.add_argument("--top-p", type=float, metavar="P", help="default: 0.95")
         each.add_argument("--no-repeat", type=_count, metavar="N", help="no N tokens in a row occur twice; 0 for off")
         each.add_argument("--min-new-tokens", dest="min_tokens", type=_count, metavar="N", help="in an utterance")
         each.add_argument("--max-new-tokens", dest="max_tokens", type=_positive, metavar="N", help="default: 64")

@@ -10,8 +10,7 @@ from headway.train.console import print_json
 
 
 def run(options: Namespace) -> None:
-    Lookahead.parse(options.rollouts)
-    sampling, total = sampling_of(options), count_dialogues(options.file)
+    sampling, total = sampling_of(options, Lookahead.parse(options.rollouts).decoding), count_dialogues(options.file)
     require_family(options.generator, "generator")
     require_scorer(options.progression)
     from tqdm import tqdm

@@ -12,7 +12,8 @@ from headway.train.console import print_json
 
 
 def run(options: Namespace) -> None:
-    modes, sampling = list(dict.fromkeys(map(Lookahead.parse, options.modes))), sampling_of(options)
+    modes = list(dict.fromkeys(map(Lookahead.parse, options.modes)))
+    sampling = sampling_of(options, max(modes, key=lambda mode: mode.has_budget).decoding)
     corpus = Corpus(options.data)
     if options.utterances < 2:
         raise HeadwayError("--utterances must be at least 2, so that both sides speak.")

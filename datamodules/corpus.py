@@ -22,7 +22,11 @@ class Corpus:
             advice = "See `headway prepare --help`."
             if self.folder.is_file():
                 cause, advice = "it is a file", f"Run `headway prepare dialogues --source {folder} --out DIR` first."
-            elif self.folder.name in ("p4g", "esconv", "books") and not self.folder.exists():  # the recipes' defaults
+                if self.folder.stem in SPLITS:
+                    advice = f"Name its folder, {self.folder.parent}."
+            elif (
+                self.folder.name in ("p4g", "esconv", "casino", "books") and not self.folder.exists()
+            ):  # the recipes' defaults
                 advice = f"Run `headway prepare {self.folder.name} --out {folder}` first."
             raise HeadwayError(f"{folder} is not a prepared corpus: {cause}. {advice}")
         manifest = self.folder / "manifest.json"

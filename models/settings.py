@@ -116,4 +116,3 @@ DECODINGS = {
     "sample": Sampling(temperature=0.8, top_p=0.95, no_repeat=6),
     "greedy": Sampling(),
 }
-DEFAULT_DECODING = "beam"

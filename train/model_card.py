@@ -123,6 +123,11 @@ def write_card(folder: Path, info: dict[str, Any], name: str = ".") -> None:
     task, _, purpose = _PURPOSES[info["family"]]
     library = "headway" if "fitted" in info else "peft" if is_adapter else "transformers"
     header = ModelCardData(base_model=info["base_model"], library_name=library, pipeline_tag=task, tags=["headway"])
+    sentiment = info.get("fitted", {}).get("encoders", {}).get("sentiment")
+    second = (
+        f"\n- Sentiment model: {'a local model' if Path(sentiment).is_absolute() else sentiment}" if sentiment else ""
+    )
+    recipe = {name: section for name, section in info["recipe"].items() if not ("fitted" in info and name == "trainer")}
     card = f"""---
 {header.to_yaml()}
 ---
@@ -131,7 +136,7 @@ def write_card(folder: Path, info: dict[str, Any], name: str = ".") -> None:
 
 {purpose}
 
-- Base model: {info["base_model"] or "a local model"}
+- Base model: {info["base_model"] or "a local model"}{second}
 - Data: {info["data"]["source"]}; {info["metrics"]["dialogues"]["train"]} training dialogues
 - Data licence: {info["data"]["licence"]}
 
@@ -150,7 +155,7 @@ The licences of the base model and of the data both bear on how this model may b
 ## Recipe
 
 ```yaml
-{yaml.safe_dump(info["recipe"], sort_keys=False)}```
+{yaml.safe_dump(recipe, sort_keys=False)}```
 """
     (folder / "README.md").write_text(card, encoding="utf-8")
     write_json(folder / INFO_FILE, info)

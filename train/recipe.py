@@ -99,6 +99,9 @@ def _override_entries(overrides: Sequence[str]) -> Iterator[Entry]:
 
 
 def _check_key(entry: Entry, family: str, known: dict[str, FieldInfo]) -> None:
+    if entry.key in ("data", "model") and isinstance(entry.value, str):
+        meant = {"data": "data.path", "model": "model.pretrained"}[entry.key]
+        raise HeadwayError(f"{entry.origin}: '{entry.key}' is a section. Did you mean '{meant}'?")
     if entry.key in known:
         return
     section, _, name = entry.key.rpartition(".")

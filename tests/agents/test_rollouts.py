@@ -100,6 +100,10 @@ def test_a_time_budget_stops_the_rollouts(runs, monkeypatch):
     assert 1.7 < decision.seconds <= 2.06 and decision.candidates[0].rollouts
 
 
+def test_by_default_a_budget_is_not_spent_on_beams(reply):
+    assert all(line["tokens"] <= 80 and line["candidates"][0]["rollouts"] for line in reply("--rollouts=8x1x3@80t"))
+
+
 def test_modes_and_refusals(runs, frozen, tmp_path):
     assert all(str(Lookahead.parse(text)) == text for text in ("none", "best-of-4", "2x2x3", "8x1x3@1.5s", "8x1x3@90t"))
     for text in ("0x1x1", "3x3", "3x3x5@2", "99x1x1", "best-of-0"):

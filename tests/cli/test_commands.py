@@ -17,6 +17,7 @@ from support.commands import FAMILIES, chat, headway, read_jsonl, refusal, spawn
         (["train", "--help"], "planner/qwen2.5-7b-lora"),
         (["train", "planner/small", "--help"], "--model.lora.rank 16"),
         (["train", "planner/small", "--data.batchsize", "2"], "Did you mean 'data.batch_size'"),
+        (["train", "planner/small", "--data", "mine"], "Did you mean 'data.path'"),
         (["train", "planer/small"], "Did you mean 'planner/small'"),
         (["preview", "planner/small", "--data.path", "nowhere"], "no such folder"),
         (["score", "no/such/run", "file"], "is not a run"),
