@@ -24,6 +24,7 @@ os.environ.update(
     WANDB_CACHE_DIR=f"{_HOME.name}/wandb",
     NETRC=f"{_HOME.name}/netrc",
     OMP_NUM_THREADS="1",
+    NUMBA_NUM_THREADS="1",  # or UMAP would raise the OpenMP thread count that PyTorch shares
     TOKENIZERS_PARALLELISM="false",
     GLOO_SOCKET_IFNAME="lo" if os.uname().sysname == "Linux" else "lo0",
 )

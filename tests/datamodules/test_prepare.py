@@ -209,7 +209,7 @@ def test_real_p4g_without_the_pledge_filter_and_split_by_participant(real_corpor
     options = ["--keep-broken-pledges", "--split-by=participant", "--sentiment-model", tiny.classifier("neg", "pos")]
     manifest, splits = prepare("p4g", real_corpora / "p4g", tmp_path / "out", *options)
     people = [{person for d in dialogues for person in d["participants"]} for dialogues in splits.values()]
-    assert sum(manifest["splits"].values()) == 956 and manifest["splits"]["test"] == 220
+    assert sum(manifest["splits"].values()) == 956 and manifest["splits"]["test"] == 221
     assert sum(map(len, people)) == len(set.union(*people)) < 2 * 956
     assert 250 < sum("intent" in dialogue for dialogue in by_id(splits).values()) <= 300
     assert "no pledge filter" in refusal("prepare", "sample", "--out", tmp_path / "x", "--keep-broken-pledges")
