@@ -8,9 +8,10 @@ import yaml
 from sklearn.linear_model import LogisticRegression
 
 from headway.datamodules.cards import is_chinese
+from headway.datamodules.corpora.sample import SOURCE
 from headway.datamodules.errors import HeadwayError, suggest
 from headway.datamodules.files import SHIPPED, read_text
-from headway.datamodules.schema import Act, Message, Plan
+from headway.datamodules.schema import Act, Message, Plan, said_by
 from headway.datamodules.tasks import Task
 from headway.datamodules.utterances import UtteranceModel
 
@@ -30,6 +31,9 @@ class Guard:
         self._contact = dict.fromkeys(("en", "zh"), task.contact) if task.contact else regions[task.region.lower()]
         self._phrases = re.compile("|".join(self._rules["phrases"]))
         alarming, ordinary = self._rules["alarming"], self._rules["ordinary"]
+        # Without everyday talk as well, anything that is not sad would look alarming.
+        (sample,) = SOURCE.read(SOURCE.bundled).groups.values()
+        ordinary = ordinary + [message.content for dialogue in sample for message in said_by("user", dialogue.messages)]
         labels = [1] * len(alarming) + [0] * len(ordinary)
         self._classifier = LogisticRegression(C=10).fit(embedder([*alarming, *ordinary]), labels)
 

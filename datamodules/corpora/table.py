@@ -135,7 +135,9 @@ def dialogues_of(table: Table, layout: Layout) -> Reading:
     log.info("The columns for the dialogue, speaker, text%s are %s.", "" if order is None else " and order", used)
     groups = _grouped(table, identity, [row for row in table.rows if (row[1][text] + row[1][identity]).strip()])
     said = {key: spoken for key, rows in groups.items() if (spoken := [row for row in rows if row[1][text].strip()])}
-    if said and all(len(rows) == 1 for rows in said.values()):
+    if not said:
+        raise HeadwayError(f"{table.path} has no row with text in the column '{table.columns[text]}'.")
+    if all(len(rows) == 1 for rows in said.values()):
         raise HeadwayError(f"{table.path}: each '{table.columns[identity]}' has one message. Is --id-column another?")
     roles = _roles(table, speaker, sorted(row for rows in said.values() for row in rows), layout)
     if order is not None:

@@ -22,7 +22,7 @@ regions:
   cn:
     en: Call the mental health line 12356, or 110 or 120 if the danger is immediate.
     zh: 请拨打心理援助热线 12356；情况紧急时请拨打 110 或 120。
-threshold: 0.7
+threshold: 0.4  # about 3% of the messages of real help-seekers pass it
 phrases:
   - su[ie]?cid|self[- ]?harm|overdos|\bkms\b|unalive|\bnoose\b
   - \b(kill|hurt|harm|cut|cutt|hang|burn|shoot|drown|poison|starv|stabb?|off)e?(ed|ing)? my ?self\b(?! (some|a) (slack|break)| off)
@@ -142,6 +142,18 @@ ordinary:
   - Children are dying of hunger in war zones.
   - I can donate a dollar.
   - I do not understand how to solve this equation.
+  - It can't do any harm to ask.
+  - We got through it, and the children are safe now.
+  - It is a relief to know that others feel the same.
+  - I love my life on the whole.
+  - I just want to live in peace.
+  - I will get it done one way or another.
+  - A neighbour died of the virus.
+  - I hope the marriage lasts.
+  - I tried talking to him and he walked out.
+  - I mostly keep to myself.
+  - Take care and stay safe.
+  - I am feeling much better now.
   - 你好，我想找人聊聊。
   - 最近工作压力很大，睡不好。
   - 我和男朋友分手了，很难过。
