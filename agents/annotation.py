@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import groupby
 
-from headway.agents.answers import contents_shape, plan_shape
+from headway.agents.answers import contents_shape
 from headway.agents.dycop import Agent, Conversation
 from headway.datamodules.prompts import Prompt
 from headway.datamodules.schema import Dialogue, Message, Plan, fingerprint, turns
@@ -14,8 +14,7 @@ async def describe(conversation: Conversation, prompt: Prompt, reply: Message) -
     request = f"You then replied: {reply.content}\n"
     if not (reply.plan and any(act.source_label for act in reply.plan.acts)):
         request += "Write the plan of that reply."
-        answer = await conversation.ask(replace(prompt, request=request), plan_shape(tuple(prompt.acts)))
-        return Plan.of(Plan.model_validate(answer.model_dump()).acts)
+        return await conversation.plan(replace(prompt, request=request))
     acts = reply.plan.acts
     names = ", ".join(act.act for act in acts)
     request += f'Its acts were: {names}. Say what each conveys, as JSON: {{"contents": [TEXT, ...]}}'

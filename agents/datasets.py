@@ -90,9 +90,10 @@ class Workshop:
         def key_of(dialogue: Dialogue) -> str:
             return (dialogue.model_extra or {}).get("cleaned_from", "")
 
-        items = by_text([dialogue for dialogue in dialogues if not fault_of(dialogue)])
+        faults = list(map(fault_of, dialogues))
+        items = by_text([dialogue for dialogue, fault in zip(dialogues, faults, strict=True) if not fault])
         settings = self._settings(model) | {"proofreading": proofreading}
         outcome = await run_job("clean", out, settings, items, key_of, start, self.backends)
         pruned = sum(len(items[key].messages) - len(kept.messages) for key, kept in outcome.dialogues.items())
-        outcome.summary |= {"left_out": Counter(filter(None, map(fault_of, dialogues))), "messages_pruned": pruned}
+        outcome.summary |= {"left_out": Counter(filter(None, faults)), "messages_pruned": pruned}
         return outcome

@@ -89,6 +89,10 @@ class Conversation:
         except StepFailure as failure:
             raise StepFailure(f"the {prompt.task} step failed: {failure}") from None
 
+    async def plan(self, prompt: Prompt) -> Plan:
+        answer: Any = await self.ask(prompt, plan_shape(tuple(prompt.acts)))
+        return Plan.of(Plan.model_validate(answer.model_dump()).acts)
+
     def _prompt(self, heard: Sequence[Message]) -> Prompt:
         agent, memory = self.agent, None
         if agent.parts.memory:
@@ -117,10 +121,7 @@ class Conversation:
 
     async def respond(self, situation: Situation) -> Message:
         """Equations 6 and 7."""
-        plan = None
-        if self.agent.parts.planner:
-            answer: Any = await self.ask(situation.asking("plan"), plan_shape(tuple(self.agent.task.acts)))
-            plan = Plan.of(Plan.model_validate(answer.model_dump()).acts)
+        plan = await self.plan(situation.asking("plan")) if self.agent.parts.planner else None
         try:
             text = await self.agent.backend.text(situation.asking("reply", plan), self.thread)
         except StepFailure as failure:

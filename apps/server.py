@@ -23,21 +23,16 @@ from starlette.routing import Route
 from headway.agents.backend import StepFailure
 from headway.apps.assistant import Assistant, Turn
 from headway.datamodules.errors import HeadwayError, first_problem
-from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Role
+from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Role, joined_parts
 
 log = logging.getLogger(__name__)
 MAX_REQUEST_BYTES, MAX_MESSAGES, BODY_SECONDS = 2**20, 1000, 30
 KEY_VARIABLE, MODEL = "HEADWAY_SERVE_KEY", "headway"
 
 
-def _joined(content: Any) -> Any:
-    is_text = isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content)
-    return "\n".join(part["text"] for part in content) if is_text else content
-
-
 class _Said(BaseModel):
     role: Annotated[Role, BeforeValidator(lambda role: "system" if role == "developer" else role)]
-    content: Annotated[str, Field(max_length=MAX_MESSAGE_CHARACTERS), BeforeValidator(_joined)]
+    content: Annotated[str, Field(max_length=MAX_MESSAGE_CHARACTERS), BeforeValidator(joined_parts)]
 
 
 class _Asked(BaseModel):
@@ -88,7 +83,8 @@ def build_app(assistant: Assistant, key: str, queue: int, page: str | None = Non
     async def body_of(request: Request) -> bytes:
         body = bytearray()
         async for part in request.stream():
-            if len(body := body + part) > MAX_REQUEST_BYTES:
+            body += part
+            if len(body) > MAX_REQUEST_BYTES:
                 break
         return bytes(body)
 

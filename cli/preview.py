@@ -1,16 +1,12 @@
 from argparse import Namespace
-from pathlib import Path
 
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.errors import HeadwayError
+from headway.datamodules.files import holds_something_else
 from headway.train.recipe import load_recipe
 from headway.train.settings import FrozenRecipe, Recipe
 
-
-def _is_empty_or_a_dump(path: Path) -> bool:
-    opening = b'{"prompt": [{"role": "system", "content": "Your goal'
-    with path.open("rb") as file:
-        return file.read(len(opening)) in (b"", opening)
+_DUMP_OPENING = b'{"prompt": [{"role": "system", "content": "Your goal'
 
 
 def run(options: Namespace) -> None:
@@ -18,7 +14,7 @@ def run(options: Namespace) -> None:
     Corpus(recipe.data.path)
     if options.dump and recipe.family != "planner":
         raise HeadwayError(f"--dump needs a planner recipe, and {options.recipe} is a {recipe.family} recipe.")
-    if options.dump and options.dump.exists() and not _is_empty_or_a_dump(options.dump):
+    if options.dump and holds_something_else(options.dump, _DUMP_OPENING):
         raise HeadwayError(f"--dump would overwrite {options.dump}, which is not an earlier dump.")
     if not isinstance(recipe, Recipe):
         from headway.train.fit_frozen import usable_splits

@@ -9,6 +9,7 @@ from typing import Any
 from headway.datamodules.errors import HeadwayError, import_extra
 from headway.datamodules.files import read_json
 from headway.datamodules.jsonl import read_lines
+from headway.datamodules.schema import joined_parts
 from headway.datamodules.tables import Table, read_table, refuse_if_large
 
 _MESSAGE_LISTS = ("messages", "conversations", "conversation", "dialog", "dialogue")
@@ -40,10 +41,10 @@ def _message_rows(name: Path, unit: str, records: Records) -> Iterator[tuple[int
         for message in said or [{}]:
             if not isinstance(message, dict):
                 raise HeadwayError(f"{name}, {unit} {number}: each message must be a JSON object with its speaker.")
-            if isinstance(parts := message.get("content"), list):  # OpenAI's content parts
-                if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts):
+            if isinstance(message.get("content"), list):
+                message = message | {"content": joined_parts(message["content"])}
+                if not isinstance(message["content"], str):
                     raise HeadwayError(f"{name}, {unit} {number}: a message holds something other than text.")
-                message = message | {"content": "\n".join(part["text"] for part in parts)}
             yield number, _cells(message) | {k: v for k, v in cells.items() if k not in message} | identity
 
 

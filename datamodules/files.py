@@ -87,6 +87,14 @@ def require_empty(folder: Path) -> None:
         raise HeadwayError(f"{folder} already exists and is not empty. Remove it or choose another folder.")
 
 
+def holds_something_else(path: Path, opening: bytes) -> bool:
+    """Whether writing here would destroy a file other than an earlier one that begins with `opening`."""
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(opening)) not in (b"", opening)
+
+
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)

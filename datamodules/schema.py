@@ -107,6 +107,12 @@ class Dialogue(Record):
         return self._origin or f"dialogue {self.id}"
 
 
+def joined_parts(content: Any) -> Any:
+    """OpenAI's content parts as one text. Anything else, parts that are not text included, comes back as it is."""
+    is_text = isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content)
+    return "\n".join(part["text"] for part in content) if is_text else content
+
+
 def text_seed(messages: Iterable[Message]) -> int:
     said = json.dumps([(message.role, message.content) for message in messages])
     return int.from_bytes(hashlib.sha256(said.encode()).digest()[:6])

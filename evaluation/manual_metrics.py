@@ -5,10 +5,9 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import cohen_kappa_score
 
 from headway.evaluation.ratings import Ratings
-from headway.evaluation.statistics import mean_and_sd
+from headway.evaluation.statistics import kappa, mean_and_sd
 from headway.evaluation.tables import MANUAL_METRICS
 from headway.models.curve_metrics import Curve, correlation, slope
 
@@ -37,6 +36,5 @@ def agreement(raters: Sequence[Ratings]) -> float | None:
     for pair in combinations(raters, 2):
         shared = sorted(pair[0].keys() & pair[1].keys())
         first, second = (np.sign(np.concatenate([[], *(rater[index] for index in shared)])) for rater in pair)
-        if len({*first, *second}) > 1:
-            kappas.append(cohen_kappa_score(first, second))
+        kappas.append(kappa(first, second))
     return mean_and_sd(kappas)["mean"]

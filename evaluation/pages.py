@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader
 
 from headway.datamodules.errors import HeadwayError
-from headway.datamodules.files import atomic
+from headway.datamodules.files import atomic, holds_something_else
 from headway.evaluation.tables import Rows
 
 log = logging.getLogger(__name__)
@@ -18,10 +18,8 @@ _OPENING = b'<!doctype html>\n<meta name="generator" content="Headway">'
 
 def check_page(path: Path) -> None:
     """Fail now, not after the work that the page is on."""
-    if path.exists():
-        with path.open("rb") as file:
-            if file.read(len(_OPENING)) not in (b"", _OPENING):
-                raise HeadwayError(f"The report would overwrite {path}, which is not an earlier report.")
+    if holds_something_else(path, _OPENING):
+        raise HeadwayError(f"The report would overwrite {path}, which is not an earlier report.")
 
 
 def render_page(template: str, title: str, tables: Sequence[tuple[str, Rows]], **content: Any) -> str:

@@ -7,14 +7,12 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sklearn.metrics import cohen_kappa_score
-
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.files import short_hash
 from headway.datamodules.rendering import transcript_of
 from headway.datamodules.schema import Dialogue, fingerprint
 from headway.datamodules.tables import read_table, write_table
-from headway.evaluation.statistics import mean_and_sd
+from headway.evaluation.statistics import kappa, mean_and_sd
 
 PAIRS = 50  # for each opponent
 _COLUMNS = {"pair": 16, "dialogue A": 80, "dialogue B": 80, "better": 10}
@@ -75,7 +73,7 @@ def read_pairs(sheets: Sequence[Path], played: Played) -> dict[str, Any]:
     for one, other in combinations(raters, 2):
         first, second = ([rater[key] for key in sorted(one.keys() & other.keys())] for rater in (one, other))
         agreed += [float(a == b) for a, b in zip(first, second, strict=True)]
-        kappas.append(cohen_kappa_score(first, second) if len({*first, *second}) > 1 else None)
+        kappas.append(kappa(first, second))
     return {
         "against": {name: {word: counts[name, result] for result, word in RESULTS.items()} for name in opponents},
         "agreement": mean_and_sd(agreed)["mean"],

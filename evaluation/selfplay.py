@@ -1,6 +1,5 @@
 """Playing the self-play experiment of the progression paper's section 4.3, in shares that resume."""
 
-import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -23,7 +22,6 @@ from headway.models.regressor import IntentClassifier
 from headway.models.scoring import load_scorer
 from headway.models.settings import Sampling
 
-log = logging.getLogger(__name__)
 Key = tuple[str, int, str]  # mode, seed and the context's fingerprint
 
 

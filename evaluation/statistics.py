@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import stats
+from sklearn.metrics import cohen_kappa_score
 
 from headway.models.curve_metrics import Curve, correlation
 
@@ -33,6 +34,11 @@ def paired_p(first: Curve, second: Curve) -> float | None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # every pair differs by the same amount
         return float(stats.ttest_rel(first, second).pvalue)
+
+
+def kappa(first: Curve, second: Curve) -> float | None:
+    """Cohen's, or None where both raters always give the one answer."""
+    return cohen_kappa_score(first, second) if len({*first, *second}) > 1 else None
 
 
 def mean_and_sd(values: Sequence[float | None]) -> dict[str, float | None]:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from headway.datamodules.schema import said_by
+from headway.datamodules.tree import Arrays
 from headway.models.blend_features import SPEAKERS, Meanings, Readers, at_every_message, word_counts
-from headway.models.frozen import Arrays, read_fitted
+from headway.models.frozen import read_fitted
 from headway.models.ngrams import Tfidf
 from headway.models.scoring import History, Scorer, Trace
 

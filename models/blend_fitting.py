@@ -13,10 +13,11 @@ from headway.datamodules.acceptability import targets
 from headway.datamodules.corpus import Splits
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.schema import Dialogue, Message, said_by
+from headway.datamodules.tree import Arrays
 from headway.models.blend import BLOCKS, BlendScorer
 from headway.models.blend_features import SPEAKERS, Meanings, Readers, word_counts
 from headway.models.curve_metrics import curve_scores
-from headway.models.frozen import Arrays, Fit
+from headway.models.frozen import Fit
 from headway.models.location import locate
 from headway.models.ngrams import Tfidf
 from headway.models.settings import BlendEncoders, BlendSettings

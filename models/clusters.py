@@ -9,8 +9,9 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
+from headway.datamodules.tree import Arrays
 from headway.models.embedding import Embedder
-from headway.models.frozen import Arrays, by_message, read_fitted
+from headway.models.frozen import by_message, read_fitted
 from headway.models.scoring import History, Scorer, Trace
 from headway.models.state_space import Centroids, Densities, Reduction, pool_prefixes
 

@@ -9,11 +9,11 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from headway.datamodules.tree import Arrays
 from headway.models.location import find_file, locate, read_info, unloadable
 from headway.models.scoring import History, Scorer
 
 WEIGHTS_FILE = "model.safetensors"
-Arrays = dict[str, np.ndarray]
 
 
 @dataclass
