@@ -33,7 +33,7 @@ def fault_of(dialogue: Dialogue) -> str | None:
         "no reply": not replies,
         "a reply without a plan": any(reply.plan is None for reply in replies),
         "a plan in a reply": any('"acts"' in reply.content or '"act"' in reply.content for reply in replies),
-        "a reply said twice running": any(a.content == b.content and not a.safety for a, b in pairwise(replies)),
+        "a reply said twice running": any(a.content == b.content and not a.by_guard for a, b in pairwise(replies)),
     }
     return next((name for name, found in faults.items() if found), None)
 
@@ -85,7 +85,7 @@ async def proofread(agent: Agent, dialogue: Dialogue) -> Dialogue:
     dialogue, conversation = dialogue.model_copy(deep=True), agent.talk_to(dialogue.id)
     memories = [memory for memory in (*(m.memory for m in dialogue.messages), dialogue.memory) if memory]
     for index, message in enumerate(dialogue.messages):
-        if message.role != "assistant" or message.safety or not message.content.strip():
+        if message.role != "assistant" or message.by_guard or not message.content.strip():
             continue
         history = turns(dialogue.messages[:index])
         goal, acts = dialogue.goal or agent.task.goal, dialogue.acts or agent.task.acts

@@ -52,4 +52,4 @@ class Guard:
     def reply(self, text: str) -> Message:
         language = "zh" if is_chinese(text) else "en"
         content = self._rules["reply"][language].replace("CONTACT", self._contact[language])
-        return Message(role="assistant", content=content, plan=_PLAN, safety=True)
+        return Message(role="assistant", content=content, plan=_PLAN, by_guard=True)

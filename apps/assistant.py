@@ -127,7 +127,7 @@ class Assistant:
             fields.get("memory"),
             values,
             candidates,
-            said.safety,
+            said.by_guard,
             states,
         )
 

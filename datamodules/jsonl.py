@@ -5,10 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
+from pydantic_core import from_json, to_json
 
 from headway.datamodules.errors import HeadwayError, first_problem
 from headway.datamodules.files import atomic
-from headway.datamodules.schema import Dialogue
+from headway.datamodules.schema import Dialogue, rename_own_fields
 
 MAX_LINE_BYTES = 16 * 2**20
 
@@ -27,11 +28,21 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
                 yield number, line
 
 
+def _validated(line: str) -> Dialogue:
+    try:
+        return Dialogue.model_validate_json(line)
+    except ValidationError as error:
+        if error.errors()[0]["type"] == "json_invalid":
+            raise
+        rename_own_fields(fields := from_json(line), error)
+        return Dialogue.model_validate_json(to_json(fields))
+
+
 def parse_dialogue(line: str, path: Path, number: int) -> Dialogue:
     """One without an id gets its line number."""
     origin = f"{path}, line {number}"
     try:
-        dialogue = Dialogue.model_validate_json(line)
+        dialogue = _validated(line)
     except ValidationError as error:
         hint = "" if line[0] + line[-1] == "{}" else ". Each line must hold one whole dialogue, as a JSON object."
         raise HeadwayError(f"{origin}: {first_problem(error)}{hint}") from None

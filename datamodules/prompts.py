@@ -184,7 +184,7 @@ def demonstrations(
     acts = (dialogue.acts or ACT_MEANINGS) if planned else {}
     for index, after in zip(replies, later, strict=False):
         turn, history = spoken[index], spoken[:index]
-        if turn.safety or (planned and turn.plan is None):
+        if turn.by_guard or (planned and turn.plan is None):
             continue
         memory, answers = turn.memory if planned else None, answers_of(turn, planned)
         if memory and dialogue.memory:  # the agent's own record, which holds each of its steps

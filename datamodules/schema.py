@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, PrivateAttr
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, PrivateAttr, ValidationError
 
 MAX_MESSAGES = 10_000
 MAX_MESSAGE_CHARACTERS = 100_000
+_EVERYDAY_NAMES = {"goal", "acts", "memory", "corpus", "intent", "participants", "analysis", "rejected"}
 
 ActName = Literal[
     "conversation_management",
@@ -85,7 +86,7 @@ class Message(Record):
     local_goal: str | None = None
     plan: Plan | None = None
     rejected: str | None = None  # a worse reply that lookahead turned down
-    safety: bool = False  # the task's pointer to immediate help, which no model wrote
+    by_guard: bool = False  # the task's pointer to immediate help, which no model wrote
 
 
 class Dialogue(Record):
@@ -105,6 +106,15 @@ class Dialogue(Record):
     def origin(self) -> str:
         """Where to look for this dialogue, for error messages."""
         return self._origin or f"dialogue {self.id}"
+
+
+def rename_own_fields(fields: Any, error: ValidationError) -> None:
+    """A user's field may have one of Headway's everyday names and another kind of value. It becomes own_NAME."""
+    for place in (problem["loc"] for problem in error.errors()):
+        in_message = len(place) == 3 and place[0] == "messages"
+        owner, (name, *inner) = (fields["messages"][place[1]], place[2:]) if in_message else (fields, place or ("",))
+        if name in _EVERYDAY_NAMES and not (inner and name == "memory") and f"own_{name}" not in owner:
+            owner[f"own_{name}"] = owner.pop(name)
 
 
 def joined_parts(content: Any) -> Any:

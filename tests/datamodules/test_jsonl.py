@@ -79,3 +79,16 @@ def test_a_corpus_from_a_later_release_is_refused(tmp_path):
     (write_splits(tmp_path, [chat("a")]) / "manifest.json").write_text('{"format_version": 2}')
     with pytest.raises(HeadwayError, match=r"format version 2.*Upgrade"):
         Corpus(tmp_path)
+
+
+def test_a_users_own_field_with_one_of_headways_names_is_kept(tmp_path):
+    own = {"intent": "refund", "goal": {"taxi": 1}, "participants": [{"id": 1}, {"id": 2}], "acts": ["ask"], "memory": 3}
+    said = {"role": "assistant", "content": "Hello.", "rejected": True, "safety": True}
+    (tmp_path / "mine.jsonl").write_text(json.dumps({"messages": [said], **own}))
+    (dialogue,) = read_dialogues(tmp_path / "mine.jsonl")
+    assert dialogue.model_extra == {f"own_{name}": value for name, value in own.items()}
+    assert dialogue.messages[0].model_extra == {"own_rejected": True, "safety": True}
+    assert dialogue.intent is None and not dialogue.messages[0].by_guard
+    (tmp_path / "mine.jsonl").write_text(json.dumps({"messages": [said], "memory": {"states": 1}, "intent": "refund"}))
+    with pytest.raises(HeadwayError, match=r"line 1: memory\.states"):
+        list(read_dialogues(tmp_path / "mine.jsonl"))
