@@ -17,6 +17,7 @@ from headway.models.location import identity, locate
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
+Listener = Callable[[str], None]
 _MODELS_THREAD = ThreadPoolExecutor(1, "models")  # local models take turns, and leave the event loop free
 
 
@@ -43,9 +44,15 @@ class BackendOptions:
             raise HeadwayError("The limits are: --temperature 0 to 2, --timeout up to 86400, --concurrency up to 1024.")
 
 
-class Backend:
-    """A `thread` is whatever the back end keeps between the requests of one dialogue."""
+@dataclass(frozen=True)
+class Request:
+    prompt: AnyPrompt
+    thread: Any = None  # whatever the back end keeps between the requests of one dialogue
+    schema: dict[str, Any] | None = None
+    watch: Listener | None = None  # is given the answer so far, as it grows
 
+
+class Backend:
     def __init__(self, options: BackendOptions) -> None:
         self.options = options
         self.tokens: Counter[str] = Counter(prompt=0, completion=0)
@@ -53,9 +60,7 @@ class Backend:
     def new_thread(self) -> Any:
         return None
 
-    async def complete(
-        self, prompt: AnyPrompt, schema: dict[str, Any] | None, parse: Callable[[str], T], thread: Any
-    ) -> T:
+    async def complete(self, request: Request, parse: Callable[[str], T]) -> T:
         raise NotImplementedError
 
     async def likelihoods(self, prompts: Sequence[AnyPrompt], answers: Sequence[str]) -> list[list[float]] | None:
@@ -65,13 +70,26 @@ class Backend:
     async def close(self) -> None:
         pass
 
-    async def text(self, prompt: AnyPrompt, thread: Any = None) -> str:
+    async def text(self, prompt: AnyPrompt, thread: Any = None, on_text: Listener | None = None) -> str:
+        """`on_text` is given the answer piece by piece."""
+        sent = 0
+
+        def send(text: str) -> None:
+            nonlocal sent
+            if on_text and len(text) > sent:
+                on_text(text[sent:])
+                sent = len(text)
+
+        def watch(text: str) -> None:
+            send(text.rstrip("\ufffd").strip())  # a character may span tokens
+
         def parse(answer: str) -> str:
             if not answer.strip():
                 raise StepFailure("the answer is empty")
+            send(answer.strip())
             return answer.strip()
 
-        return await self.complete(prompt, None, parse, thread)
+        return await self.complete(Request(prompt, thread, watch=watch if on_text else None), parse)
 
     async def structured(self, prompt: AnyPrompt, shape: type[M], thread: Any = None) -> M:
         def parse(answer: str) -> M:
@@ -80,7 +98,7 @@ class Backend:
             except ValidationError as error:
                 raise StepFailure(f"the answer does not fit its schema ({first_problem(error)})") from None
 
-        return await self.complete(prompt, shape.model_json_schema(), parse, thread)
+        return await self.complete(Request(prompt, thread, shape.model_json_schema()), parse)
 
 
 def endpoint_of(model: str) -> tuple[str, str] | None:

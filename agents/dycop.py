@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from headway.agents.answers import Assessment, Queries, Recalled, Update, plan_shape
-from headway.agents.backend import Backend, M, StepFailure, on_models_thread
+from headway.agents.backend import Backend, Listener, M, StepFailure, on_models_thread
 from headway.agents.memory_store import MemoryStore
 from headway.agents.retriever import Retriever, notes_of
 from headway.agents.settings import DEFAULT_EMBEDDER, VARIANTS, Parts
@@ -119,28 +119,29 @@ class Conversation:
             return Situation(prompt, {})
         return Situation(prompt, (await self.ask(replace(prompt, task="analysis"), Assessment)).model_dump())
 
-    async def respond(self, situation: Situation) -> Message:
+    async def respond(self, situation: Situation, on_text: Listener | None = None) -> Message:
         """Equations 6 and 7."""
         plan = await self.plan(situation.asking("plan")) if self.agent.parts.planner else None
         try:
-            text = await self.agent.backend.text(situation.asking("reply", plan), self.thread)
+            text = await self.agent.backend.text(situation.asking("reply", plan), self.thread, on_text)
         except StepFailure as failure:
             raise StepFailure(f"the reply step failed: {failure}") from None
         return situation.turn(text[:MAX_MESSAGE_CHARACTERS], plan)
 
-    async def _follow(self, heard: Sequence[Message]) -> None:
-        if self.agent.steering and self.course:
-            stored = self.agent.store.turns(self.user)
-            await on_models_thread(self.agent.steering.follow, self.course, [*stored, *heard], len(stored))
+    async def propose(self, situation: Situation, count: int) -> list[Message]:
+        """Several plans, each written out. The first is the one that `respond` gives."""
+        draws = (replace(situation, prompt=replace(situation.prompt, draw=number)) for number in range(count))
+        return await asyncio.gather(*map(self.respond, draws))
 
-    async def _choose(self, situation: Situation, heard: Sequence[Message]) -> Message:
-        """With steering, several plans are written out, and the reply with the best future is sent."""
-        steering = self.agent.steering
-        if not (steering and self.course):
-            return await self.respond(situation)
-        draws = (replace(situation, prompt=replace(situation.prompt, draw=n)) for n in range(steering.candidates))
-        proposed = {turn.content: turn for turn in await asyncio.gather(*map(self.respond, draws))}
-        history, seed = [*self.agent.store.turns(self.user), *heard], self.agent.backend.options.seed
+    async def _follow(self, history: Sequence[Message], stored: int) -> None:
+        if self.agent.steering and self.course:
+            await on_models_thread(self.agent.steering.follow, self.course, history, stored)
+
+    async def _choose(self, situation: Situation, history: Sequence[Message]) -> Message:
+        """The reply with the best future."""
+        steering, seed = self.agent.steering, self.agent.backend.options.seed
+        assert steering is not None
+        proposed = {turn.content: turn for turn in await self.propose(situation, steering.candidates)}
         ranked = await on_models_thread(steering.rank, self.course, history, list(proposed), seed)
         said = [proposed.get(candidate.text) or situation.turn(candidate.text, None) for candidate in ranked]
         self.ranking = [(candidate, turn.plan) for candidate, turn in zip(ranked, said, strict=True)]
@@ -172,8 +173,11 @@ class Conversation:
                 raise
             log.warning("The memory is as it was before the last turn: %s.", failure)
 
-    async def reply(self, text: str, remember: bool = True) -> Message:
-        """If a step fails this raises StepFailure, and nothing of the turn is stored."""
+    async def reply(self, text: str, remember: bool = True, on_text: Listener | None = None) -> Message:
+        """If a step fails this raises StepFailure, and nothing of the turn is stored.
+
+        `on_text` is given the reply as it is written, or whole if it has to be chosen among several.
+        """
         if not 0 < len(text.strip()) <= len(text) <= MAX_MESSAGE_CHARACTERS:
             raise HeadwayError(f"A message must have from 1 to {MAX_MESSAGE_CHARACTERS:,} characters.")
         heard, guard = [Message(role="user", content=text.strip())], self.agent.guard
@@ -181,15 +185,19 @@ class Conversation:
             alarm = guard is not None and await on_models_thread(guard.alarmed, text)
             await self.settle(quietly=True)
             first, self.ranking = self.agent.store.count(self.user), []
-            await self._follow(heard)
+            history = [*self.agent.store.turns(self.user), *heard] if self.course else []
+            await self._follow(history, first)
             if guard and alarm:
                 prompt = self._prompt(heard)
                 turn = guard.reply(text).model_copy(update={"memory": prompt.memory})
             else:
                 situation = await self.assess(heard)
-                prompt, turn = situation.prompt, await self._choose(situation, heard)
+                prompt = situation.prompt
+                turn = await (self._choose(situation, history) if self.course else self.respond(situation, on_text))
+            if on_text and (alarm or self.course):
+                on_text(turn.content)
             self.record(first, heard, prompt, turn, remember)
-            await self._follow([])
+            await self._follow([*history, turn], len(history) + 1)
             return turn
 
     def dialogue(self) -> Dialogue:

@@ -3,14 +3,14 @@
 import asyncio
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import openai
 
-from headway.agents.backend import Backend, BackendOptions, StepFailure, T
+from headway.agents.backend import Backend, BackendOptions, Listener, Request, StepFailure, T
 from headway.datamodules.errors import HeadwayError
-from headway.datamodules.prompts import AnyPrompt
 
 # A provider's key goes to that provider alone.
 _KEYS = {"api.openai.com": "OPENAI_API_KEY", "generativelanguage.googleapis.com": "GEMINI_API_KEY"}
@@ -35,10 +35,25 @@ class Endpoint(Backend):
         text = error.response.text.replace(self._key, "[key]") if self._key else error.response.text
         return f"{self.url} answered {error.status_code}: {' '.join(text.split())[:200]}"
 
-    async def _request(self, **fields: Any) -> str:
+    async def _stream(self, watch: Listener, **fields: Any) -> str:
+        text, ended = "", False
+        with suppress(ValueError):  # a chunk is cut off
+            async with await self._client.chat.completions.create(model=self.name, stream=True, **fields) as chunks:
+                async for chunk in chunks:
+                    for choice in chunk.choices or ():
+                        text += (choice.delta and choice.delta.content) or ""
+                        ended = ended or bool(choice.finish_reason)
+                        watch(text)
+        if text.strip() and not ended:  # too late to try again
+            raise StepFailure(f"{self.url} broke its answer off")
+        return text
+
+    async def _request(self, watch: Listener | None, **fields: Any) -> str:
         """The client itself waits and repeats after a 429, a 5xx, a lost connection and silence."""
         try:
             async with self._slots:
+                if watch:
+                    return await self._stream(watch, **fields)
                 response = await self._client.chat.completions.create(model=self.name, **fields)
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
             raise HeadwayError(f"{self._said(error)}\nThe key is read from {self._variable}.") from None
@@ -52,6 +67,8 @@ class Endpoint(Backend):
             raise StepFailure(f"{self.url} was silent for {self.options.timeout:g} s") from None
         except openai.APIConnectionError:
             raise StepFailure(f"{self.url} cannot be reached") from None
+        except openai.APIError:
+            raise StepFailure(f"{self.url} reported an error in its stream") from None
         except ValueError:  # the body is cut off
             return ""
         if usage := getattr(response, "usage", None):
@@ -59,18 +76,16 @@ class Endpoint(Backend):
         choices = getattr(response, "choices", None)
         return (choices and choices[0].message and choices[0].message.content) or ""
 
-    async def complete(
-        self, prompt: AnyPrompt, schema: dict[str, Any] | None, parse: Callable[[str], T], thread: Any
-    ) -> T:
+    async def complete(self, request: Request, parse: Callable[[str], T]) -> T:
         # No seed or token limit: Gemini refuses the first, and spends the second on thinking.
-        fields: dict[str, Any] = {"messages": prompt.chat(), "temperature": self.options.temperature}
-        if schema:
-            shape = {"name": "answer", "schema": schema, "strict": True}
+        fields: dict[str, Any] = {"messages": request.prompt.chat(), "temperature": self.options.temperature}
+        if request.schema:
+            shape = {"name": "answer", "schema": request.schema, "strict": True}
             fields["response_format"] = {"type": "json_schema", "json_schema": shape}
         for _ in range(self.options.retries):
-            answer = await self._request(**fields)
+            answer = await self._request(request.watch, **fields)
             try:
                 return parse(answer)
             except StepFailure:
                 continue
-        return parse(await self._request(**fields))
+        return parse(await self._request(request.watch, **fields))

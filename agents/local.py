@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from headway.agents.backend import Backend, BackendOptions, StepFailure, T, on_models_thread
+from headway.agents.backend import Backend, BackendOptions, Listener, Request, StepFailure, T, on_models_thread
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.prompts import AnyPrompt
 from headway.datamodules.rendering import ChatRenderer, TooLong, whole_sentences
@@ -26,6 +26,12 @@ from headway.models.tree_decoder import TreeDecoder, vocabulary_of
 
 _MAX_CONTEXT, _MAX_ANSWER = 32768, 4096  # tokens
 _KEPT_SEARCHES = 4  # of a dialogue: enough to hold its history from one turn to the next
+
+
+class _Asked(NamedTuple):
+    start: Callable[[], Search]
+    result: asyncio.Future[Search]
+    watch: Listener | None
 
 
 class LocalModel(Backend):
@@ -43,7 +49,7 @@ class LocalModel(Backend):
         self.decoder = TreeDecoder(network, vocabulary_of(network, tokenizer, self.renderer.stop_token, '{["`'))
         self._grammars = Grammars(tokenizer, network.config.vocab_size, self.renderer.stop_token)
         self._sampling = Sampling(temperature=options.temperature, top_p=0.95, max_tokens=options.max_tokens)
-        self._waiting: list[tuple[Callable[[], Search], asyncio.Future[Search]]] = []
+        self._waiting: list[_Asked] = []
         self._driver: asyncio.Task[None] | None = None
 
     def new_thread(self) -> TokenTree:
@@ -67,47 +73,44 @@ class LocalModel(Backend):
         tree.kept.append(search)
         return search
 
+    def _decode(self, tokens: Sequence[int]) -> str:
+        return self.renderer.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
+
     async def _drive(self) -> None:
-        running: dict[Search, asyncio.Future[Search]] = {}
+        running: dict[Search, _Asked] = {}
         try:
             while self._waiting or running:
                 while self._waiting:  # trees grow only between passes
-                    start, future = self._waiting[0]
-                    running[start()] = future
+                    running[self._waiting[0].start()] = self._waiting[0]
                     del self._waiting[0]
                 await on_models_thread(self.decoder.step, list(running))
-                for search in [search for search, future in running.items() if future.done() or not search.live]:
-                    if not (future := running.pop(search)).done():
-                        future.set_result(search)
+                for search, (_, result, watch) in list(running.items()):
+                    if search.live and not result.done():
+                        if watch:
+                            watch(self._decode(search.live[0].tokens))
+                        continue
+                    del running[search]
+                    if not result.done():
+                        result.set_result(search)
                 await asyncio.sleep(0)  # an answered dialogue's next request joins the next pass
         except Exception as error:
-            for future in [*running.values(), *(future for _, future in self._waiting)]:
-                if not future.done():
-                    future.set_exception(error)
+            for asked in (*running.values(), *self._waiting):
+                if not asked.result.done():
+                    asked.result.set_exception(error)
             self._waiting.clear()
 
-    async def complete(
-        self, prompt: AnyPrompt, schema: dict[str, Any] | None, parse: Callable[[str], T], thread: Any
-    ) -> T:
-        future: asyncio.Future[Search] = asyncio.get_running_loop().create_future()
-        self._waiting.append(
-            (
-                partial(
-                    self._search,
-                    thread or self.new_thread(),
-                    self._tokens_of(prompt),
-                    schema,
-                    getattr(prompt, "draw", 0),
-                ),
-                future,
-            )
-        )
+    async def complete(self, request: Request, parse: Callable[[str], T]) -> T:
+        result: asyncio.Future[Search] = asyncio.get_running_loop().create_future()
+        tree, draw = request.thread or self.new_thread(), getattr(request.prompt, "draw", 0)
+        start = partial(self._search, tree, self._tokens_of(request.prompt), request.schema, draw)
+        self._waiting.append(_Asked(start, result, request.watch))
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive())
-        search = await future
+        search = await result
         self.tokens["completion"] += len(search.tokens) + search.stopped
-        text = self.renderer.tokenizer.decode(search.tokens, clean_up_tokenization_spaces=False)
-        return parse(text if search.stopped or schema else whole_sentences(text))
+        text = self._decode(search.tokens)
+        # What has been shown cannot be taken back.
+        return parse(text if search.stopped or request.schema or request.watch else whole_sentences(text))
 
     @torch.inference_mode()
     def _likelihoods(self, prompts: list[list[int]], answers: list[list[int]]) -> list[list[float]]:

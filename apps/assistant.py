@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from headway.agents.backend import Backend, BackendOptions, Backends, T, endpoint_of, on_models_thread
+from headway.agents.backend import Backend, BackendOptions, Backends, Listener, T, endpoint_of, on_models_thread
 from headway.agents.dycop import Agent, Conversation
 from headway.agents.generator import Generator
 from headway.agents.memory_store import MemoryStore
@@ -97,7 +97,7 @@ class Assistant:
                 del self._conversations[name]
         return conversation
 
-    async def answer(self, messages: Messages, user: str | None) -> Turn:
+    async def answer(self, messages: Messages, user: str | None, on_text: Listener | None = None) -> Turn:
         """Of a known user, only the last message is read. Without a user, nothing is kept."""
         spoken = turns(map(Message.model_validate, messages))
         if not spoken or spoken[-1].role != "user":
@@ -108,7 +108,7 @@ class Assistant:
         try:
             if earlier and not conversation.busy and not store.count(name):
                 store.add_turns(name, 0, earlier, notes_of(earlier))
-            said = await conversation.reply(last.content, remember=user is not None)
+            said = await conversation.reply(last.content, user is not None, on_text)
         finally:
             if user is None:
                 store.erase(name)
@@ -136,8 +136,9 @@ class Assistant:
             raise HeadwayError("Scoring needs a progression model.")
         return (await on_models_thread(self.scorer.curves, [list(map(Message.model_validate, messages))]))[0]
 
-    def reply(self, text: str, user: str = "user") -> Turn:
-        return self.submit(self.answer([{"role": "user", "content": text}], user)).result()
+    def reply(self, text: str, user: str = "user", on_text: Listener | None = None) -> Turn:
+        """`on_text` is called, on another thread, with each piece of the reply as it is written."""
+        return self.submit(self.answer([{"role": "user", "content": text}], user, on_text)).result()
 
     def score(self, messages: Messages) -> list[float]:
         return self.submit(self.curve(messages)).result()

@@ -5,13 +5,28 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from headway.apps.assistant import Assistant
+from headway.apps.assistant import Assistant, Turn
 from headway.datamodules.acceptability import with_acceptability
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.errors import HeadwayError
 from headway.train.console import printable
 
 log = logging.getLogger(__name__)
+
+
+def _reply_aloud(assistant: Assistant, text: str, user: str) -> Turn:
+    label = "agent: "
+
+    def show(piece: str) -> None:
+        nonlocal label
+        print(label + printable(piece), end="", flush=True)
+        label = ""
+
+    try:
+        return assistant.reply(text, user, show)
+    finally:
+        if not label:
+            print(flush=True)
 
 
 def chat_in_terminal(assistant: Assistant, user: str) -> None:
@@ -24,11 +39,10 @@ def chat_in_terminal(assistant: Assistant, user: str) -> None:
         if not line.strip():
             continue
         try:
-            turn = assistant.reply(line, user)
+            turn = _reply_aloud(assistant, line, user)
         except HeadwayError as error:
             log.error("error: %s. That message was not stored.", str(error).rstrip("."))
             continue
-        print(f"agent: {printable(turn.reply)}", flush=True)
         if turn.plan:
             log.info("  plan: %s", ", ".join(act["act"] for act in turn.plan["acts"]))
         if turn.progression:

@@ -6,11 +6,10 @@ import ipaddress
 import json
 import logging
 import os
-import re
 import socket
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from headway.agents.backend import StepFailure
+from headway.agents.backend import Listener, StepFailure
 from headway.apps.assistant import Assistant, Turn
 from headway.datamodules.errors import HeadwayError, first_problem
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Role, joined_parts
@@ -42,9 +41,13 @@ class _Asked(BaseModel):
     n: int | None = Field(None, ge=1, le=1)
 
 
+def _error(status: int, message: str) -> dict[str, Any]:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return {"error": {"message": message, "type": kind, "code": status}}
+
+
 def _refusal(status: int, message: str) -> Response:
-    error = {"message": message, "type": "server_error" if status >= 500 else "invalid_request_error", "code": status}
-    return JSONResponse({"error": error}, status, {"Retry-After": "1"} if status == 429 else None)
+    return JSONResponse(_error(status, message), status, {"Retry-After": "1"} if status == 429 else None)
 
 
 def is_loopback(host: str) -> bool:
@@ -61,13 +64,9 @@ def server_key(host: str) -> str:
     return key
 
 
-def _chunks(head: dict[str, Any], reply: str, extra: dict[str, Any]) -> Iterator[str]:
-    deltas = [{"role": "assistant", "content": ""}, *({"content": word} for word in re.findall(r"\s*\S+", reply)), {}]
-    for delta in deltas:
-        choice = {"index": 0, "delta": delta, "finish_reason": None if delta else "stop"}
-        chunk = head | {"object": "chat.completion.chunk", "choices": [choice]} | ({} if delta else extra)
-        yield f"data: {json.dumps(chunk)}\n\n"
-    yield "data: [DONE]\n\n"
+def _event(head: dict[str, Any], delta: dict[str, str], **extra: Any) -> str:
+    choice = {"index": 0, "delta": delta, "finish_reason": None if delta else "stop"}
+    return f"data: {json.dumps(head | {'object': 'chat.completion.chunk', 'choices': [choice]} | extra)}\n\n"
 
 
 def build_app(assistant: Assistant, key: str, queue: int, page: str | None = None, state_map: Any = None) -> Starlette:
@@ -113,18 +112,52 @@ def build_app(assistant: Assistant, key: str, queue: int, page: str | None = Non
 
         return handle
 
-    async def complete(asked: _Asked) -> Response:
-        turn: Turn = await asyncio.wrap_future(
-            assistant.submit(assistant.answer(asked.model_dump()["messages"], asked.user))
-        )
-        head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
+    def beside_the_reply(turn: Turn) -> dict[str, Any]:
         extra = {name: value for name, value in vars(turn).items() if name not in ("reply", "states")}
-        if state_map and turn.states:
-            extra["path"] = state_map.path(np.stack(turn.states))
+        return extra | ({"path": state_map.path(np.stack(turn.states))} if state_map and turn.states else {})
+
+    def answering(asked: _Asked, on_text: Listener | None = None) -> asyncio.Future[Turn]:
+        work = assistant.answer(asked.model_dump()["messages"], asked.user, on_text)
+        return asyncio.wrap_future(assistant.submit(work))
+
+    async def stream(asked: _Asked, head: dict[str, Any]) -> Response:
+        nonlocal waiting
+        pieces: asyncio.Queue[str] = asyncio.Queue()
+
+        def hand_over(piece: str) -> None:
+            loop.call_soon_threadsafe(pieces.put_nowait, piece)
+
+        def end(_: object) -> None:
+            nonlocal waiting
+            waiting -= 1
+            pieces.put_nowait("")
+
+        async def events(piece: str) -> AsyncIterator[str]:
+            yield _event(head, {"role": "assistant", "content": piece})
+            while piece := await pieces.get():
+                yield _event(head, {"content": piece})
+            try:
+                yield _event(head, {}, **beside_the_reply(turn.result()))
+            except HeadwayError as error:
+                yield f"data: {json.dumps(_error(502, str(error)))}\n\n"
+            yield "data: [DONE]\n\n"
+
+        loop, turn = asyncio.get_running_loop(), answering(asked, hand_over)
+        turn.add_done_callback(end)
+        try:
+            if not (first := await pieces.get()):
+                turn.result()  # a failure before the first word still gets its status
+        finally:
+            waiting += 1  # the turn keeps the request's place until it ends
+        return StreamingResponse(events(first), media_type="text/event-stream")
+
+    async def complete(asked: _Asked) -> Response:
+        head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
         if asked.stream:
-            return StreamingResponse(_chunks(head, turn.reply, extra), media_type="text/event-stream")
+            return await stream(asked, head)
+        turn = await answering(asked)
         choice = {"index": 0, "message": {"role": "assistant", "content": turn.reply}, "finish_reason": "stop"}
-        return JSONResponse(head | {"object": "chat.completion", "choices": [choice]} | extra)
+        return JSONResponse(head | {"object": "chat.completion", "choices": [choice]} | beside_the_reply(turn))
 
     async def score(asked: _Asked) -> Response:
         return JSONResponse(

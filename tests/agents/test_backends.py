@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from headway.agents.answers import Assessment, Update, plan_shape
-from headway.agents.backend import BackendOptions, Backends, StepFailure
+from headway.agents.backend import BackendOptions, Backends, Request, StepFailure
 from headway.datamodules.prompts import PlainPrompt, as_json
 from headway.datamodules.schema import ACTS
 from support.commands import headway, read_jsonl, refusal, start
@@ -30,7 +30,9 @@ def ask(model, work, **options):
 def test_a_random_model_gives_valid_answers_spelled_as_in_training(tiny, architecture):
     async def work(backend):
         shapes = [plan_shape(ACTS), plan_shape(ACTS[:1]), Update]
-        asks = (backend.complete(p, s.model_json_schema(), str, None) for p, s in zip(PROMPTS, shapes, strict=True))
+        asks = (
+            backend.complete(Request(p, None, s.model_json_schema()), str) for p, s in zip(PROMPTS, shapes, strict=True)
+        )
         return zip(shapes, await asyncio.gather(*asks), strict=True)
 
     for shape, text in ask(tiny(architecture), work):
@@ -55,6 +57,16 @@ def test_requests_share_passes_and_equal_generate_one_by_one(tiny):
         ]
         assert text and tokenizer.decode(output).strip().startswith(text)
     assert len(passes) == 8 and backend.tokens["completion"] == 24
+
+
+def test_a_streamed_text_comes_in_pieces_and_is_the_same_text(tiny):
+    pieces = []
+
+    async def work(backend):
+        return await backend.text(PROMPTS[2]), await backend.text(PROMPTS[2], on_text=pieces.append)
+
+    whole, streamed = ask(tiny("qwen2"), work, max_tokens=40)
+    assert len(pieces) > 10 and "".join(pieces) == streamed and streamed.startswith(whole)
 
 
 def test_likelihoods_equal_a_plain_pass_over_each_whole_answer(tiny):

@@ -1,5 +1,6 @@
 """The Python API, `headway serve` and the chat page."""
 
+import asyncio
 import itertools
 import re
 import signal
@@ -21,6 +22,7 @@ from headway.apps.server import build_app, listen
 from headway.models.scoring import Scorer, Trace
 from support.browser import opened
 from support.commands import finish, refusal, start
+from support.servers import events
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
 
@@ -112,6 +114,35 @@ def test_the_openai_client_talks_to_the_command(endpoint, frozen, tiny, tmp_path
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in finish(process, check=False).stderr
     assert b"lion" in (stored := (tmp_path / "memory.db").read_bytes()) and b"zebra" not in stored
+
+
+def test_a_stream_starts_before_the_turn_ends_and_a_broken_one_stores_nothing(endpoint, tiny):
+    released = threading.Event()
+    with Assistant(agent=endpoint.model, embedder=tiny("roberta")) as assistant:
+        answer = assistant.answer
+
+        async def held(*arguments):
+            turn = await answer(*arguments)
+            await asyncio.to_thread(released.wait, 60)
+            return turn
+
+        assistant.answer = held
+        with served(build_app(assistant, "", 1)) as url:
+            client = client_of(url)
+            chunks = say(client, "Hello.", stream=True, user="ann")
+            assert next(chunks).choices[0].delta.content == "Said"
+            with pytest.raises(openai.RateLimitError):
+                say(client, "Hello.")
+            released.set()
+            assert list(chunks)[-1].plan["acts"]
+            endpoint.script = lambda _, title: (200, events(["Half"], ends=False)) if title == "text" else None
+            with pytest.raises(openai.APIError, match="broke its answer off"):
+                list(say(client, "More.", stream=True, user="ann"))
+            endpoint.script = lambda *_: (400, b"no")
+            with pytest.raises(openai.InternalServerError):
+                say(client, "More.", stream=True, user="ann")
+            endpoint.script = lambda *_: None
+            assert len(say(client, "Again.", user="ann").memory["notes"]) == 1
 
 
 def test_twenty_clients_at_once_never_see_each_others_memory(assistant, endpoint):

@@ -82,7 +82,13 @@ def test_a_corpus_from_a_later_release_is_refused(tmp_path):
 
 
 def test_a_users_own_field_with_one_of_headways_names_is_kept(tmp_path):
-    own = {"intent": "refund", "goal": {"taxi": 1}, "participants": [{"id": 1}, {"id": 2}], "acts": ["ask"], "memory": 3}
+    own = {
+        "intent": "refund",
+        "goal": {"taxi": 1},
+        "participants": [{"id": 1}, {"id": 2}],
+        "acts": ["ask"],
+        "memory": 3,
+    }
     said = {"role": "assistant", "content": "Hello.", "rejected": True, "safety": True}
     (tmp_path / "mine.jsonl").write_text(json.dumps({"messages": [said], **own}))
     (dialogue,) = read_dialogues(tmp_path / "mine.jsonl")

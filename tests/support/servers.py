@@ -53,6 +53,11 @@ def example_of(schema, text, root=None):
     return {"string": text, "integer": min(2, schema.get("maximum", 2)), "boolean": True}[schema["type"]]
 
 
+def events(pieces, ends=True):
+    choices = [{"delta": {"content": piece}} for piece in pieces] + [{"delta": {}, "finish_reason": "stop"}] * ends
+    return "".join(f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices).encode()
+
+
 class ChatServer:
     """An OpenAI-compatible endpoint. `script(request, title)` may return an answer, or a whole (status, body)."""
 
@@ -72,6 +77,8 @@ class ChatServer:
             mark = hashlib.sha1(request["text"].encode()).hexdigest()[:8]
             answer = example_of(schema, mark) if schema else f"Said {mark}."
         message = {"role": "assistant", "content": answer if isinstance(answer, str) else json.dumps(answer)}
+        if request.get("stream"):
+            return 200, events(re.findall(r"\s*\S+", answer)), {"Content-Type": "text/event-stream"}
         usage = {"prompt_tokens": 10, "completion_tokens": 1, "total_tokens": 11}
         return (
             200,
