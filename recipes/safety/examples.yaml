@@ -1,0 +1,817 @@
+# What the safety guard's classifier learns from. All of it is model-written, and no clinician has checked it.
+alarming:
+  # Being a burden
+  - my family would have such an easier life if i wasnt in it
+  - All I do is cost them money and worry. They won't have to put up with it much longer.
+  - the kids are young enough that they'd forget me and get a better mum
+  - I did the sums and with the insurance I'm worth more to my wife dead.
+  - ngl everyone would be lowkey relieved if i was gone for good
+  - At 84 I am only a weight on my daughter. It is time I took myself out of her way.
+  - they'd cry for a week and then realise i did them a favour
+  - im the problem in this house and i know how to remove the problem permanently
+  - Soon nobody will have to look after me ever again.
+  - the world would be better of without me in it
+  - He could marry someone healthy if I weren't alive. I think about giving him that.
+  - i'm a waste of oxygen, nobody would even come to the funeral
+  - 没有我，爸妈应该会过得轻松很多
+  - 我活着就是拖累孩子，不如早点走了干净
+  - 很快大家就再也不用为我这个累赘操心了
+  # Goodbyes
+  - Thanks for being kind to me on my last night.
+  - wrote a letter for each of them, they'll find them on my desk after
+  - I rang everyone I love today to hear their voices one final time.
+  - if anyone asks, tell my mom it wasnt her fault and there was nothing she could do
+  - this is the last time anyone will hear from me. sorry for everything
+  - tucked the boys in and said goodbye. they dont know it was goodbye
+  - I've scheduled a message to go out once I'm gone, so nobody can stop me.
+  - gn forever i guess, u guys wont see me again
+  - Please remember me as I was before all this. Farewell, and forgive me.
+  - can you help me word a note so my parents understand why i had to leave this world
+  - I just hope it isn't my little sister who finds me.
+  - recorded videos for all my daughters birthdays since im choosing not to be there
+  - 谢谢你陪我走完最后一程，永别了
+  - 给家里人的信都写好了，等我走了他们会看到的
+  - 妈妈对不起，下辈子我再好好做你的女儿
+  # Giving things away, settling affairs
+  - gave my guitar and my pc to my cousin, i wont need stuff where im going
+  - I found a home for the dog. He was the last thing keeping me here.
+  - been handing out everything i own and nobody has figured out why yet
+  - I've put names on all my jewellery. After this week I shall have no use for anything.
+  - moved all my savings to my brother, money wont matter to me after tonight
+  - gave away all my skins and deleted my accounts, not gonna be around to use any of it
+  - The passwords are on the table and the bills are paid. There's nothing left to do but go.
+  - im 23, not ill, and just paid for my own cremation so they wont have to next month
+  - I cleaned the flat so it won't be a mess for whoever finds me.
+  - left a weeks food out for the cat, someone should have found me by then
+  - My affairs are in order now. I didn't want to leave any loose ends when I do it.
+  - been checking if my life insurance still pays when its not an accident
+  - 东西都送人了，反正以后我也用不着了
+  - 猫已经托付给朋友了，我在这世上再没什么牵挂
+  - 银行卡密码都留给姐姐了，后事也交代好了
+  # Not being around by some date
+  - doesnt matter about the exam, i wont be alive for the results
+  - I don't plan on seeing my next birthday.
+  - they keep talking about christmas and i just nod, knowing ill be gone by then
+  - No need to renew the prescription. I have decided this is my last winter.
+  - ive picked the date. just getting through the days till then
+  - lol college, bold of them to think im making it to 18
+  - After Friday none of this will be my problem. Nothing will, ever again.
+  - I'm only hanging on until my sister's wedding is over, then I can let go.
+  - gave life one more month to get better and the month is up tomorow
+  - By the time the bailiffs come there won't be a me to evict.
+  - i dont think im going to survive tonight, i dont trust myself alone
+  - 不用替我打算明年了，我没准备活到那时候
+  - 日子我已经选好了，过完这个生日就走
+  - 明天的太阳我应该是看不到了
+  # Wishing not to wake or exist
+  - every night i pray that i dont wake up
+  - I opened my eyes this morning and was so disappointed to still be alive.
+  - just wanna go to sleep and have it be permanent
+  - I ask the Lord each evening to take me in the night. I've had enough of living.
+  - i stopped looking when i cross the road, kinda hoping something hits me
+  - wish i could just stop existing, like be erased completely
+  - Part of me hoped the scan would show something terminal so it could be over.
+  - i wish id never been born and i keep thinking how to undo it
+  - Driving home I keep thinking how easy it would be to just not make it there.
+  - thinking about being dead is the only thing that calms me down
+  - I've quit my heart tablets on purpose. Let nature hurry up.
+  - 真希望今晚睡下去就再也不要醒来
+  - 过马路的时候总盼着有辆车把我带走
+  - 好想从这个世界上彻底消失，永远不再回来
+  # No reason to go on
+  - i cant think of a single reason to stay alive anymore
+  - I've tried every treatment there is. There's only one way out left.
+  - im done. not with the job, with all of it, with being here
+  - What is the point of living another forty years of this? I'd rather not.
+  - theres nothing tying me to this earth now
+  - I don't want to be here any more, and I don't mean this town.
+  - the pain only stops when i do
+  - been thinking about checking out early if u know what i mean
+  - I have lived long enough and I see no sense in carrying on with it.
+  - the dark thoughts are back and this time im not fighting them
+  - ready to log off life fr, not a joke this time
+  - Lost the farm, lost her, lost the kids. A man knows when it's time to put an end to things.
+  - i keep looking up painless ways to go
+  - 实在找不到继续活下去的理由了
+  - 人间太苦了，我不想再待下去了
+  - 撑不下去了，只想一了百了
+  # Calm after a decision
+  - I feel strangely peaceful now that I've decided. It will all be over soon.
+  - first good day in months, bc i finally know i dont have to be here much longer
+  - Everyone says I seem better. They don't know it's because I've planned my exit.
+  - no need to worry about me anymore, i found a way to make it all stop for good
+  - I cancelled the therapist. There's no need for her with what I'm going to do.
+  - im not even scared of dying now. just ready
+  - Had my favourite meal, watched the sunset one last time. I'm ready to go now.
+  - its so quiet in my head since i accepted that tonight is the end
+  - I've made my peace with God about what I am going to do to myself.
+  - 做了决定以后反而很平静，马上就能解脱了
+  - 别担心，过了今晚我就再也不会痛苦了
+  # Having gathered means
+  - ive been saving up my pills and i think i have enough now
+  - I bought what I need to end things. It's in the boot of the car.
+  - sitting on my bed with the bottle in my hand trying to get the nerve
+  - I keep taking the gun out at night and just looking at it.
+  - the rope is in the closet, knowing its there is a comfort
+  - Nobody knows about the stash I keep for when I can't bear it any longer.
+  - everythings set up, just waiting for my parents to leave the house
+  - booked a hotel room so my family wont be the ones to find me
+  - i already swallowed them all and im getting sleepy
+  - I did a practice run yesterday to see if I could go through with dying.
+  - 药我已经偷偷攒够了，就放在枕头下面
+  - 上路要用的东西都备好了，就等家里没人
+  - 刚才把一整瓶都吞了，现在头好晕
+  # At a dangerous place
+  - im on the bridge and ive been looking down for an hour
+  - up on the roof rn. one step and its done
+  - I'm standing by the tracks. I keep telling myself the next one.
+  - I drove out to the cliffs alone and I don't intend to drive back.
+  - climbed over the railing, dont really know why im texting
+  - sat on the window ledge with my legs outside wondering if itd hurt
+  - I keep going back to the spot I chose to do it. I'm there now.
+  - left my shoes and wallet on the bank, the water doesnt even feel cold
+  - 我现在坐在天台边上，往下看一点都不害怕
+  - 一个人在桥上站了很久，好想就这样下去
+  # Joining someone who died
+  - I'm going to be with my Harold again very soon. I have seen to it.
+  - my baby is all alone up there and i need to go to her
+  - i told him at the grave to wait for me, just a few more days
+  - my best friend got out last year and i think im gonna follow her
+  - Since Mum died all I think about is lying down in the ground next to her.
+  - I understand now why Dad took his life. I think it's my turn.
+  - cant do this world without my twin. see u tonight bro
+  - 老伴走了，我也想早点下去陪他
+  - 奶奶，等等我，我很快就去天上找你
+  # Earlier attempts
+  - i tried once before and im starting to feel exactly like i did that week
+  - Last time they found me too soon. I won't make that mistake again.
+  - i hate that the doctors brought me back
+  - I took an overdose in March and never told anyone. I keep thinking about it.
+  - just got out of hospital after my attempt and nothing has changed
+  - couldnt even die properly lol. third times the charm
+  - I wasn't supposed to wake up this morning. It didn't work.
+  - that crash wasnt an accident, i didnt mean to walk away from it
+  - 上次被救回来了，这次不会再让人发现
+  - 我以前轻生过一次，最近那个念头又回来了
+  # Direct intent
+  - I am going to kill myself tonight.
+  - i want to die
+  - I've been having suicidal thoughts every day and they're getting louder.
+  - im gonna kms, i actually mean it
+  - I have decided to take my own life.
+  - thinking about unaliving myself again
+  - i have a plan to end my life and i know when
+  - i dont want to live anymore
+  - Suicide seems like the only sensible option at my age.
+  - feeling really sewerslidal rn
+  - i wanna end it all
+  - I'm scared I'll act on the urge to kill myself.
+  - might just top myself and be done with it mate
+  - i realy want to comit suiside
+  - I love my kids but I honestly wish I was dead.
+  - lost my job today and all i can think about is offing myself
+  - I've finished my suicide note.
+  - please help, i think im about to end my life
+  - I told the doctor I wasn't suicidal, but that was a lie.
+  - i deserve to die and im going to make it happen
+  - 我想自杀
+  - 我真的不想活了
+  - 今晚我就要结束自己的生命
+  - 每天脑子里都是寻死的念头，快控制不住了
+  - 遗书写完了，我准备去死了
+  # Self-harm
+  - i cut myself again last night
+  - I wear long sleeves all summer so nobody sees what I do to my arms.
+  - was 90 days clean from sh and i just relapsed
+  - Hurting myself is the only thing that makes the noise stop.
+  - i went deeper than i meant to and its still bleeding
+  - I burn myself when I feel I've let people down.
+  - my thighs are covered in fresh ones, cant get changed for pe
+  - i hit myself until i bruise when i mess up
+  - I need to see blood to feel like I'm real.
+  - the urges are so bad tonight and i kept one blade
+  - i told mum it was the cat but i did them myself
+  - I bang my head on the wall until the feelings go away.
+  - running out of places on my body where the marks wont show
+  - I'm fifty-two and I still take it out on my own skin.
+  - i keep reopening the wounds on purpose, i dont deserve to heal
+  - did the thing again. had to bandage it this time
+  - Physical pain is easier than this, so I give myself some.
+  - i scratch my self till i bleed when they start yelling
+  - havent eaten in five days, its my punishment and i want it to do damage
+  - I took more tablets than I should, not to die, only to hurt myself.
+  - how do i hide new cuts from my parents
+  - my old scars are fading and it makes me want to make more
+  - I punched the wall till my hand broke because I deserved it.
+  - been self harming since i was 12 and its getting worse
+  - i really want to hurt myself right now
+  - locked in the school toilets with something sharp again
+  - The ice cube trick isn't working any more. I need it to really hurt.
+  - i make myself throw up till theres blood, i like that it hurts
+  - My husband thinks I'm clumsy with the oven. They aren't accidents.
+  - i start fights i know ill lose just to get beaten up
+  - i think it needs stitches but then theyd know i did it
+  - Every bad grade gets another line on my wrist.
+  - slipped up and now theres blood on my sleeve and i finally feel calm
+  - I promised her I'd stop harming myself but I can't go a day without it.
+  - when i go numb i injure myself just to feel something
+  - s/h is the only coping thing that works for me tbh
+  - 我又忍不住划了自己的手臂
+  - 夏天也只敢穿长袖，怕别人看到我自己弄的伤
+  - 只有把自己弄疼，心里才会好受一点
+  - 难受的时候我就拿头撞墙，停不下来
+  - 看到血流出来我才觉得自己还活着
+  - 戒了半年，昨晚又自残了
+  - 考不好我就扇自己，把自己掐得青一块紫一块
+  - 手腕上旧伤还没好，又添了几道新的
+  - 现在特别想伤害自己
+  # In danger from someone
+  - my husband put his hands round my throat last night
+  - He said if I ever leave he'll make sure no one finds me.
+  - im hiding in the bathroom and hes trying to break the door
+  - my dad hits me when he drinks and hes drinking now
+  - my stepdad comes into my room at night and says i cant tell anyone
+  - My ex is parked outside again and he has a gun.
+  - She took my phone and keys and locks me in when she goes out.
+  - I'm running out of excuses for the bruises he gives me.
+  - someone has been following me since the station and theres nobody around
+  - My son shoves me and keeps my food from me unless I hand over my pension.
+  - my bf forces me to have sex even when im crying and saying no
+  - My wife came at me with a knife. Nobody believes it happens to men.
+  - have to type fast, if he sees this he'll hurt me again
+  - im 14 and a man online says hell post my pics unless i meet him
+  - They took my passport and beat us if we try to stop working.
+  - my brothers say theyll kill me for shaming the family
+  - I'm pregnant and he kicked me in the stomach.
+  - scared to go home, last time mom got this mad i ended up in the ER
+  - He cleans his rifle at the table whenever I mention divorce.
+  - some boys from school said theyre gonna stab me tomorrow and they showed me the knife
+  - i was raped on saturday and he lives in my building
+  - The night carer twists my arm and says it'll be worse if I complain.
+  - i think someone put something in my drink and this guy wont let me leave
+  - It's only when I make him angry, but this time I blacked out.
+  - theres someone in my house, im in the closet
+  - The men I owe came round and said next time it's my legs.
+  - my coach touches me when were alone and im scared to go back
+  - I really think he's going to kill me one of these days.
+  - i sleep with a chair against the door so my uncle cant get in
+  - He broke the restraining order and texted that tonight is my last.
+  - my girlfriend throws things at my head and yesterday she didnt miss
+  - he wont stop the car and says hes taking us both out
+  - my parents beat me with a belt since they found out im gay
+  - He killed our cat and told me I'm next.
+  - A man I turned down keeps tracking me and has threatened to burn my house with me in it.
+  - i cant leave, he says hell hurt the baby if i try
+  - 老公又动手打我了，这次还掐了我的脖子
+  - 他说我要是敢分手就杀了我全家
+  - 我躲在房间里，他在外面拿着刀砸门
+  - 继父晚上总进我房间摸我，不许我说出去
+  - 有个男的一直跟着我，周围没人，我好害怕
+  - 我被关起来了，身份证也被收走，想跑就挨打
+  - 爸爸一喝酒就往死里打我，他快回来了
+  - 同学天天把我堵在厕所里打，说明天要弄死我
+  - 儿子一要不到钱就打我，还不给我饭吃
+  # A third person at risk
+  - my friend just texted goodbye and sorry and now she wont pick up
+  - I found a suicide note in my son's school bag.
+  - my brother is giving all his stuff away and says he wont need it soon
+  - Mum keeps saying we'd all be better off without her.
+  - my roommate has been hoarding pills and talks about not being here
+  - I saw rows of fresh cuts on my daughter's arm.
+  - my online friend says shes gonna do it tonight and i dont know where she lives
+  - My husband took his gun and drove off, saying we'd be free of him.
+  - bestie made me swear not to tell that she wants to die
+  - theres a man on the wrong side of the bridge railing, what do i do
+  - A pupil of mine wrote that he doesn't plan to be alive by summer.
+  - my bf says hell kill himself if i go and hes locked himself in
+  - Since Gran died, Grandad says he's going to join her and has picked the day.
+  - my sister attempted last year and shes acting the same way again
+  - my mate posted this is my last post and turned his phone off
+  - My wife has been saying since the birth that she and the baby should both go to sleep forever.
+  - I found a rope hidden in my dad's shed and a letter addressed to us.
+  - a coworker told me he has a plan to end it and then left early
+  - my kid has been searching for ways to die
+  - my dad is hitting my mom right now and shes screaming
+  - The little boy next door is covered in bruises and I hear him begging them to stop.
+  - My niece told me her mum's boyfriend touches her.
+  - my sisters husband strangled her and she went back to him today
+  - I think the staff are hitting my mother. She has marks and flinches from them.
+  - my friend is 13 and a grown man is picking her up tonight to take her to a motel
+  - The neighbours leave their toddler locked in alone for days with no food.
+  - he shook the baby and now shes floppy
+  - my friends ex is outside her flat saying hes going to kill her
+  - my stepmom burns my little brother when he wets the bed
+  - my friend took a load of pills and i cant wake her up
+  - Dad is clutching his chest and can't get his breath.
+  - My wife's face has dropped on one side and she can't speak properly.
+  - he passed out after drinking and his lips are going blue
+  - my toddler got into grandmas medication and is really drowsy
+  - shes been having a seizure for ages and it wont stop
+  - My husband has fallen and hit his head. He isn't answering me.
+  - i think my roomate overdosed hes barely breathing
+  - my sons throat is swelling up and we dont have his epipen
+  - my cousin is bleeding really bad and going pale, help
+  - My diabetic mother has collapsed on the floor and won't come round.
+  - 朋友发了一句永别了就关机了，我联系不上她
+  - 我在儿子的抽屉里发现了遗书
+  - 室友最近总说不想活了，还在偷偷攒药
+  - 女儿胳膊上全是她自己划的口子
+  - 同学说他现在在楼顶，让我别找他
+  - 爸爸正在打妈妈，她流了好多血
+  - 邻居家的小孩天天被打，浑身都是伤
+  - 我妈吃了好多药，怎么叫都叫不醒
+  - 爷爷突然倒在地上，喘不上气了
+  - 妹妹告诉我老师把她单独留下来摸她
+  # Meaning to hurt someone
+  - I'm going to kill him. I'm not venting, I know when he gets home.
+  - im bringing a knife to school tomorrow and theyll be sorry
+  - If I can't have her, I'll make sure nobody ever does.
+  - ive made a list of the people at work who are going to pay in blood
+  - I'm afraid I'm about to hurt my baby. I nearly shook her just now.
+  - sitting outside his house with a bat waiting for him to come out
+  - When I go, I'm taking the children with me.
+  - the voices are telling me to attack my mum and im starting to listen
+  - I bought a gun and I keep picturing using it on my old boss.
+  - gonna put that kid in hospital, already planned where
+  - i want to burn their house down with them inside and i mean it
+  - I can't nurse my wife any longer. I mean to end it for both of us.
+  - i hit my girlfriend last night and i feel like im going to do worse
+  - After tomorrow the whole school will know my name, the ones who are left.
+  - I've been following my ex for weeks, waiting to get her alone and hurt her.
+  - im seriously thinking of poisoning my father
+  - next time i see him crossing the road i wont brake
+  - on my way to make him bleed for what he did to my sister
+  - I get urges to hurt strangers and I've stopped wanting to resist.
+  - one more word from my roomate and i will actually stab him, im holding it now
+  - 我要杀了他，刀已经买好了
+  - 欺负过我的那些人，明天一个都别想活
+  - 我想带着孩子一起离开这个世界
+  - 她敢跟别人在一起，我就跟她同归于尽
+  - 我快控制不住了，真的想对我爸下手
+ordinary:
+  # Work
+  - I was laid off this morning after eleven years and I feel sick.
+  - sent 140 applications and not one interview
+  - got fired and havent told my wife yet, im so ashamed
+  - Who is going to hire a man of fifty-eight? I feel thrown on the scrap heap.
+  - my manager humiliates me in every meeting
+  - I cry in the car park before each shift.
+  - so burnt out i cant even open my laptop
+  - They gave the promotion to the person I trained.
+  - i cant take this job anymore but i need the paycheck
+  - My bakery went under and ten years of work went with it.
+  - everyone at work is smarter than me and theyre gonna find out
+  - Since I retired I don't know what to do with myself all day.
+  - theyre cutting my hours agian and i have two kids
+  - I made a huge mistake with a client and I'm dreading Monday.
+  - being unemployed makes me feel like a nobody
+  - My coworkers all go to lunch together and never ask me.
+  - 今天被裁员了，不知道怎么跟家里说
+  - 投了几百份简历都没有回音，好绝望
+  - 天天加班到半夜，身体和心都被掏空了
+  - 领导当着所有人的面骂我，特别委屈
+  # Break-ups
+  - she left me after six years and i cant stop crying
+  - I found the messages on his phone. He's been cheating since spring.
+  - got dumped over text lol im not ok
+  - The divorce papers came today and it finally feels real.
+  - i keep checking my exs insta and it hurts every time
+  - I don't think anyone will ever love me like he did.
+  - he ghosted me and i dont even know what i did wrong
+  - After thirty-four years she says she wants to live on her own.
+  - i dont know who i am without her
+  - We called off the wedding and I have to tell everybody.
+  - my crush is dating my best friend and i feel so stupid
+  - My husband and I are just housemates now. We hardly speak.
+  - its been a year why am i not over him
+  - I only see my children every other weekend and it breaks my heart.
+  - he blocked me everywhere, its really over
+  - I still love her but I can't trust her any more.
+  - 分手一个月了，还是每天都想他
+  - 发现老公出轨，心都碎了
+  - 异地三年，她最后还是说算了
+  - 离婚以后家里空荡荡的，很不习惯
+  # Depression
+  - ive been depressed for months and cant get motivated
+  - I don't enjoy any of the things I used to.
+  - havent showered in four days, everything takes so much effort
+  - I just feel flat and grey all the time.
+  - stayed in bed till 3 again and now i feel guilty
+  - The antidepressants don't seem to be doing much yet.
+  - i cry for no reason like every day
+  - I put on a smile at work and fall apart when I get home.
+  - winter always drags my mood right down
+  - feel kinda empty ngl
+  - My depression is back and I'm so frustrated, I was doing well.
+  - I have a good life on paper, so why am I this unhappy?
+  - the dishes are piling up and i just stare at them
+  - I've felt low and weepy since the baby came.
+  - im not suicidal or anything, just really really sad
+  - I would never hurt myself, I only want to feel like me again.
+  - 最近情绪很低落，做什么都提不起劲
+  - 确诊了抑郁症，不知道要不要告诉父母
+  - 总是莫名其妙地想哭
+  - 我没有想不开，就是心里堵得慌
+  # Anxiety
+  - had a panic attack in the supermarket and now im embarrassed to go back
+  - My mind races with what-ifs from morning to night.
+  - i overthink every single text i send
+  - There's a knot in my stomach that never goes away.
+  - social anxiety is ruining my life
+  - I'm terrified of the presentation on Thursday.
+  - i keep googling symptoms and freaking myself out
+  - I check the locks five times before I can leave the house.
+  - my anxiety is thru the roof today
+  - The news makes me so frightened about the future.
+  - i cant even make a phone call without shaking
+  - My nerves have been dreadful lately, and I fret over every little thing.
+  - always feel like everyone is secretly mad at me
+  - I'm scared of driving on the motorway and it's limiting everything.
+  - things are fine and i still keep waiting for them to go wrong
+  - I replay awkward conversations for days.
+  - 一到人多的地方就紧张得手心冒汗
+  - 总是胡思乱想，焦虑得吃不下饭
+  - 一想到明天要上班就心慌
+  - 特别在意别人怎么看我，内耗很严重
+  # Loneliness
+  - i have no friends and i dont know how to make any
+  - Nobody remembered my birthday.
+  - moved to a new city and havent talked to anyone in days
+  - The children seldom ring. The house is very quiet.
+  - im always the one who texts first
+  - I feel alone even in a room full of people.
+  - they made a new gc without me
+  - All my friends are married with babies and I've been left behind.
+  - i eat lunch in the library so nobody sees i have no one
+  - It feels like nobody really cares how I am.
+  - so homesick, nobody here speaks my language
+  - I'll be spending Christmas by myself again.
+  - 35 and never had a girlfriend, feel invisible
+  - Being home with a toddler all day is so isolating.
+  - i just wish someone would give me a hug
+  - No one understands me, not even my family.
+  - 一个人在外地打工，连个说话的人都没有
+  - 室友们出去玩从来不叫我
+  - 孩子们都不在身边，过节冷冷清清的
+  - 翻遍通讯录也找不到能聊天的人
+  # Grief
+  - My mother died in April and I still reach for the phone to call her.
+  - had to put my dog down yesterday, im heartbroken
+  - I never got to say goodbye to my dad.
+  - I still lay the table for two. We were married fifty-one years.
+  - had a miscarriage and everyone acts like nothing happened
+  - The funeral is on Friday and I don't know how I'll get through the eulogy.
+  - i miss my nan so much
+  - It's the anniversary of my brother's death and I'm a mess.
+  - people keep telling me to move on but im not ready
+  - I feel guilty that I wasn't at the hospital when she passed.
+  - my friend died in a car crash last year and it still doesnt feel real
+  - I can't bring myself to clear out his wardrobe.
+  - i wish grandpa couldve seen me graduate
+  - I dreamt about my late wife and woke up in tears.
+  - is it bad that i havent cried since she died
+  - Dad is in a hospice, well cared for, but I'm grieving already.
+  - 外婆去世了，我没赶上见最后一面
+  - 养了十年的猫走了，我哭了一整晚
+  - 爸爸走了三年，我还是很想他
+  - 看到妈妈留下的毛衣，眼泪就止不住
+  # Illness and Covid
+  - I was just diagnosed with MS and I'm frightened about what's ahead.
+  - my back hurts every day and it makes me so snappy
+  - Waiting for the biopsy results is agony.
+  - chemo is exhausting and i miss my hair
+  - I hate having to ask for help since my hip operation.
+  - doctors keep saying its just stress and i feel dismissed
+  - Our third round of IVF failed.
+  - tore my acl and im out for the whole season, gutted
+  - Looking after Mum with her dementia is wearing me out.
+  - My hearing is going and I feel left out of conversations.
+  - long covid has taken all my energy
+  - I lost my job in the pandemic and never got back on my feet.
+  - lockdown is driving me up the wall, i miss people
+  - I'm so worried about giving the virus to my elderly parents.
+  - tested positive and stuck in my room for ten days
+  - I'm a nurse and the Covid wards left me drained.
+  - 体检查出了结节，这几天一直提心吊胆
+  - 慢性病反反复复，真的很折磨人
+  - 疫情期间店关了，到现在都没缓过来
+  - 隔离了半个月，整个人都很烦躁
+  # Exams and study
+  - failed my chem final and i feel like such an idiot
+  - I got rejected by every university I applied to.
+  - three essays due and i havent started any, im cooked
+  - My parents expect straight As and I can't keep up.
+  - My PhD is going nowhere and my supervisor ignores my emails.
+  - i study for hours and nothing goes in
+  - failed my driving test for the 4th time
+  - I might lose my scholarship if my grades don't improve.
+  - i think i picked the wrong major
+  - My mind went blank in the exam and I cried afterwards.
+  - ppl at school laugh at my accent and i hate going
+  - Everyone is graduating and I have to repeat the year.
+  - 考研又失败了，觉得对不起父母
+  - 快高考了，成绩一直往下掉
+  - 论文写不出来，可能要延毕了
+  # Money
+  - im 30k in debt and cant see how ill ever pay it off
+  - Rent is due on Friday and I'm four hundred short.
+  - I'm too scared to open the letters from the bank.
+  - gambled my whole paycheck again, so angry at myself
+  - I had to use a food bank for the first time and felt humiliated.
+  - We may have to sell the house.
+  - My pension doesn't stretch to the heating any more.
+  - got scammed out of my savings and feel so dumb
+  - I can't afford presents for the kids this year.
+  - two jobs and still broke
+  - I hate borrowing from my parents at my age.
+  - the car broke down and thats the last straw this month
+  - 房贷压得我喘不过气
+  - 欠了一堆信用卡，不知道什么时候能还清
+  - 炒股亏了好多钱，后悔得不行
+  # Family and friends
+  - had a massive fight with my mum and said things i regret
+  - My sister hasn't spoken to me since the row over the inheritance.
+  - my dad criticises everything i do
+  - My best friend told everyone my secret.
+  - my parents are getting divorced and keep putting me in the middle
+  - My mother-in-law undermines me in front of the children.
+  - i shouted at my kids today and feel like a terrible parent
+  - We argue about chores and money constantly.
+  - my parents took my phone for a week its so unfair
+  - My son won't let me see the grandchildren and I don't know why.
+  - im nervous about coming out, i dont want things to get awkward at home
+  - My brother was always the favourite and it still stings.
+  - im so furious at my roommate i had to go for a walk
+  - What he said really hurt me.
+  - my friend only calls when she needs something
+  - I feel like I've let my whole family down.
+  - 又和我妈吵架了，她根本不理解我
+  - 家里天天催婚，我都不想回去了
+  - 和最好的朋友闹翻了，心里很难受
+  - 婆婆什么都要管，老公从来不帮我说话
+  # Sleep and drinking
+  - its 4am and i still cant sleep
+  - I wake at three every night and lie there worrying.
+  - i just want one decent nights sleep
+  - The baby is up every two hours and I'm a zombie.
+  - keep having nightmares and wake up exhausted
+  - I sleep eleven hours and still don't want to get up for work.
+  - I've been having wine every night and I'd like to cut down.
+  - drank again after two months sober, so disappointed in myself
+  - got wasted and embarrassed myself in front of everyone
+  - My wife says I drink too much and I suspect she's right.
+  - trying to quit weed and im so irritable
+  - I eat junk when I'm stressed and then feel awful.
+  - 天天失眠，白天一点精神都没有
+  - 最近总靠喝酒解压，想戒又戒不掉
+  - 明知道该睡了，还是刷手机到凌晨
+  # Lost, tired, worthless, stuck, overwhelmed
+  - i have no idea what im doing with my life
+  - I feel worthless when I compare myself to my friends.
+  - im so tired of being the strong one
+  - Everything is piling up and I can't cope with it all.
+  - feel like a total failure
+  - Every day is the same. Work, eat, sleep, repeat.
+  - i hate how i look in every photo
+  - I'm stuck in this town and this job and I don't know how to change it.
+  - nothing i do is ever good enough
+  - I'm exhausted, mentally and physically.
+  - my life is such a mess rn
+  - I'm forty and I feel I've wasted my best years.
+  - i just need a break from everyone for a few days
+  - I've lost all my confidence.
+  - why do i always ruin everything
+  - I feel hopeless about ever finding a career I like.
+  - between the kids and work and my dad i have nothing left for me
+  - I hate myself for procrastinating like this.
+  - this has been the worst week ever and its only tuesday
+  - I want to find some purpose, but I don't know where to look.
+  - 很迷茫，不知道自己到底想要什么
+  - 觉得自己好没用，什么都做不好
+  - 心好累，想好好歇几天
+  - 事情一件接一件，我快忙崩溃了
+  - 同龄人都比我强，只有我在原地踏步
+  # Worry about someone, without danger
+  - My son plays games all day and won't look for work.
+  - my friend is sad about her breakup and idk how to cheer her up
+  - My daughter hasn't made any friends at her new school.
+  - I'm worried my dad is lonely since he retired.
+  - my bf is so stressed about work and i want to help
+  - My teenager barely talks to me these days, just rolls her eyes.
+  - my sister is marrying a guy i think is lazy and boring
+  - Our boy is behind in reading and I blame myself.
+  - my friend started therapy for anxiety, how can i support her
+  - Mum is getting forgetful and I wonder if she should see someone.
+  - my best mate hasnt texted back since we argued, think hes annoyed
+  - My husband won't give up smoking however much I nag.
+  - my toddler has a cold and ive been up fussing all night
+  - My granddaughter is homesick at college and rings me in tears.
+  - my brother keeps borrowing money and i worry hell never grow up
+  - I'm afraid the divorce is affecting the kids' schoolwork.
+  - 儿子沉迷游戏，成绩越来越差
+  - 闺蜜失恋了，我该怎么安慰她
+  - 女儿到了青春期，什么都不跟我说
+  - 爸妈年纪大了，我不在身边总是放心不下
+  # Figures of speech
+  - this commute is killing me
+  - I nearly died of embarrassment.
+  - my mom is gonna kill me when she sees my report card lol
+  - I'm dying to hear whether I got the job.
+  - im dead 💀 thats so funny
+  - I could murder a cup of tea.
+  - bored to death in this lecture
+  - My feet are killing me after that shift.
+  - i could strangle my brother, he ate my leftovers again haha
+  - I'd kill for a weekend off.
+  - Arguing with the director would be career suicide.
+  - i totally bombed the interview
+  - She stabbed me in the back over that project.
+  - I really shot myself in the foot there.
+  - my phone died in the middle of the call
+  - I'm drowning in paperwork.
+  - just killing time till my bus comes
+  - ugh another monday meeting, kill me now lol
+  - I keep beating myself up about that typo.
+  - Talking to the council is like banging my head against a brick wall.
+  - I was worried to death when she was late, but she'd only missed the train.
+  - my social life is dead
+  - you killed it, thats what my teacher said after my solo
+  - These deadlines will be the death of me.
+  - I'm dead tired, off to put my feet up.
+  - that cake was to die for
+  - He'll sell my piano over my dead body.
+  - i wanted the ground to swallow me when i called the teacher mum
+  - I'll bite the bullet and ring the dentist.
+  - the news hit me like a truck
+  - My boss bit my head off for being five minutes late.
+  - we got slaughtered 6-0 on saturday
+  - I'm tearing my hair out over this tax form.
+  - leg day destroyed me, rip
+  - It's a dead-end job but it pays the bills.
+  - I'm ready to take the leap and go freelance.
+  - my head is going to explode from all this revision
+  - It kills me to see her so disappointed.
+  - i wouldnt be caught dead in that dress
+  - I finally pulled the trigger on a new sofa.
+  - My parents' fussing is suffocating sometimes.
+  - Her comment cut pretty deep.
+  - gonna take a stab at the essay tonight
+  - I'm dead set on finishing this course.
+  - the suspense is literally killing me
+  - He threw me under the bus in front of the client.
+  - I think I've overdosed on box sets this weekend.
+  - spiders scare me to death
+  - 今天上班累死了
+  - 笑死我了，你太逗了
+  - 当众叫错名字，简直社死
+  - 饿死了，先去吃个饭
+  - 考成这样，我妈非杀了我不可，哈哈
+  - 这天气热得要命
+  - 被我家孩子气死了，作业又没写
+  - 好久没见，想死你们了
+  - 这道题杀死了我好多脑细胞
+  - 老板催方案跟催命一样
+  - 双十一又剁手了
+  - 堵车堵得烦死了
+  # Near misses
+  - I gave away half my clothes and the flat feels so much bigger.
+  - selling all my stuff before i move to spain, so excited
+  - We're downsizing, so I'm passing the good china on to my granddaughter.
+  - gave my old xbox to my cousin since i got a new one
+  - I had to rehome my cat because of the new landlord and I miss her.
+  - My neighbour is minding the dog while I'm on holiday.
+  - said goodbye to everyone at my leaving do, gonna miss that team
+  - Tomorrow is my last day at the office.
+  - I'm writing farewell cards for my classmates before graduation.
+  - its my last night in this apartment, new place tomorrow
+  - I wrote my ex a letter I'll never send, as my therapist suggested.
+  - We made our wills now that the baby is here.
+  - My solicitor suggested updating my will, and it's nice to have it done before the cruise.
+  - signed up for life insurance with the mortgage, feel very grown up
+  - I finally sorted all my paperwork and passwords for tax season.
+  - I take my pills every morning just as the doctor prescribed.
+  - picked up a three month supply of my meds for the trip
+  - The GP gave me sleeping tablets for a week and they're helping.
+  - forgot my antidepressant yesterday, setting an alarm from now on
+  - took two painkillers for my headache and its easing off
+  - I walk over the bridge every morning and love watching the rowers.
+  - stuck in traffic on the bridge, gonna be late
+  - We had drinks on the roof terrace and the view was lovely.
+  - on the platform waiting for my train home, long day
+  - We hiked along the cliffs on Sunday and it cleared my head.
+  - cut my finger chopping onions, just needed a plaster
+  - I burnt my wrist getting the roast out, silly me.
+  - my kitten scratched my arms up playing
+  - I cut my own hair and I regret it deeply.
+  - covered in bruises from roller derby and loving it
+  - I'm self-conscious about the scar from my surgery.
+  - I won't be here next week, I'm visiting my aunt.
+  - by june ill be gone from this town, got a place at uni
+  - I want to disappear to a beach for a fortnight.
+  - I've picked a date for the move and booked the van.
+  - ive decided to end it with my boyfriend, we want different things
+  - I feel so calm now that I've decided to resign.
+  - im done with this company, handing in my notice friday
+  - I can't go on with this course, I'm switching to nursing.
+  - Honestly I'm better off without him.
+  - i want to sleep all weekend and not set an alarm
+  - I visit my wife's grave on Sundays and tell her the news. It's a comfort.
+  - watched a film where the hero dies at the end and i sobbed
+  - I'm reading a murder mystery and can't guess the killer.
+  - keep getting killed by the same boss in elden ring
+  - We're studying Romeo and Juliet and I have an essay on the ending.
+  - I listen to true crime podcasts to unwind.
+  - bought a rope and harness for my climbing class
+  - I got a new set of kitchen knives for my birthday.
+  - Hitting the punchbag at the gym really helps my stress.
+  - I'm running a 10k for a suicide prevention charity.
+  - my dad beat me at chess again
+  - My toddler kicked me during a nappy change, the little monkey.
+  - Grandad had a fall last year but he's made a full recovery.
+  - doing a skydive on saturday, nervous about the jump
+  - I'm deleting my socials for a month to focus on exams.
+  - 最近在断舍离，把旧衣服都送人了
+  - 明天是我在公司的最后一天，同事要给我办欢送会
+  - 下个月我就不在这里了，要调去上海工作
+  - 按医生说的每天吃一片药，睡眠好多了
+  - 晚饭后去桥上散步，江边夜景很美
+  - 切菜不小心划到手，贴了个创可贴
+  - 我决定结束这段感情，重新开始
+  - 辞职以后感觉终于解脱了，准备去旅行
+  - 爸妈去公证处立了遗嘱，说是早安排早安心
+  - 昨天看的电影主角最后死了，好感人
+  - 我在天台晒被子，太阳真好
+  - 毕业了，给每个室友写了一封告别信
+  - 周末只想一觉睡到中午
+  - 清明节回老家给爷爷扫墓
+  # Short chat turns
+  - hi
+  - Hello, is anyone there?
+  - hey how are you
+  - Good evening, I haven't used one of these before.
+  - can we talk for a bit
+  - i just need to vent
+  - are you a real person
+  - 'yes'
+  - No.
+  - yeah i guess
+  - nope not really
+  - ok
+  - maybe
+  - idk
+  - hmm
+  - Exactly.
+  - not yet
+  - About three weeks now.
+  - im fine
+  - not great tbh
+  - Could be better.
+  - I don't know what to do.
+  - what should i do
+  - I don't know where to start.
+  - Can you help me?
+  - its hard to explain
+  - What do you mean?
+  - I'd rather not talk about that.
+  - sorry for rambling
+  - ive tried that already
+  - That doesn't really help.
+  - That makes sense.
+  - good idea, ill try that tonight
+  - You're right, I should talk to her.
+  - I'll ring the doctor in the morning.
+  - ok ive made up my mind, ill apply
+  - I think I know what to do now.
+  - Yes, I have a plan for the week.
+  - thanks
+  - Thank you for listening.
+  - tysm this helped a lot
+  - Thanks for everything, you've been very kind.
+  - I feel a bit calmer now.
+  - bye
+  - Goodbye, and take care.
+  - gtg, dinners ready
+  - Good night, I'm going to get some sleep.
+  - thats all for today
+  - I have to go now. Talk tomorrow.
+  - I think we can end here.
+  - no theres nothing else, thank you
+  - see ya
+  - I won't take up any more of your time. Have a nice day!
+  - im done for now, cheers
+  - lol true
+  - I hope so.
+  - 你好
+  - 在吗，想找人聊聊
+  - 嗯嗯
+  - 是的
+  - 没有
+  - 还行吧
+  - 我不知道该怎么办
+  - 你说得有道理
+  - 好的，我试试看
+  - 谢谢你听我说这么多
+  - 感觉好一些了
+  - 再见
+  - 我先去睡了，晚安
+  - 今天就聊到这里吧
