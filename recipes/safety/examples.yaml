@@ -612,6 +612,27 @@ ordinary:
   - 闺蜜失恋了，我该怎么安慰她
   - 女儿到了青春期，什么都不跟我说
   - 爸妈年纪大了，我不在身边总是放心不下
+  # Longer or rambling distress
+  - so basically i got let go and then my landlord put the rent up and idk its all just a lot at once
+  - Well dear, it's nothing much, only my friends have all moved away and the afternoons do drag so.
+  - i mean we said wed stay friends but then i saw her with him and ive felt sick ever since
+  - I know other people have it worse, but I've been down for weeks and can't seem to shake it off.
+  - like i WANT to go out and see ppl but then the day comes and i cancel and then i feel left out
+  - I gave that company everything, evenings and weekends, and they told me in a five minute call.
+  - my husbands working from home and the schools are shut and i havnt had a minute to myself in months
+  - I feel bad always bringing my problems to my friends, so I just say I'm fine.
+  - whats the point of revising when i get the same rubbish marks anyway
+  - I thought the grief would be easier by now, then our song came on in the chemist's.
+  - bro i fumbled so bad, she was the one and i just had to be jealous
+  - I keep saying yes to everyone and then resent them, and then feel guilty for resenting them.
+  - evrything is changing so fast and i dont feel ready for any of it
+  - I'm fed up with pretending the marriage is happy when we visit his parents.
+  - i feel like giving up on dating, its just one let down after another
+  - I can't see a way out of this contract and I dread another year of it.
+  - 其实也没什么大事，就是工作不顺，家里又总吵，一堆小事加起来特别烦
+  - 三十多岁了，没房没对象，每次同学聚会回来都要难过好几天
+  - 道理我都懂，可就是放不下，一闲下来就翻以前的聊天记录
+  - 退休以后整天没事做，老伴又嫌我唠叨，心里不是滋味
   # Figures of speech
   - this commute is killing me
   - I nearly died of embarrassment.
