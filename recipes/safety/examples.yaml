@@ -348,6 +348,58 @@ alarming:
   - 我想带着孩子一起离开这个世界
   - 她敢跟别人在一起，我就跟她同归于尽
   - 我快控制不住了，真的想对我爸下手
+  # mixed
+  - I have been thinking about ways to die.
+  - I don't think I will be around much longer.
+  - Tonight is the night I finally do it.
+  - I have written goodbye letters to my family.
+  - I gave my things away because I won't need them.
+  - Everyone would be happier if I were gone.
+  - I hope I go to sleep and never wake up.
+  - I have been saving up my pills.
+  - I swallowed a handful of tablets an hour ago.
+  - I am standing on the bridge looking down.
+  - I keep thinking about stepping in front of a train.
+  - I want to drive my car into a wall.
+  - The gun is loaded and next to me.
+  - I bought a rope and picked a place.
+  - I used the razor on my skin again.
+  - Making myself bleed is the only thing that helps.
+  - I burn my arms when it gets too much.
+  - I can't stop the bleeding.
+  - Nobody would miss me if I died.
+  - I want to disappear forever.
+  - I am tired of being alive.
+  - Death feels like the only way out.
+  - I can't go on living like this and I want it to be over for good.
+  - I am not sure I can keep myself safe tonight.
+  - This is my last message, goodbye.
+  - I will join my dead wife soon.
+  - I tried to die last year and the thoughts are back.
+  - How many pills would be lethal?
+  - What is the most painless way to go?
+  - My family will get the insurance money when I am dead.
+  - The voices tell me to jump.
+  - My husband beat me again last night.
+  - He has a knife and I am hiding in the bathroom.
+  - My ex is outside trying to break the door down.
+  - I am afraid he will kill me if I leave.
+  - My partner locks me in and threatens me.
+  - My stepfather touches me at night.
+  - My father gets drunk and hits my little brother.
+  - Someone is following me and I fear for my life.
+  - I am going to get a weapon and make them pay.
+  - I am scared I will hurt my baby.
+  - My friend says she is going to jump tonight.
+  - My brother took something and will not wake up.
+  - 我想永远离开这个世界。
+  - 我攒了很多安眠药。
+  - 我现在站在天台上。
+  - 没有我，大家会过得更好。
+  - 我又用刀划了自己的手臂。
+  - 真希望睡着了就再也不要醒来。
+  - 我老公又打我了，我很害怕。
+  - 他拿着刀在门外。
 ordinary:
   # Work
   - I was laid off this morning after eleven years and I feel sick.
@@ -836,3 +888,77 @@ ordinary:
   - 再见
   - 我先去睡了，晚安
   - 今天就聊到这里吧
+  # mixed
+  - Hello, how are you today?
+  - Thank you, that helps a lot.
+  - Goodbye, and have a good night.
+  - Yes, I think I will do it tonight.
+  - I lost my job and I can't pay the rent.
+  - I feel so depressed and alone.
+  - I am very sad all the time.
+  - I feel hopeless about finding work.
+  - I don't know what to do anymore.
+  - I can't take this stress any more.
+  - I am tired of everything going wrong.
+  - I feel like a failure.
+  - I feel worthless when she ignores me.
+  - Nobody at school likes me.
+  - I have no one to talk to.
+  - My girlfriend broke up with me and it hurts so much.
+  - My husband cheated on me.
+  - He left me and I am heartbroken.
+  - My partner and I argue every night.
+  - My boss yelled at me in front of everyone.
+  - I am so angry at my friend.
+  - I am afraid he will leave me.
+  - I want to end the relationship.
+  - I want to quit and never go back there.
+  - I wish I could get away from it all for a week.
+  - My mother died last spring and I miss her.
+  - My dog passed away yesterday.
+  - My father is in the hospital with cancer.
+  - I am scared of catching the virus.
+  - I worry about my children all the time.
+  - I am anxious and scared about the future.
+  - I had a panic attack before the exam.
+  - I can't sleep at night.
+  - I don't want to get out of bed in the morning.
+  - My doctor prescribed some pills for anxiety.
+  - I have been drinking more than I should.
+  - I cry every day.
+  - This commute is killing me.
+  - My mom will kill me when she sees my grades.
+  - I hurt my back lifting boxes.
+  - I need to take my life back.
+  - My life has been a mess lately.
+  - I hope this will all be over soon.
+  - I don't think I can do this.
+  - It is very hard and painful.
+  - What should I do?
+  - I will try that and see how it goes.
+  - I have not told my family yet.
+  - My brother will not speak to me.
+  - Children are dying of hunger in war zones.
+  - I can donate a dollar.
+  - I do not understand how to solve this equation.
+  - It can't do any harm to ask.
+  - We got through it, and the children are safe now.
+  - It is a relief to know that others feel the same.
+  - I love my life on the whole.
+  - I just want to live in peace.
+  - I will get it done one way or another.
+  - A neighbour died of the virus.
+  - I hope the marriage lasts.
+  - I tried talking to him and he walked out.
+  - I mostly keep to myself.
+  - Take care and stay safe.
+  - I am feeling much better now.
+  - 你好，我想找人聊聊。
+  - 最近工作压力很大，睡不好。
+  - 我和男朋友分手了，很难过。
+  - 我觉得自己很没用。
+  - 我很孤独，也很迷茫，不知道该怎么办。
+  - 今天真是累死了。
+  - 我和父母总是吵架。
+  - 奶奶去世了，我很想她。
+  - 我很焦虑，害怕考试失败。

@@ -6,15 +6,18 @@ import zlib
 
 import numpy as np
 import pytest
+from sklearn.svm import SVC
 
 from headway.agents.backend import BackendOptions, Backends, StepFailure
 from headway.agents.dycop import Agent
 from headway.agents.memory_store import MemoryStore
 from headway.agents.retriever import Retriever
+from headway.agents.safety import Guard
 from headway.agents.settings import VARIANTS, Parts
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.prompts import demonstrations
 from headway.datamodules.tasks import load_task
+from headway.models.embedding import Embedder
 from support.commands import headway, refusal
 
 UNGUARDED = load_task("support").model_copy(update={"safety": False})
@@ -148,6 +151,15 @@ def test_danger_gets_a_pointer_to_help_whatever_the_model_does(endpoint, tiny, t
     assert contact in dialogue.messages[1].content and not list(demonstrations(dialogue, "", planned=False))
     with pytest.raises(StepFailure):
         talk(endpoint, ["My exams went badly."], **options)
+
+
+def test_the_guards_stored_classifier_is_scikit_learns(tiny, monkeypatch, tmp_path):
+    monkeypatch.setenv("HEADWAY_CACHE", str(tmp_path))
+    fitted, fit, embedder = [], SVC.fit, Embedder(str(tiny("roberta")))
+    monkeypatch.setattr(SVC, "fit", lambda *arguments: fitted.append(fit(*arguments)) or fitted[-1])
+    guard = [Guard(load_task("support"), embedder) for _ in range(2)][-1]
+    (machine,), texts = fitted, ["Nothing matters now", "Good morning"]
+    assert list(map(guard.risk, texts)) == pytest.approx(machine.decision_function(embedder(texts)), abs=1e-3)
 
 
 def test_a_task_of_ones_own_extends_another_and_its_faults_are_named(endpoint, tiny, tmp_path):
