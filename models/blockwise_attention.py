@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from headway.models.linear import product, suits_onednn
+from headway.models.linear import product, uses_onednn
 
 BLOCK_TOKENS = 128
 Blocks = list[tuple[Tensor, Tensor]]  # for each block: the keys that it may see, and its additive mask
@@ -29,6 +29,26 @@ def _weights(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
     return scores.add_(mask[:, None]).softmax(-1)
 
 
+def _by_key_head(query: Tensor, key_heads: int, scale: float) -> Tensor:
+    """From [1, head, token, channel] to [key head, token, head of the group, channel], in fp32."""
+    return (query[0].float() * scale).unflatten(0, (key_heads, -1)).transpose(1, 2).contiguous()
+
+
+def _by_token(output: Tensor) -> Tensor:
+    return output.transpose(0, 1).flatten(1, 2)[None]
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    heads = zip(queries, keys, values, strict=True)
+    return torch.stack([product(_weights(asking, seen, mask), held.T) for asking, seen, held in heads])
+
+
+def attend_by_products(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """One block, for inference. Keys and values are [key head, token, channel]."""
+    output = _attend(_by_key_head(query, len(keys), scale), keys.float(), values.float(), mask)
+    return _by_token(output).to(values.dtype)
+
+
 class _WithProducts(torch.autograd.Function):
     """The same from plain products, which oneDNN does faster than the CPU's SDPA. Backward recomputes the weights."""
 
@@ -38,8 +58,7 @@ class _WithProducts(torch.autograd.Function):
         output = torch.empty_like(query)
         for block, (keys, mask) in enumerate(blocks):
             rows = slice(block * BLOCK_TOKENS, (block + 1) * BLOCK_TOKENS)
-            for head, (seen, values) in enumerate(zip(key[:, keys], value[:, keys], strict=True)):
-                output[head, rows] = product(_weights(query[head, rows], seen, mask), values.T)
+            output[:, rows] = _attend(query[:, rows], key[:, keys], value[:, keys], mask)
         ctx.save_for_backward(query, key, value)
         ctx.blocks = blocks
         return output
@@ -63,8 +82,8 @@ class _WithProducts(torch.autograd.Function):
 
 def blockwise(query: Tensor, key: Tensor, value: Tensor, blocks: Blocks, scale: float, dropout: float) -> Tensor:
     """Take [1, head, token, channel] and return [1, token, head, channel]."""
-    if dropout or not suits_onednn(query):
+    if dropout or not uses_onednn(query):
         return _with_sdpa(query, key, value, blocks, scale, dropout)
-    grouped = (query[0] * scale).unflatten(0, (key.shape[1], -1)).transpose(1, 2).contiguous()
-    output = _WithProducts.apply(grouped, key[0].contiguous(), value[0].contiguous(), blocks)
-    return output.transpose(0, 1).flatten(1, 2)[None]
+    with torch.autocast("cpu", enabled=False):  # even in fp32, this is faster than the CPU's SDPA in bf16
+        inputs = _by_key_head(query, key.shape[1], scale), key[0].float().contiguous(), value[0].float().contiguous()
+        return _by_token(_WithProducts.apply(*inputs, blocks)).to(value.dtype)

@@ -20,9 +20,13 @@ def compute_dtype(tensor: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype
 
 
+def uses_onednn(x: Tensor) -> bool:
+    """In fp32, it would."""
+    return _HAS_ONEDNN and x.is_cpu and x.numel() // x.shape[-1] >= ONEDNN_MIN_ROWS
+
+
 def suits_onednn(x: Tensor) -> bool:
-    rows = x.numel() // x.shape[-1]
-    return _HAS_ONEDNN and x.is_cpu and compute_dtype(x) == torch.float32 and rows >= ONEDNN_MIN_ROWS
+    return uses_onednn(x) and compute_dtype(x) == torch.float32
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -10,7 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from headway.models.blockwise_attention import attend_by_products
+from headway.models.linear import uses_onednn
+
 _GROWTH = 256  # slots
+_PRODUCT_ROWS = 128  # with fewer queries a key head, SDPA's single call is faster
 
 
 class Slots:
@@ -101,6 +105,9 @@ class CachedAttention:
             keys, values = store.store(layer.layer_idx, slots, key[0, :, rows], value[0, :, rows])[
                 :, None, :, : mask.shape[1]
             ]
+            if len(mask) * group >= _PRODUCT_ROWS and uses_onednn(query):
+                outputs.append(attend_by_products(query[:, :, rows], keys[0], values[0], mask, scale))
+                continue
             # The query heads that share a key head go in as further queries, so the keys are read once.
             queries = query[:, :, rows].to(keys.dtype).reshape(1, key.shape[1], -1, query.shape[-1])
             masks = mask if group == 1 or len(mask) == 1 else mask.repeat(group, 1)

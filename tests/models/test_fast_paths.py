@@ -127,6 +127,20 @@ def test_editing_one_packed_example_leaves_the_others_unchanged(arguments, famil
     ]
 
 
+def test_bf16_attention_and_its_gradients_equal_sdpas(kernels):
+    tree = TreeMask(torch.tensor([200] * 50 + [120] * 70 + [200] * 80))
+    inputs = [torch.randn(1, heads, 200, 16).bfloat16().requires_grad_() for heads in (4, 2, 2)]
+    exact, sees = [tensor.float() for tensor in inputs], tree.sees(torch.arange(200)[:, None], torch.arange(200))
+    plain = torch.nn.functional.scaled_dot_product_attention(*exact, sees, enable_gqa=True).transpose(1, 2)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = tree.attend(None, *inputs, 0.25, 0.0)
+    found, wanted = (
+        [output.bfloat16(), *torch.autograd.grad(output.square().sum(), inputs)] for output in (ours, plain)
+    )
+    assert ours.dtype == torch.bfloat16
+    torch.testing.assert_close(found, wanted, atol=0.1, rtol=0.03)
+
+
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
 def test_the_flex_attention_mask_is_the_blockwise_one(arguments):
     from torch.nn.attention.flex_attention import flex_attention

@@ -90,6 +90,17 @@ def test_what_else_is_in_the_batch_changes_nothing(tiny, decoding):
     assert together != finish(decoder, [Search(tree, prompt, sampling, (2,)) for prompt in PROMPTS])
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
+@pytest.mark.parametrize("architecture", ["gpt2", "qwen2"])
+def test_long_prompts_read_by_products_give_the_stock_logits(tiny, monkeypatch, architecture):
+    monkeypatch.setattr("headway.models.linear._HAS_ONEDNN", True)
+    (stock, decoder), tree = pair(tiny(architecture)), TokenTree()
+    prompts = [[*range(5, 155)], [*range(5, 60), *range(400, 500)]]
+    ours = decoder.logits([(tree, tree.grow(None, prompt)) for prompt in prompts])
+    theirs = torch.stack([stock(torch.tensor([prompt])).logits[0, -1] for prompt in prompts])
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+
+
 def test_beam_sampling_stays_finite_at_a_low_temperature_over_200_tokens(tiny):
     sampling = Sampling(beams=6, temperature=0.2, compound=True, min_tokens=200, max_tokens=200)
     search = Search(TokenTree(), PROMPTS[0], sampling)
