@@ -8,9 +8,6 @@ import asyncio
 import time
 from pathlib import Path
 
-import torch
-import transformers
-
 from headway.agents.backend import BackendOptions
 from headway.agents.dycop import Agent
 from headway.agents.local import LocalModel
@@ -19,26 +16,13 @@ from headway.datamodules.cards import read_cards
 from headway.datamodules.tasks import load_task
 from headway.evaluation.judge import NUMBER_ALONE, rubric_prompts, score
 
-
-class Recorded(LocalModel):
-    searches = ()
-
-    def _search(self, tree, tokens, *more):
-        search = super()._search(tree, tokens, *more)
-        self.searches += ((tokens, search),)
-        return search
+from agent_turn import recording
+from timing import in_child
 
 
 def timed(work):
     started = time.perf_counter()
     return work(), time.perf_counter() - started
-
-
-@torch.inference_mode()
-def generate(network, prompt, length):
-    tokens = torch.tensor([prompt])
-    lengths = {"min_new_tokens": length, "max_new_tokens": length}
-    network.generate(tokens, attention_mask=torch.ones_like(tokens), do_sample=True, temperature=0.7, **lengths)
 
 
 def main():
@@ -50,17 +34,20 @@ def main():
     parser.add_argument("--judged", type=int, default=4, help="dialogues")
     parser.add_argument("--every", type=int, default=1, help="time the stock way on every Nth request, and scale")
     options = parser.parse_args()
-    task, backend = load_task("support"), Recorded(options.model, BackendOptions(max_tokens=80))
+    task, backend = load_task("support"), LocalModel(options.model, BackendOptions(max_tokens=80))
     agent, cards = Agent(backend, task), read_cards(options.file)[: options.cards]
-    stock = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
+    asked = recording(backend)
+
+    def stock(requests):
+        return in_child("stock_inference.requests", model=options.model, asked=requests).seconds
 
     async def together(work):
         return await asyncio.gather(*work)
 
     dialogues, ours = timed(lambda: asyncio.run(together(simulate(agent, backend, c, options.turns) for c in cards)))
-    requests = [(prompt, len(search.tokens) + search.stopped) for prompt, search in backend.searches]
+    requests = [(prompt, len(search.tokens) + search.stopped) for prompt, search in asked]
     sample = requests[:: options.every]
-    _, theirs = timed(lambda: [generate(stock, *request) for request in sample])
+    theirs = stock(sample)
     theirs *= sum(length for _, length in requests) / sum(length for _, length in sample)
     print("| Work | Requests | Stock, s | Headway, s | Ratio |\n|---|---|---|---|---|")
     print(
@@ -71,7 +58,7 @@ def main():
     judged = dialogues[: options.judged]
     _, ours = timed(lambda: asyncio.run(together(score(backend, task, dialogue) for dialogue in judged)))
     prompts = [backend.renderer.prompt(p)[1] for d in judged for p in rubric_prompts(task, d, NUMBER_ALONE)]
-    _, theirs = timed(lambda: [generate(stock, prompt, 2) for prompt in prompts])  # a digit and the stop token
+    theirs = stock([(prompt, 2) for prompt in prompts])  # a digit and the stop token
     print(f"| judging | {len(prompts)} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.1f} |")
 
 

@@ -7,7 +7,6 @@ import argparse
 import random
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import torch
@@ -17,7 +16,8 @@ from headway.datamodules.corpora.sample import SOURCE
 from headway.datamodules.corpus import write_corpus
 from headway.datamodules.schema import Dialogue
 
-from contest import Contest
+from timing import product_rate
+from training import Peer, train
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.tiny import tokenizer_for
@@ -64,19 +64,10 @@ def save_long_dialogues(folder, count):
     write_corpus(folder, {"train": dialogues, "validation": [], "test": []}, {})
 
 
-def product_tflops(size):
-    """The device's measured rate on a large bf16 product."""
-    matrix = torch.randn(size, size, dtype=torch.bfloat16, device=DEVICE)
-    for _ in range(2):  # the first round warms up
-        started = time.perf_counter()
-        sum((matrix @ matrix)[0, 0] for _ in range(20)).item()
-    return 20 * 2 * size**3 / (time.perf_counter() - started) / 1e12
-
-
 def steady(run):
-    """The time of a later epoch, which leaves out compilation and warm-up."""
+    """The seconds of a later epoch, which leaves out compilation and warm-up, and the longer run's result."""
     short, long = run(1), run(4)
-    return long | {"seconds": (long["seconds"] - short["seconds"]) / 3}
+    return (long.seconds - short.seconds) / 3, long.result
 
 
 def measure(name, scratch, rehearse, peak_tflops):
@@ -87,13 +78,17 @@ def measure(name, scratch, rehearse, peak_tflops):
     weights = save_random_model(scratch / "model", architecture, shape, options)
     torch.cuda.empty_cache()
     save_long_dialogues(scratch / "data", dialogues)
-    contest = Contest(name, ["--model.pretrained", scratch / "model", "--data.path", scratch / "data"], "bf16-mixed")
-    batching, settings = contest.fastest_peer_settings(4 if contest.recipe.model.lora else 16, trial_examples=64)
-    ours, theirs = steady(contest.headway), steady(lambda epochs: contest.peer(settings, epochs=epochs))
-    rate = ours["tokens"] / ours["seconds"]
-    share = rate * weights * (4 if contest.recipe.model.lora else 6) / (peak_tflops * 1e12)  # the layers' products only
-    memory = f"{ours['memory']:.1f} | {theirs['memory']:.1f}"
-    return f"| {name} | {rate:,.0f} | {share:.0%} | {memory} | {theirs['seconds'] / ours['seconds']:.1f} ({batching}) |"
+    overrides = [f"--model.pretrained={scratch}/model", f"--data.path={scratch}/data", "--trainer.precision=bf16-mixed"]
+    overrides.append(f"--data.batch_size={dialogues}")
+    peer = Peer(name, overrides)
+    lora = peer.job["lora"]
+    batching, settings = peer.fastest_batching(4 if lora else 16, trial_examples=64)
+    ours, summary = steady(lambda epochs: train(name, *overrides, f"--trainer.max_epochs={epochs}"))
+    theirs, result = steady(lambda epochs: peer.train(settings, epochs))
+    rate = summary["train_tokens"] / 4 / ours
+    share = rate * weights * (4 if lora else 6) / (peak_tflops * 1e12)  # the layers' products only
+    memory = f"{summary['peak_memory_gib']:.1f} | {result['memory']:.1f}"
+    return f"| {name} | {rate:,.0f} | {share:.0%} | {memory} | {theirs / ours:.1f} ({batching}) |"
 
 
 def main():
@@ -105,7 +100,7 @@ def main():
     if DEVICE == "cpu" and not options.rehearse:
         print("Skipped: there is no CUDA device.")
         return
-    peak = options.peak_tflops or product_tflops(512 if options.rehearse else 8192)
+    peak = options.peak_tflops or product_rate(512 if options.rehearse else 8192, torch.bfloat16, DEVICE) / 1e12
     print(f"{torch.cuda.get_device_name() if DEVICE == 'cuda' else 'CPU'}, peak taken as {peak:.1f} TFLOP/s\n")
     print(
         "| Recipe | Tokens/s | Share of peak | Peak GiB | Stock peak GiB | Times as fast as stock |\n"

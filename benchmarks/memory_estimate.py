@@ -5,7 +5,8 @@ python benchmarks/memory_estimate.py
 
 import re
 
-from contest import python, train
+from timing import headway
+from training import train
 
 BRIEF = [
     "--trainer.max_epochs=1",
@@ -25,6 +26,6 @@ CASES = [
 if __name__ == "__main__":
     print("| Recipe | Estimated GiB | Measured GiB |\n|---|---|---|")
     for name, *overrides in CASES:
-        estimate = re.search(r"about ([\d.]+) GiB", python("-m", "headway.cli", "preview", name, *BRIEF, *overrides))[1]
-        measured = train(name, *BRIEF, *overrides)["peak_memory_gib"]
+        estimate = re.search(r"about ([\d.]+) GiB", headway("preview", name, *BRIEF, *overrides).result)[1]
+        measured = train(name, *BRIEF, *overrides).memory
         print(f"| {' '.join([name, *overrides[1:]])} | {estimate} | {measured:.1f} |", flush=True)

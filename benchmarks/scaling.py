@@ -7,10 +7,10 @@ import argparse
 import json
 import os
 import tempfile
-import time
 from pathlib import Path
 
-from contest import python, train
+from timing import headway
+from training import train
 
 ONE_STEP = ["--trainer.max_steps=1", "--trainer.limit_val_batches=0", "--trainer.limit_test_batches=0"]
 EVERYTHING = ["--data.max_eval_dialogues=null"]
@@ -29,12 +29,6 @@ def enlarge(source, target, copies):
                     print(json.dumps(record), file=file)
 
 
-def timed(action, *words):
-    started = time.perf_counter()
-    result = action(*words)
-    return time.perf_counter() - started, result
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], epilog="Recipe overrides may follow.")
     parser.add_argument("source", type=Path, help="a folder with ESConv's train.txt, valid.txt and test.txt")
@@ -45,14 +39,11 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             os.environ["HEADWAY_CACHE"] = f"{folder}/cache"
             enlarge(options.source, Path(folder, "source"), copies)
-            prepare, _ = timed(
-                python, "-m", "headway.cli", "prepare", "esconv", f"--source={folder}/source", f"--out={folder}/data"
-            )
+            prepare = headway("prepare", "esconv", f"--source={folder}/source", f"--out={folder}/data")
             words = ["planner/small", f"--data.path={folder}/data", *ONE_STEP, *EVERYTHING, *overrides]
-            (first, summary), (cached, _) = timed(train, *words), timed(train, *words)
-        print(
-            f"| {copies}x | {prepare:.1f} | {first:.1f} | {cached:.1f} | {summary['peak_memory_gib']:.2f} |", flush=True
-        )
+            first, cached = train(*words), train(*words)
+        times = " | ".join(f"{run.seconds + run.start_up:.1f}" for run in (prepare, first, cached))
+        print(f"| {copies}x | {times} | {first.memory:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

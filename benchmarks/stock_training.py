@@ -1,67 +1,95 @@
-"""Train with the stock tools, and print what it took: TRL for causal models, transformers' Trainer for regression."""
+"""Training with the stock tools, on token ids: TRL for adapters, and transformers' Trainer for whole models."""
 
-import json
-import sys
 import tempfile
-import time
-from contextlib import redirect_stdout
-from pathlib import Path
 
 import torch
 import transformers
 from datasets import Dataset
-from peft import LoraConfig
-from trl import SFTConfig, SFTTrainer
 
 from headway.train.host_memory import peak_memory_gib
 
 
-class StepTimer(transformers.TrainerCallback):
-    seconds = 0.0
+class TimedSteps(transformers.TrainerCallback):
+    def __init__(self, watch):
+        self.watch = watch
 
     def on_step_begin(self, *_, **__):
-        self.started = time.perf_counter()
+        self.watch.__enter__()
 
     def on_step_end(self, *_, **__):
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-        self.seconds += time.perf_counter() - self.started
+        self.watch.__exit__()
 
 
-def train(job, scratch):
-    bf16, timer = job["precision"] == "bf16-mixed", StepTimer()
-    common = {
-        "processing_class": transformers.AutoTokenizer.from_pretrained(job["model"]),
-        "train_dataset": Dataset.from_list(job["examples"]),
-        "callbacks": [timer],
-    }
-    settings = {
-        "num_train_epochs": job["epochs"],
-        "bf16": bf16,
-        "use_cpu": not torch.cuda.is_available(),
-        "gradient_checkpointing": False,
-        "learning_rate": job["learning_rate"],
-        "save_strategy": "no",
-        "report_to": "none",
-        "disable_tqdm": True,
-        **job["settings"],
-    }
-    if job["family"] == "progression":
-        model = transformers.AutoModelForSequenceClassification.from_pretrained(job["model"], num_labels=1)
-        trainer = transformers.Trainer(model, transformers.TrainingArguments(scratch, **settings), **common)
-    else:
-        dtype = torch.bfloat16 if bf16 and job["lora"] else torch.float32
-        model = transformers.AutoModelForCausalLM.from_pretrained(job["model"], dtype=dtype)
-        lora = job["lora"] and LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **job["lora"])
-        settings["completion_only_loss"] = job["family"] == "planner"  # TRL ignores the mask of token ids without it
-        trainer = SFTTrainer(model, SFTConfig(scratch, **settings), peft_config=lora, **common)
-    # One step an epoch, as on Headway's side. The first step's loss is then the untrained model's.
-    trainer.args.gradient_accumulation_steps = len(trainer.get_train_dataloader())
-    loss = trainer.train().training_loss
-    return {"seconds": timer.seconds, "memory": peak_memory_gib(trainer.args.device), "loss": loss}
+def _whole_model(job, settings, dataset, tokenizer):
+    auto, collator, options = transformers.AutoModelForSequenceClassification, None, {"num_labels": 1}
+    if job["family"] != "progression":
+        masked = job["family"] == "adapt"
+        auto, options = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM, {}
+        collator = transformers.DataCollatorForLanguageModeling(tokenizer, masked)
+    model = auto.from_pretrained(job["model"], dtype=torch.float32, **options)
+    if job["vocabulary"] > model.config.vocab_size:
+        model.resize_token_embeddings(job["vocabulary"], mean_resizing=False)
+    if job["family"] == "generator":
+        tokenizer.pad_token = tokenizer.convert_ids_to_tokens(0)  # the collator drops the labels of its pad token
+    arguments = transformers.TrainingArguments(**settings)
+    return transformers.Trainer(model, arguments, collator, dataset, processing_class=tokenizer)
 
 
-if __name__ == "__main__":
-    with redirect_stdout(sys.stderr), tempfile.TemporaryDirectory() as folder:
-        result = train(json.loads(Path(sys.argv[1]).read_text()), folder)
-    print(json.dumps(result))
+def _adapters(job, settings, dataset, tokenizer):
+    import peft
+    import trl
+
+    dtype = torch.bfloat16 if settings["bf16"] else torch.float32
+    model = transformers.AutoModelForCausalLM.from_pretrained(job["model"], dtype=dtype)
+    lora = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **job["lora"])
+    common = {"train_dataset": dataset, "processing_class": tokenizer, "peft_config": lora}
+    if job["family"] == "planner":  # TRL ignores the mask of token ids without completion_only_loss
+        return trl.SFTTrainer(
+            model, trl.SFTConfig(**{"max_length": None} | settings, completion_only_loss=True), **common
+        )
+
+    class OnTokenIds(trl.DPOTrainer):
+        def _prepare_dataset(self, dataset, *_):
+            return dataset
+
+    return OnTokenIds(model, args=trl.DPOConfig(**settings, max_length=None, remove_unused_columns=False), **common)
+
+
+def train(watch, job, batching):
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = {
+            "output_dir": scratch,
+            "num_train_epochs": job["epochs"],
+            "bf16": job["precision"] == "bf16-mixed",
+            "use_cpu": not torch.cuda.is_available(),
+            "gradient_checkpointing": False,
+            "learning_rate": job["learning_rate"],
+            "save_strategy": "no",
+            "report_to": "none",
+            "disable_tqdm": True,
+            **batching,
+        }
+        make, tokenizer = (
+            _adapters if job["lora"] else _whole_model,
+            transformers.AutoTokenizer.from_pretrained(job["model"]),
+        )
+        trainer = make(job, settings, Dataset.from_list(job["examples"]), tokenizer)
+        trainer.add_callback(TimedSteps(watch))
+        trainer.args.gradient_accumulation_steps = -(-len(trainer.get_train_dataloader()) // job["steps"])
+        loss = trainer.train().training_loss
+    return {"loss": loss, "memory": peak_memory_gib(trainer.args.device)}
+
+
+def try_batchings(watch, job, batchings):
+    """Each one's seconds. One that runs out of memory is left out."""
+    seconds = {}
+    for name, batching in batchings.items():
+        try:
+            before = watch.seconds
+            train(watch, job, batching)
+            seconds[name] = watch.seconds - before
+        except torch.OutOfMemoryError:
+            continue
+    return seconds

@@ -1,104 +1,172 @@
-"""One recipe, trained by `headway train` and by the stock tools on the same token ids. Each run is its own process."""
+"""One recipe, trained by Headway and by the stock tools on the same token ids."""
 
 import json
-import os
 import random
-import subprocess
 import sys
 import tempfile
-from pathlib import Path
+from dataclasses import replace
 
-from headway.train.assembly import assemble
 from headway.train.recipe import load_recipe
 
+from timing import Row, headway, in_child
 
-def python(*words):
-    """Run Python and return its standard output. Both sides get the huge pages that Headway turns on."""
-    environment = {"THP_MEM_ALLOC_ENABLE": "1", **os.environ, "WANDB_MODE": "disabled"}
-    done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, env=environment)
-    if done.returncode:
-        raise (MemoryError if "out of memory" in done.stderr.lower() else RuntimeError)(done.stderr[-3000:])
-    return done.stdout
+# By row: the recipe, its corpus, the dialogues of each size, and the goal.
+ROWS = {
+    "planner": ("planner/small", "esconv", {"small": 1, "large": 20}, 5),
+    "annotated": ("planner/small", "annotated", {"small": 1, "large": 3}, 2),
+    "preference": ("preference/small", "pairs", {"small": 4, "large": 16}, 2),
+    "adapt": ("adapt/small", "p4g", {"small": 8, "large": 32}, 1.5),
+    "progression": ("progression/small", "p4g", {"small": 8, "large": 32}, 1.2),
+    "generator": ("generator/small", "p4g", {"small": 8, "large": 32}, 1.2),
+}
+_TITLES = {"annotated": "planner training, all six steps", "adapt": "masked-LM adaptation"}
+_DENSE = dict.fromkeys(("models.tree_attention.BLOCK_TOKENS", "models.blockwise_attention.BLOCK_TOKENS"), 2**20)
+_MKL, _STORING = {"models.linear._HAS_ONEDNN": False}, {"models.lean_layers._GATED_MLPS": []}
+# Each with its overrides, and what is still switched off.
+STEPS = {
+    "the vocabulary head at labels alone": (["--data.token_tree=false"], _DENSE | _MKL | _STORING),
+    "a dialogue as one token tree": ([], _DENSE | _MKL | _STORING),
+    "attention to ancestors alone": ([], _MKL | _STORING),
+    "products by oneDNN": ([], _STORING),
+    "activations computed again, not stored": ([], {}),
+}
+_fastest = {}
 
 
 def train(name, *overrides):
-    """The summary of a run that is then thrown away."""
-    with tempfile.TemporaryDirectory() as run:
-        return json.loads(python("-m", "headway.train", name, *overrides, "--output", run))
+    """`headway train`, into a folder that is then thrown away. The result is the summary."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = headway("train", name, *overrides, "--output", folder)
+    summary = json.loads(run.result)
+    return replace(run, result=summary).of_work(summary["train_seconds"])
 
 
-class Contest:
-    def __init__(self, name, overrides, precision):
-        self.name, self.overrides = name, [*map(str, overrides), f"--trainer.precision={precision}"]
-        self.recipe = load_recipe(name, self.overrides)
-        _, self.data = assemble(self.recipe)
-        self.examples = list(self._examples())
+def train_in_python(watch, name, overrides):
+    from headway.train.training import train
 
-    def _examples(self):
-        if self.recipe.family == "planner":
-            for example in (e for dialogue in self.data.dialogues["train"] for e in self.data.render(dialogue)):
-                mask = [0] * len(example.prompt) + [1] * len(example.target)
-                yield {"input_ids": [*example.prompt, *example.target], "completion_mask": mask}
-        elif self.recipe.family == "generator":  # the stock way is one sequence a dialogue, which shares history too
-            for dialogue in self.data.dialogues["train"]:
-                *_, last = self.data.render(dialogue)
-                yield {"input_ids": [*last.prompt, *last.target]}
+    with tempfile.TemporaryDirectory() as folder, watch:
+        summary = train(load_recipe(name, [*overrides, f"--output={folder}"]))
+    watch.seconds = summary["train_seconds"]
+    return summary
+
+
+def examples_of(_, name, overrides):
+    """What Headway trains on, as the stock tools take it."""
+    from headway.train.assembly import assemble
+
+    recipe = load_recipe(name, overrides)
+    data, found = assemble(recipe)[1], []
+    if recipe.family in ("adapt", "progression"):
+        for arrays in (piece.arrays for piece in data.all_pieces("train")):
+            found.append(
+                {"input_ids": arrays["tokens"].tolist()}
+                | ({"label": arrays["label"].item()} if "label" in arrays else {})
+            )
+    for dialogue in data.dialogues["train"] if not found else ():
+        turns = list(data.render(dialogue))
+        if recipe.family == "preference":
+            for chosen, rejected in zip(turns[::2], turns[1::2], strict=True):
+                ids = {"prompt_ids": chosen.prompt, "chosen_ids": chosen.target, "rejected_ids": rejected.target}
+                found.append(ids | {"length": len(chosen.prompt)})
+        elif recipe.family == "generator":  # the stock way is one sequence a dialogue, which shares history too
+            found.append({"input_ids": [*turns[-1].prompt, *turns[-1].target]})
         else:
-            for piece in self.data.all_pieces("train"):
-                yield {"input_ids": piece.arrays["tokens"].tolist(), "label": piece.arrays["label"].item()}
+            for turn in turns:
+                mask = [0] * len(turn.prompt) + [1] * len(turn.target)
+                found.append({"input_ids": [*turn.prompt, *turn.target], "completion_mask": mask})
+    return {"examples": found, "vocabulary": len(data.tokenizer), "steps": len(data.train_dataloader())}
 
-    def headway(self, epochs=1):
-        one_step = f"--data.batch_size={len(self.data.dialogues['train'])}"
-        summary = train(self.name, *self.overrides, one_step, f"--trainer.max_epochs={epochs}")
-        return {
-            "seconds": summary["train_seconds"],
-            "memory": summary["peak_memory_gib"],
-            "loss": summary["last_train_loss"],
-            "tokens": summary["train_tokens"] // epochs,
-        }
 
-    def peer(self, settings, examples=None, epochs=1):
-        recipe, lora, examples = self.recipe, self.recipe.model.lora, examples or self.examples
-        job = {
+def tokens_in(examples):
+    return sum(
+        len(e["input_ids"]) if "input_ids" in e else 2 * e["length"] + len(e["chosen_ids"] + e["rejected_ids"])
+        for e in examples
+    )
+
+
+class Peer:
+    """It takes as many optimiser steps as Headway."""
+
+    def __init__(self, name, overrides):
+        from headway.models.location import locate
+
+        recipe = load_recipe(name, overrides)
+        self.job = in_child("training.examples_of", name=name, overrides=overrides).result | {
             "family": recipe.family,
-            "model": recipe.model.pretrained,
+            "model": locate(recipe.model.pretrained),
             "precision": recipe.trainer.precision,
-            "lora": lora and {"r": lora.rank, "lora_alpha": lora.alpha},
+            "lora": recipe.model.lora and {"r": recipe.model.lora.rank, "lora_alpha": recipe.model.lora.alpha},
             "learning_rate": recipe.optimizer.lr,
-            "examples": examples,
-            "settings": settings,
-            "epochs": epochs,
+            "epochs": 1,
         }
-        with tempfile.NamedTemporaryFile("w") as file:
-            json.dump(job, file)
-            file.flush()
-            result = json.loads(python(Path(__file__).with_name("peer.py"), file.name))
-        return result | {"tokens": sum(len(example["input_ids"]) for example in examples)}
+        self.examples = self.job["examples"]
 
-    def fastest_peer_settings(self, batch_size, trial_examples):
-        """Try the peer's ways of batching on a sample, and return the name and settings of the fastest."""
-        grouped = {"train_sampling_strategy": "group_by_length"}
-        candidates = {
+    def fastest_batching(self, batch_size, trial_examples):
+        """Try its ways of batching on a sample, and return the name and settings of the fastest."""
+        batchings = {
             "unpacked": {"per_device_train_batch_size": 1},
-            "grouped by length": {"per_device_train_batch_size": batch_size, **grouped},
+            "grouped by length": {
+                "per_device_train_batch_size": batch_size,
+                "train_sampling_strategy": "group_by_length",
+            },
         }
-        if self.recipe.family != "progression":
-            candidates = {name: settings | {"max_length": None} for name, settings in candidates.items()}
+        if self.job["family"] == "planner":
             longest = max(len(example["input_ids"]) for example in self.examples)
-            candidates["packed"] = {
+            batchings["packed"] = {
                 "per_device_train_batch_size": batch_size // 2,
                 "max_length": longest,
                 "packing": True,
             }
-        # Runs of four neighbours, so that grouping by length finds partners as it would in the whole set.
-        starts = random.Random(0).sample(range(0, len(self.examples), 4), min(trial_examples, len(self.examples)) // 4)
-        trial = [example for start in starts for example in self.examples[start : start + 4]]
-        seconds = {}
-        for name, settings in candidates.items():
-            try:
-                seconds[name] = self.peer(settings, trial)["seconds"]
-                print(f"trial, {name}: {seconds[name]:.1f} s", file=sys.stderr)
-            except MemoryError:
-                print(f"trial, {name}: out of memory", file=sys.stderr)
-        fastest = min(seconds, key=seconds.get)
-        return fastest, candidates[fastest]
+        # Neighbours in length, so that grouping finds partners as it would in a whole corpus.
+        ordered = sorted(self.examples, key=lambda example: tokens_in([example]))
+        trial = ordered[max(0, len(ordered) - trial_examples) // 2 :][:trial_examples]
+        job = self.job | {"examples": trial, "steps": 1}
+        seconds = in_child("stock_training.try_batchings", job=job, batchings=batchings).result
+        print("The peer's trial:", {name: round(value, 1) for name, value in seconds.items()}, file=sys.stderr)
+        return (fastest := min(seconds, key=seconds.get)), batchings[fastest]
+
+    def train(self, batching, epochs=1, at_most=None):
+        """Past `at_most` tokens, an even sample is timed and scaled."""
+        tokens = tokens_in(self.examples)
+        sample = self.examples if not at_most or tokens <= at_most else None
+        sample = sample or random.Random(0).sample(self.examples, max(1, len(self.examples) * at_most // tokens))
+        run = in_child("stock_training.train", job=self.job | {"examples": sample, "epochs": epochs}, batching=batching)
+        return replace(run, seconds=run.seconds * tokens / tokens_in(sample), scaled=sample is not self.examples)
+
+
+def rows(name, inputs, size, precision="32-true"):
+    recipe, corpus, counts, goal = ROWS[name]
+    overrides = [
+        f"--data.path={inputs.drawn(corpus, counts[size])}",
+        "--trainer.max_epochs=1",
+        f"--trainer.precision={precision}",
+    ]
+    one_step = recipe == "planner/small"  # its loss is then the untrained model's, which the two sides must agree on
+    overrides += [f"--data.batch_size={counts[size]}"] * one_step
+    overrides += [f"--model.pretrained={inputs.generator()}"] if name == "preference" else []
+    peer = Peer(recipe, overrides)
+    if (name, precision) not in _fastest:
+        _fastest[name, precision] = peer.fastest_batching(2 if one_step else 4, trial_examples=4)
+    batching, settings = _fastest[name, precision]
+    theirs = peer.train(settings, at_most=inputs.peer_tokens if one_step else None)
+    api, cli = in_child("training.train_in_python", name=recipe, overrides=overrides), train(recipe, *overrides)
+    agreement = [f"peer {batching}", f"{tokens_in(peer.examples) / cli.result['train_tokens']:.1f}x the tokens"]
+    if one_step and not theirs.scaled:
+        difference = abs(theirs.result["loss"] - cli.result["last_train_loss"])
+        if difference > (1e-4 if precision == "32-true" else 1e-2):
+            raise SystemExit(f"The losses differ by {difference}, so the two sides did not do the same work.")
+        agreement.append(f"loss within {difference:.0e}")
+    title = _TITLES.get(name, f"{name} training") + (", bf16" if precision != "32-true" else "")
+    row = Row(
+        title,
+        f"{counts[size]} dialogues".removesuffix("s" * (counts[size] == 1)),
+        goal,
+        theirs,
+        api,
+        cli,
+        "; ".join(agreement),
+    )
+    if (name, size, precision) == ("planner", "small", "32-true") and inputs.steps:
+        for step, (more, without) in STEPS.items():
+            row.steps[step] = in_child("training.train_in_python", without, name=recipe, overrides=[*overrides, *more])
+    return [row]

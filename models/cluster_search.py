@@ -105,7 +105,7 @@ class Stages:
         return np.split(values, np.cumsum([len(rows) for rows in self.validation])[:-1])
 
 
-def _search(stages: Stages, candidates: Sequence[Choice], actual: np.ndarray) -> dict[Choice, dict[str, float]]:
+def search_grid(stages: Stages, candidates: Sequence[Choice], actual: np.ndarray) -> dict[Choice, dict[str, float]]:
     scores = {}
     for choice in tqdm(candidates, desc="searching", unit="setting", delay=5, mininterval=5):
         try:
@@ -126,7 +126,9 @@ def fit_clusters(model: FrozenSettings, grid: ClusterGrid, splits: Splits, seed:
     if len(candidates) > 1 and len(splits["validation"]) < 3:
         raise HeadwayError("Searching the lists under `clusters` needs at least 3 validation dialogues.")
     if splits["validation"]:
-        scores = _search(Stages(utterances[:held], values[:held], utterances[held:], seed), candidates, values[held:])
+        scores = search_grid(
+            Stages(utterances[:held], values[:held], utterances[held:], seed), candidates, values[held:]
+        )
     best = max(scores, key=lambda choice: scores[choice].get("slope_r", -1))
     scorer = ClusterScorer(embedder, best, *Stages(utterances, values, [], seed).fitted(best))
     settings = {"encoders": {"embedding": locate(model.pretrained)}, "choice": asdict(best)}

@@ -1,0 +1,136 @@
+"""Running one side of a comparison in a process of its own, for its time, start-up and peak memory."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, redirect_stdout
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+# Both sides get the huge pages that Headway turns on.
+ENVIRONMENT = {"THP_MEM_ALLOC_ENABLE": "1", **os.environ, "WANDB_MODE": "disabled"}
+
+
+@dataclass
+class Timing:
+    seconds: float  # of the work alone
+    start_up: float  # everything else: importing, loading, saving
+    memory: float  # GiB
+    result: Any = None
+    flops: float = 0  # in the matrix products of the timed work, where they were counted
+    scaled: bool = False  # from a sample
+
+    def of_work(self, seconds):
+        return replace(self, seconds=seconds, start_up=self.seconds + self.start_up - seconds)
+
+
+@dataclass
+class Row:
+    work: str
+    input: str
+    goal: float | None
+    peer: Timing
+    api: Timing
+    cli: Timing
+    agreement: str = ""
+    steps: dict[str, Timing] = field(default_factory=dict)  # one more optimisation each
+
+
+def finish(process):
+    """Wait for a process, and return its peak GiB."""
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    return usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
+
+
+def python(*words):
+    """The whole run counts as work. The result is its standard output."""
+    with tempfile.TemporaryFile("w+") as errors:
+        started, command = time.perf_counter(), [sys.executable, *map(str, words)]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True, env=ENVIRONMENT)
+        output, memory = process.stdout.read(), finish(process)
+        if process.returncode:
+            errors.seek(0)
+            said = errors.read()[-3000:]
+            raise (MemoryError if "out of memory" in said.lower() else RuntimeError)(said)
+    return Timing(time.perf_counter() - started, 0, memory, output)
+
+
+def headway(*words):
+    return python("-m", "headway.cli", *words)
+
+
+def in_child(function, without=None, **arguments):
+    """Call MODULE.FUNCTION, which takes a Stopwatch. `without` patches names, to switch optimisations off."""
+    with tempfile.NamedTemporaryFile("w") as file:
+        json.dump([function, without or {}, arguments], file, default=str)
+        file.flush()
+        run = python(__file__, file.name)
+    found = json.loads(run.result)
+    return replace(run, result=found["result"], flops=found["flops"]).of_work(found["seconds"])
+
+
+class Stopwatch:
+    """Adds up the time in its blocks, and the operations of the products that oneDNN does in them."""
+
+    def __init__(self):
+        import torch
+
+        self.seconds, self.flops, self._started = 0.0, 0, None
+        for library, name in ((torch.ops.mkldnn, "_linear_pointwise"), (torch.ops.onednn, "qlinear_pointwise")):
+            if hasattr(library, name):
+                setattr(library, name, self._counting(getattr(library, name)))
+
+    def _counting(self, product):
+        def counted(x, *more):
+            output = product(x, *more)
+            self.flops += 2 * x.numel() * output.shape[-1] * (self._started is not None)
+            return output
+
+        return counted
+
+    def __enter__(self):
+        self._started = time.perf_counter()
+
+    def __exit__(self, *_):
+        if self._started is not None:
+            self.seconds, self._started = self.seconds + time.perf_counter() - self._started, None
+
+
+def product_rate(size, dtype, device="cpu"):
+    """Operations a second, on a large product by the fastest library."""
+    import torch
+
+    from headway.models.linear import product
+
+    matrix = torch.randn(size, size, dtype=dtype, device=device)
+
+    def rate():
+        started = time.perf_counter()
+        sum(product(matrix, matrix)[0, 0] for _ in range(10)).item()
+        return 10 * 2 * size**3 / (time.perf_counter() - started)
+
+    return max(rate() for _ in range(3))
+
+
+def _child(function, without, arguments):
+    from headway.train.host_memory import tune_allocation
+
+    tune_allocation()
+    module, name = function.split(".")
+    with redirect_stdout(sys.stderr), ExitStack() as patches:
+        for target, value in without.items():
+            patches.enter_context(patch(f"headway.{target}", value))
+        watch = Stopwatch()
+        result = getattr(import_module(module), name)(watch, **arguments)
+    print(json.dumps({"seconds": watch.seconds, "flops": watch.flops, "result": result}))
+
+
+if __name__ == "__main__":
+    _child(*json.loads(Path(sys.argv[1]).read_text()))
