@@ -8,7 +8,7 @@ from pydantic import Field, create_model
 from headway.agents.annotation import describe
 from headway.agents.answers import Answer, Paragraph, Phrase, Sentences, Word
 from headway.agents.dycop import Agent, Conversation, Situation
-from headway.datamodules.prompts import PlainPrompt, Prompt, as_json, recent_start
+from headway.datamodules.prompts import PlainPrompt, Prompt, as_json, recent_history
 from headway.datamodules.rendering import transcript_of
 from headway.datamodules.schema import Dialogue, Message, cut_after, turns
 
@@ -89,7 +89,7 @@ async def proofread(agent: Agent, dialogue: Dialogue) -> Dialogue:
             continue
         history = turns(dialogue.messages[:index])
         goal, acts = dialogue.goal or agent.task.goal, dialogue.acts or agent.task.acts
-        prompt = Prompt("plan", goal, history[recent_start(len(history)) :], message.memory, acts=acts)
+        prompt = Prompt("plan", goal, recent_history(history), message.memory, acts=acts)
         newest = message.memory.states[-1].model_copy() if message.memory and message.memory.states else None
         await _proofread_notes(conversation, prompt, message)
         if newest and message.memory:

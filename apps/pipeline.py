@@ -5,17 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from headway.datamodules.corpus import Corpus
+from headway.datamodules.entries import Entry, entries_of
 from headway.datamodules.errors import HeadwayError, first_problem, import_extra, suggest
 from headway.datamodules.files import SHIPPED, read_json, read_versioned, sha256, short_hash, write_json, yaml_source
 from headway.datamodules.prepare import prepare
-from headway.datamodules.settings import Settings
+from headway.datamodules.settings import Preparing, Settings
 from headway.datamodules.tasks import load_task
 from headway.models.location import identity
 from headway.models.scoring import SCORER_FAMILIES
-from headway.train.recipe import Entry, entries_of, load_recipe
+from headway.train.recipe import load_recipe
 from headway.train.settings import AnyRecipe
 from headway.train.training import train
 
@@ -23,25 +24,6 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 TRAINED = {"adapt": ("adapt",), "progression": SCORER_FAMILIES, "generator": ("generator",), "planner": ("planner",)}
 _LISTS = ("attributes", "sentiment_labels", "assistant", "user")
-
-
-class Preparing(Settings):
-    corpus: str = "table"
-    source: Path | None = None
-    seed: int = 0
-    outcome: str | None = None
-    attributes: list[str] | None = None
-    sentiment_model: str | None = None
-    sentiment_labels: list[str] | None = None
-    split_by: str = Field("dialogue", pattern="^(dialogue|participant)$")
-    keep_broken_pledges: bool = False
-    outcomes: Path | None = None
-    id_column: str | None = None
-    speaker_column: str | None = None
-    text_column: str | None = None
-    order_column: str | None = None
-    assistant: list[str] | None = None
-    user: list[str] | None = None
 
 
 class _Evaluation(Settings):

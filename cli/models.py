@@ -4,7 +4,6 @@ import asyncio
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from dataclasses import fields
-from itertools import islice
 from typing import Any
 
 from headway.agents.backend import BackendOptions, Backends, T, backend_identity
@@ -12,7 +11,7 @@ from headway.agents.datasets import Workshop
 from headway.agents.settings import DEFAULT_EMBEDDER, Parts
 from headway.datamodules.cards import Card, read_cards
 from headway.datamodules.errors import HeadwayError
-from headway.datamodules.jsonl import count_dialogues, read_dialogues
+from headway.datamodules.jsonl import some_dialogues
 from headway.datamodules.schema import Dialogue
 from headway.datamodules.tasks import load_task
 from headway.train.console import print_json
@@ -47,8 +46,7 @@ def chosen_cards(options: Namespace, leaked: tuple[str, ...] = ()) -> list[Card]
 
 
 def chosen_dialogues(options: Namespace) -> list[Dialogue]:
-    count_dialogues(options.file)
-    return list(islice(read_dialogues(options.file), getattr(options, "limit", None)))
+    return list(some_dialogues(options.file))[: options.limit]
 
 
 def require_no_failure(failed: int) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from headway.datamodules.errors import HeadwayError, first_problem
-from headway.datamodules.files import read_json, read_text
-from headway.datamodules.jsonl import read_lines
+from headway.datamodules.files import read_json
+from headway.datamodules.jsonl import holds_a_list, read_lines
 
 MAX_FILE_BYTES = 2**28
 
@@ -29,7 +29,7 @@ def read_cards(path: Path, without: Collection[str] = ()) -> list[Card]:
     """A JSON list or JSON Lines. Cards derived from the corpora in `without` are left out."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise HeadwayError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB for role cards.")
-    is_list = read_text(path).lstrip().startswith("[")
+    is_list = holds_a_list(path)
     cards: dict[str, Card] = {}
     entries: Any = enumerate(read_json(path), start=1) if is_list else read_lines(path)
     for number, entry in entries:

@@ -8,7 +8,7 @@ from typing import Any
 
 from headway.datamodules.errors import HeadwayError, import_extra
 from headway.datamodules.files import read_json
-from headway.datamodules.jsonl import read_lines
+from headway.datamodules.jsonl import holds_a_list, read_lines
 from headway.datamodules.schema import joined_parts
 from headway.datamodules.tables import Table, read_table, refuse_if_large
 
@@ -108,7 +108,7 @@ def read_log(path: Path, names: Collection[str]) -> Table:
             raise HeadwayError(f"{path} is not a Parquet file: {error}") from None
         return table_of(path, "row", enumerate(rows, start=1))
     if suffix in (".json", ".jsonl", ".ndjson"):
-        if next(read_lines(path), (0, ""))[1].startswith("["):
+        if holds_a_list(path):
             return table_of(path, "entry", enumerate(read_json(path), start=1))
         return table_of(path, "line", _json_lines(path))
     return read_table(path, names)

@@ -1,7 +1,9 @@
 """Reading and writing the dialogue file."""
 
+import codecs
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -26,6 +28,12 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
                 raise HeadwayError(f"{path}, line {number}: not UTF-8 text. Save the file as UTF-8.") from None
             if line:
                 yield number, line
+
+
+def holds_a_list(path: Path) -> bool:
+    """As against JSON Lines. A list may be all on one line, and that past the limit for a line."""
+    with path.open("rb") as file:
+        return file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
 
 
 def _validated(line: str) -> Dialogue:
@@ -59,14 +67,19 @@ def read_dialogues(path: Path) -> Iterator[Dialogue]:
     return (parse_dialogue(line, path, number) for number, line in read_lines(path))
 
 
-def count_dialogues(path: Path) -> int | None:
-    """Check every line, so that a bad one fails before any slow work. None for a pipe, which can be read only once."""
+def some_dialogues(path: Path) -> Iterator[Dialogue]:
+    """As `read_dialogues`, for a file that a user named and that must hold at least one."""
     if path.is_dir():
         raise HeadwayError(f"{path} is a folder. Name a dialogue file, such as {path / 'test.jsonl'}.")
-    total = None if path.is_fifo() else sum(1 for _ in read_dialogues(path))
-    if total == 0:
+    dialogues = read_dialogues(path)
+    if (first := next(dialogues, None)) is None:
         raise HeadwayError(f"{path} holds no dialogue.")
-    return total
+    return chain([first], dialogues)
+
+
+def count_dialogues(path: Path) -> int | None:
+    """Check every line, so that a bad one fails before any slow work. None for a pipe, which can be read only once."""
+    return None if path.is_fifo() else sum(1 for _ in some_dialogues(path))
 
 
 def write_dialogues(path: Path, dialogues: Iterable[Dialogue]) -> None:

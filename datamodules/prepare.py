@@ -1,7 +1,6 @@
 """From a publisher's files to a prepared corpus."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import filterfalse
 from pathlib import Path
@@ -9,11 +8,12 @@ from typing import Any
 
 from headway.datamodules.acceptability import Acceptability, is_demographic, numeric_attributes
 from headway.datamodules.corpora import PUBLISHED, source_named
-from headway.datamodules.corpora.source import UNSPLIT, Layout, Source
+from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
 from headway.datamodules.corpus import SPLITS, Splits, write_corpus
 from headway.datamodules.download import download
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.files import require_empty
+from headway.datamodules.settings import Layout, Preparing
 from headway.datamodules.splits import split_at_random, split_by_participant, without_duplicates
 
 log = logging.getLogger(__name__)
@@ -36,84 +36,74 @@ def _split(groups: Splits, test_share: float, seed: int, by: str) -> Splits:
     return {split: groups.get(split, []) + drawn[split] for split in SPLITS}
 
 
-def prepare(
-    corpus: str,
-    out: Path,
-    source: Path | None = None,
-    seed: int = 0,
-    outcome: str | None = None,
-    attributes: Sequence[str] | None = None,
-    sentiment_model: str | None = None,
-    sentiment_labels: Sequence[str] | None = None,
-    split_by: str = "dialogue",
-    keep_broken_pledges: bool = False,
-    **columns: Any,
-) -> dict[str, Any]:
-    """Write a prepared corpus to `out`, and return its manifest. `headway prepare --help` explains the arguments."""
-    kind = source_named(corpus)
-    if keep_broken_pledges and not kind.broke_a_pledge:
-        raise HeadwayError(f"'{corpus}' has no pledge filter for --keep-broken-pledges to turn off.")
-    require_empty(out)
-    for name in (name for name, value in columns.items() if value and not kind.takes_layout):
-        raise HeadwayError(f"--{name.replace('_', '-')} is for `prepare table`.")
-    values = [
-        name
-        for name in (outcome, *(attributes or ()))
-        if outcome and name and not (name == "sentiment" and sentiment_model)
-    ]
-    layout = Layout(values, corpus.lower() == "hub", **columns)
-    path = source if source and layout.on_hub else _locate(corpus.lower(), kind, source)
-    reading = kind.read(path, layout) if kind.takes_layout else kind.read(path)
-    licence = reading.licence or kind.licence
-    log.info("%s. Licence: %s.", kind.title, licence)
-    counts = reading.counts or {"in the source": sum(map(len, reading.groups.values()))}
+def _filtered(kind: Source, reading: Reading, options: Preparing) -> tuple[Splits, dict[str, int]]:
+    """The splits, and the count after each filter."""
     groups = reading.groups
-    if kind.broke_a_pledge and not keep_broken_pledges:
+    counts = reading.counts or {"in the source": sum(map(len, groups.values()))}
+    if kind.broke_a_pledge and not options.keep_broken_pledges:
         groups = {name: list(filterfalse(kind.broke_a_pledge, group)) for name, group in groups.items()}
         counts["no broken pledge"] = sum(map(len, groups.values()))
-    splits = _split(without_duplicates(groups), kind.test_share, seed, split_by)
-    dialogues = [dialogue for split in SPLITS for dialogue in splits[split]]
-    counts["without duplicates"] = len(dialogues)
-    if len(dialogues) < len(SPLITS):
-        raise HeadwayError(f"{path} gives {len(dialogues)} distinct dialogues; three splits need at least three.")
-    if repeats := len(dialogues) - len({dialogue.id for dialogue in dialogues}):
-        log.warning("%d dialogues have the id of another. They are kept.", repeats)
+    splits = _split(without_duplicates(groups), kind.test_share, options.seed, options.split_by)
+    return splits, counts | {"without duplicates": sum(map(len, splits.values()))}
 
+
+def _label(kind: Source, splits: Splits, options: Preparing) -> dict[str, Any]:
+    """Give each dialogue its sentiment and acceptability, and return the manifest's account of them."""
+    dialogues, attributes, formula = [d for split in SPLITS for d in splits[split]], options.attributes, None
     if attributes is None and kind.attributes is not None:
-        attributes = [*kind.attributes, *(["sentiment"] if sentiment_model else [])]
-    if sentiment_model := sentiment_model or kind.sentiment_model:
+        attributes = [*kind.attributes, *(["sentiment"] if options.sentiment_model else [])]
+    if sentiment_model := options.sentiment_model or kind.sentiment_model:
         from headway.datamodules.sentiment import Sentiment
 
-        Sentiment(sentiment_model, sentiment_labels, cache=True).annotate(dialogues)
-    formula = None
-    if outcome := outcome or kind.outcome:
+        Sentiment(sentiment_model, options.sentiment_labels, cache=True).annotate(dialogues)
+    if outcome := options.outcome or kind.outcome:
         formula = Acceptability.fit(splits["train"], outcome, attributes)
         if unused := [name for name in numeric_attributes(dialogues) if name not in formula.terms]:
             log.info("Not in acceptability: %s. --attributes chooses what is.", ", ".join(unused))
         for dialogue in dialogues:
             dialogue.acceptability = formula(dialogue)
-    for dialogue in dialogues:
-        dialogue.corpus = corpus.lower() if corpus.lower() in PUBLISHED else dialogue.corpus
     if kind.remotes:  # a published corpus keeps only the demographics that were asked for
         asked = {outcome, *(attributes or ())}
         for dialogue in dialogues:
             dialogue.attributes = {k: v for k, v in dialogue.attributes.items() if k in asked or not is_demographic(k)}
+    return {"sentiment_model": sentiment_model, "acceptability": asdict(formula) if formula else None}
 
+
+def prepare(corpus: str, out: Path, source: Path | None = None, **more: Any) -> dict[str, Any]:
+    """Write a prepared corpus to `out`, and return its manifest. `more` are the fields of `Preparing`."""
+    name, kind, options = corpus.lower(), source_named(corpus), Preparing(corpus=corpus, source=source, **more)
+    if options.keep_broken_pledges and not kind.broke_a_pledge:
+        raise HeadwayError(f"'{corpus}' has no pledge filter for --keep-broken-pledges to turn off.")
+    require_empty(out)
+    for flag in (flag for flag in Layout.model_fields if getattr(options, flag) and not kind.takes_layout):
+        raise HeadwayError(f"--{flag.replace('_', '-')} is for `prepare table`.")
+    path = options.source if options.source and options.on_hub else _locate(name, kind, options.source)
+    reading = kind.read(path, options) if kind.takes_layout else kind.read(path)
+    licence = reading.licence or kind.licence
+    log.info("%s. Licence: %s.", kind.title, licence)
+    splits, counts = _filtered(kind, reading, options)
+    dialogues = [dialogue for split in SPLITS for dialogue in splits[split]]
+    if len(dialogues) < len(SPLITS):
+        raise HeadwayError(f"{path} gives {len(dialogues)} distinct dialogues; three splits need at least three.")
+    if repeats := len(dialogues) - len({dialogue.id for dialogue in dialogues}):
+        log.warning("%d dialogues have the id of another. They are kept.", repeats)
+    labels = _label(kind, splits, options)
+    for dialogue in dialogues:
+        dialogue.corpus = name if name in PUBLISHED else dialogue.corpus
     manifest = {
-        "corpus": corpus.lower(),
+        "corpus": name,
         "source": kind.title,
         "licence": licence,
-        "corpora": [name for name in PUBLISHED if any(dialogue.corpus == name for dialogue in splits["train"])],
+        "corpora": [other for other in PUBLISHED if any(dialogue.corpus == other for dialogue in splits["train"])],
         "goal": kind.goal,
-        "seed": seed,
-        "split_by": split_by,
+        "seed": options.seed,
+        "split_by": options.split_by,
         "counts": counts,
         "splits": {split: len(splits[split]) for split in SPLITS},
         "paper_counts": kind.paper_counts,
         "with_outcome": sum(dialogue.acceptability is not None for dialogue in dialogues),
         "with_plans": sum(any(message.plan for message in dialogue.messages) for dialogue in dialogues),
-        "sentiment_model": sentiment_model,
-        "acceptability": asdict(formula) if formula else None,
+        **labels,
     }
     write_corpus(out, splits, manifest)
     return manifest

@@ -76,6 +76,12 @@ def recent_start(turn_count: int) -> int:
     return max(0, (turn_count - RECENT_TURNS // 2) // (RECENT_TURNS // 2) * (RECENT_TURNS // 2))
 
 
+def recent_history(history: Sequence[Message]) -> list[Message]:
+    """What an agent with memory sees: any opening instructions, and the turns from `recent_start` on."""
+    start = recent_start(len(history))
+    return [*(said for said in history[: min(1, start)] if said.role == "system"), *history[start:]]
+
+
 def as_json(answer: Mapping[str, Any]) -> str:
     return json.dumps(answer, ensure_ascii=False)
 
@@ -188,8 +194,7 @@ def demonstrations(
             continue
         memory, answers = turn.memory if planned else None, answers_of(turn, planned)
         if memory and dialogue.memory:  # the agent's own record, which holds each of its steps
-            start = recent_start(index)
-            history = [*(said for said in history[: min(1, start)] if said.role == "system"), *history[start:]]
+            history = recent_history(history)
             answers += _update(memory, after)
             if memory.queries:
                 yield Prompt("queries", goal, history, memory, (), acts), as_json({"queries": memory.queries}), turn

@@ -1,6 +1,7 @@
-"""The `data` section of a recipe. Imports nothing heavy, so that a mistyped key fails at once."""
+"""The options of `prepare`, and a recipe's `data`. Imports nothing heavy, so that a mistyped key fails at once."""
 
 import random
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -10,6 +11,42 @@ T = TypeVar("T")
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class Layout(Settings):
+    """What a user says of their own table."""
+
+    outcomes: Path | None = None
+    id_column: str | None = None
+    speaker_column: str | None = None
+    text_column: str | None = None
+    order_column: str | None = None
+    assistant: list[str] | None = None
+    user: list[str] | None = None
+
+
+class Preparing(Layout):
+    """`headway prepare --help` explains these."""
+
+    corpus: str = "table"
+    source: Path | None = None
+    seed: int = 0
+    outcome: str | None = None
+    attributes: list[str] | None = None
+    sentiment_model: str | None = None
+    sentiment_labels: list[str] | None = None
+    split_by: Literal["dialogue", "participant"] = "dialogue"
+    keep_broken_pledges: bool = False
+
+    @property
+    def on_hub(self) -> bool:
+        return self.corpus.lower() == "hub"
+
+    @property
+    def values(self) -> list[str]:
+        """A table's columns of the outcome and of the other attributes."""
+        names = [self.outcome, *(self.attributes or ())] if self.outcome else []
+        return [name for name in names if name and not (name == "sentiment" and self.sentiment_model)]
 
 
 class CorpusSettings(Settings):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,20 +10,18 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from headway.datamodules.base import DialogueData
-from headway.datamodules.corpus import Corpus
 from headway.datamodules.errors import HeadwayError
 from headway.models.base import DialogueModule
 from headway.models.processes import gather_objects, on_main, process_group
-from headway.train import hub
 from headway.train.assembly import assemble, weight_options
 from headway.train.checkpointing import Checkpointing
-from headway.train.console import is_main_process
 from headway.train.failures import explained
 from headway.train.host_memory import peak_memory_gib
 from headway.train.launch import Launch
 from headway.train.model_card import describe, write_card
 from headway.train.progress import Progress
 from headway.train.run_folder import RunFolder
+from headway.train.run_once import run_once
 from headway.train.selection import Selection
 from headway.train.settings import Recipe
 from headway.train.strategies import make_strategy
@@ -38,25 +37,9 @@ def fit(recipe: Recipe, launch: Launch | None = None) -> dict[str, Any]:
     recipe = launch.apply(recipe)
     on_gpu = recipe.trainer.accelerator == "cuda"
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if on_gpu else torch.device("cpu")
-    folder = RunFolder(recipe.output)
-    try:
-        with explained(recipe), process_group(device, wanted=launch.strategy != "single"):
-            if recipe.hub.repo:
-                on_main(lambda: hub.check_recipe(recipe))
-            on_main(lambda: folder.claim(recipe, Corpus(recipe.data.path).checksums()))
-            if launch.nodes > 1 and not all(gather_objects((folder.path / "run.json").exists())):
-                raise HeadwayError(f"{folder.path} must be on a file system that every node shares.")
-            if on_main(folder.summary):
-                log.info("%s has already finished.", folder.path)
-            else:
-                _train(recipe, launch, device, folder)
-            summary = on_main(folder.summary)
-    finally:
-        folder.release()
-    if recipe.hub.repo and is_main_process():
-        hub.push(folder.path, recipe.hub.repo, merge=recipe.hub.merge, public=recipe.hub.public)
-    assert summary is not None
-    return summary
+    with explained(recipe):
+        together = process_group(device, wanted=launch.strategy != "single")
+        return run_once(recipe, partial(_train, recipe, launch, device), together)
 
 
 def _trainer(
@@ -87,6 +70,8 @@ def _trainer(
 
 
 def _train(recipe: Recipe, launch: Launch, device: torch.device, folder: RunFolder) -> None:
+    if launch.nodes > 1 and not all(gather_objects((folder.path / "run.json").exists())):
+        raise HeadwayError(f"{folder.path} must be on a file system that every node shares.")
     resume_point = on_main(lambda: folder.checkpoints.resume_point(launch.name, launch.processes))
     module, data = assemble(recipe)
     tracker = Tracker()
@@ -140,4 +125,3 @@ def _finish(
         module.save_pretrained(draft, selection.weights)
         write_card(draft, describe(recipe, summary) | {"context_tokens": data.context_tokens})
     folder.finish(summary)
-    log.info("The model is in %s.", folder.model)

@@ -1,8 +1,8 @@
 """Runs of the progression models that are fitted over frozen encoders. They take no optimiser steps."""
 
 import csv
-import logging
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,12 @@ from headway.datamodules.errors import HeadwayError
 from headway.datamodules.files import atomic
 from headway.models.curve_metrics import curve_scores
 from headway.models.frozen import WEIGHTS_FILE, Fit
-from headway.train import hub
 from headway.train.host_memory import peak_memory_gib
 from headway.train.model_card import describe, write_card
 from headway.train.run_folder import RunFolder
+from headway.train.run_once import run_once
 from headway.train.settings import BlendRecipe, ClustersRecipe, FrozenRecipe
 from headway.train.tracking import Tracker
-
-log = logging.getLogger(__name__)
 
 
 def usable_splits(recipe: FrozenRecipe) -> tuple[Splits, dict[str, int]]:
@@ -87,26 +85,17 @@ def _run(recipe: FrozenRecipe, folder: RunFolder) -> None:
         save_file({name: np.ascontiguousarray(array) for name, array in fit.arrays.items()}, draft / WEIGHTS_FILE)
         write_card(draft, describe(recipe, summary) | {"fitted": fit.settings})
     folder.finish(summary)
-    log.info("The model is in %s.", folder.model)
 
 
 def fit_frozen(recipe: FrozenRecipe) -> dict[str, Any]:
     """A stopped run starts again, but finds the utterances that it had embedded in the cache."""
-    if recipe.hub.repo:
-        hub.check_recipe(recipe)
-    folder, tracker = RunFolder(recipe.output), Tracker()
-    try:
-        folder.claim(recipe, Corpus(recipe.data.path).checksums())
-        if folder.summary():
-            log.info("%s has already finished.", folder.path)
-        else:
-            tracker.start(recipe, folder)
+
+    def work(folder: RunFolder) -> None:
+        tracker = Tracker()
+        tracker.start(recipe, folder)
+        try:
             _run(recipe, folder)
-    finally:
-        tracker.finish(folder.summary())
-        folder.release()
-    if recipe.hub.repo:
-        hub.push(folder.path, recipe.hub.repo, public=recipe.hub.public)
-    summary = folder.summary()
-    assert summary is not None
-    return summary
+        finally:
+            tracker.finish(folder.summary())
+
+    return run_once(recipe, work, nullcontext())

@@ -2,25 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
+from headway.datamodules.entries import Entry, entries_of, file_entries
 from headway.datamodules.errors import HeadwayError, first_problem, suggest
-from headway.datamodules.files import SHIPPED, yaml_source
+from headway.datamodules.files import SHIPPED
 from headway.train.settings import FAMILIES, SCHEMAS, UNSUPPORTED_TRAINER_KEYS, AnyRecipe
-
-MAX_EXTENDS = 10
-MAX_NESTING = 4
-
-
-class Entry(NamedTuple):
-    key: str  # dotted
-    text: str | None  # the value as typed, for settings that are text
-    value: Any
-    origin: str
 
 
 def shipped_names() -> list[str]:
@@ -49,33 +40,6 @@ def _find(name: str, beside: Path) -> Path:
     if not path.is_file():
         raise HeadwayError(f"'{name}' is neither a shipped recipe nor a YAML file. {suggest(name, shipped_names())}")
     return path
-
-
-def entries_of(node: yaml.Node, key: str, origin: str, file: Path | None = None) -> Iterator[Entry]:
-    if not isinstance(node, yaml.MappingNode) or (key and not node.value):
-        value = yaml.SafeLoader("").construct_document(node)
-        yield Entry(key, node.value if isinstance(node, yaml.ScalarNode) else None, value, origin)
-        return
-    if key.count(".") >= MAX_NESTING:
-        raise HeadwayError(f"{origin}: '{key}' is nested more deeply than any setting.")
-    seen = set()
-    for name, child in node.value:
-        origin = f"{file}, line {name.start_mark.line + 1}" if file else origin
-        child_key = f"{key}.{name.value}".lstrip(".").lower().replace("-", "_")
-        if child_key in seen:
-            raise HeadwayError(f"{origin}: '{child_key}' is set twice.")
-        seen.add(child_key)
-        yield from entries_of(child, child_key, origin, file)
-
-
-def _file_entries(file: Path, depth: int = 0) -> list[Entry]:
-    if depth > MAX_EXTENDS:
-        raise HeadwayError(f"{file}: recipes extend each other in a circle, or more than {MAX_EXTENDS} deep.")
-    with yaml_source(file) as root:
-        entries = list(entries_of(root, "", str(file), file))
-    bases = [_find(str(entry.value), file.parent) for entry in entries if entry.key == "extends"]
-    inherited = [entry for base in bases for entry in _file_entries(base, depth + 1)]
-    return inherited + [entry for entry in entries if entry.key != "extends"]
 
 
 def _override_entries(overrides: Sequence[str]) -> Iterator[Entry]:
@@ -117,7 +81,7 @@ def load_recipe(name: str, overrides: Sequence[str] = (), more: Sequence[Entry] 
     """Load a shipped recipe or a YAML file. The run folder defaults to checkpoints/<name>."""
     file = _find(name, Path())
     output = f"checkpoints/{name if name in shipped_names() else file.stem}"
-    entries = [Entry("output", output, output, name), *_file_entries(file), *_override_entries(overrides), *more]
+    entries = [Entry("output", output, output, name), *file_entries(file, _find), *_override_entries(overrides), *more]
     family = next((str(entry.value).lower() for entry in reversed(entries) if entry.key == "family"), "")
     if family not in SCHEMAS:
         raise HeadwayError(f"{file}: a recipe needs `extends`, or a known `family`. {suggest(family, SCHEMAS)}")

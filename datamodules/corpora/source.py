@@ -1,6 +1,6 @@
 """What a corpus reader declares and returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,25 +22,10 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """What a user says of their own table."""
-
-    values: Sequence[str] = ()  # the columns of the outcome and of the other attributes
-    on_hub: bool = False
-    outcomes: Path | None = None
-    id_column: str | None = None
-    speaker_column: str | None = None
-    text_column: str | None = None
-    order_column: str | None = None
-    assistant: Sequence[str] | None = None
-    user: Sequence[str] | None = None
-
-
-@dataclass(frozen=True)
 class Source:
     title: str
     licence: str
-    read: Callable[..., Reading]  # from a path, and a Layout if it takes one
+    read: Callable[..., Reading]  # from a path, and the options if it takes a layout
     takes_layout: bool = False
     remotes: tuple[Remote, ...] = ()
     bundled: Path | None = None

@@ -10,9 +10,10 @@ from pydantic import ValidationError
 
 from headway.datamodules.cells import Reader, is_time_of_day, number_reader, order_readers
 from headway.datamodules.chat_logs import read_hub, read_log
-from headway.datamodules.corpora.source import UNSPLIT, Layout, Reading, Source
+from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
 from headway.datamodules.errors import HeadwayError, first_problem
 from headway.datamodules.schema import Dialogue, Role
+from headway.datamodules.settings import Preparing
 from headway.datamodules.tables import Table, column_key
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ def _column(table: Table, given: str | None, usual: list[str], flag: str) -> int
     return table.require(*([given] if given else usual), advice=f"Name the right one with {flag}.")
 
 
-def _roles(table: Table, column: int, rows: Iterable[Row], layout: Layout) -> dict[str, Role]:
+def _roles(table: Table, column: int, rows: Iterable[Row], layout: Preparing) -> dict[str, Role]:
     """With one side named, everyone else is on the other. Without an assistant, `system` is it."""
     first = {column_key(cells[column]): (number, cells[column].strip()) for number, cells in reversed(list(rows))}
     listing = ", ".join(repr(name[:30]) for _, name in sorted(first.values())[:12])
@@ -115,7 +116,7 @@ def _sort(table: Table, column: int, groups: dict[str, list[Row]]) -> None:
         groups[key] = orders[0]
 
 
-def _order_column(table: Table, layout: Layout) -> int | None:
+def _order_column(table: Table, layout: Preparing) -> int | None:
     if layout.order_column:
         return None if layout.order_column.lower() == "none" else table.require(layout.order_column)
     date, time = table.find("date"), table.find("time")
@@ -127,7 +128,7 @@ def _order_column(table: Table, layout: Layout) -> int | None:
     return len(table.columns) - 1
 
 
-def dialogues_of(table: Table, layout: Layout) -> Reading:
+def dialogues_of(table: Table, layout: Preparing) -> Reading:
     identity = _column(table, layout.id_column, _ID, "--id-column")
     speaker = _column(table, layout.speaker_column, _SPEAKER, "--speaker-column")
     text, order = _column(table, layout.text_column, _TEXT, "--text-column"), _order_column(table, layout)
@@ -171,7 +172,7 @@ def dialogues_of(table: Table, layout: Layout) -> Reading:
     return Reading({UNSPLIT: dialogues}, counts)
 
 
-def read(path: Path, layout: Layout) -> Reading:
+def read(path: Path, layout: Preparing) -> Reading:
     if layout.on_hub:
         return dialogues_of(read_hub(str(path)), layout)
     named = filter(None, (layout.id_column, layout.speaker_column, layout.text_column, layout.order_column))

@@ -1,0 +1,39 @@
+"""What every kind of training does around its work: claim the folder, skip a finished run, and publish."""
+
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from headway.datamodules.corpus import Corpus
+from headway.models.processes import on_main
+from headway.train import hub
+from headway.train.console import is_main_process
+from headway.train.run_folder import RunFolder
+from headway.train.settings import AnyRecipe
+
+log = logging.getLogger(__name__)
+
+
+def run_once(
+    recipe: AnyRecipe, work: Callable[[RunFolder], None], together: AbstractContextManager[Any]
+) -> dict[str, Any]:
+    """Return the run's summary. Publishing takes long, so it comes after the processes have left `together`."""
+    folder = RunFolder(recipe.output)
+    try:
+        with together:
+            if recipe.hub.repo:
+                on_main(lambda: hub.check_recipe(recipe))
+            on_main(lambda: folder.claim(recipe, Corpus(recipe.data.path).checksums()))
+            if on_main(folder.summary):
+                log.info("%s has already finished.", folder.path)
+            else:
+                work(folder)
+                log.info("The model is in %s.", folder.model)
+            summary = on_main(folder.summary)
+    finally:
+        folder.release()
+    if recipe.hub.repo and is_main_process():
+        hub.push(folder.path, recipe.hub.repo, merge=recipe.hub.merge, public=recipe.hub.public)
+    assert summary is not None
+    return summary
