@@ -1,3 +1,4 @@
+import logging
 import os
 from argparse import Namespace
 
@@ -9,6 +10,8 @@ from headway.datamodules.errors import HeadwayError
 from headway.models.location import require_family
 from headway.models.scoring import require_scorer
 from headway.train.console import print_json
+
+log = logging.getLogger(__name__)
 
 
 def run(options: Namespace) -> None:
@@ -54,7 +57,11 @@ def run(options: Namespace) -> None:
         options.utterances,
         options.int8,
     )
-    experiment.run(rank, processes)
+    try:
+        experiment.run(rank, processes)
+    except KeyboardInterrupt:
+        log.info("Interrupted. The same command resumes.")
+        raise
     if rank:
         return
     played, guide = experiment.wait(), load_scorer(options.progression, cache=True)

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pooch
 import yaml
 
 from headway.datamodules.errors import HeadwayError
@@ -77,6 +76,8 @@ def short_hash(content: Any) -> str:
 
 def cache_folder(name: str) -> Path:
     """A folder for what can be made again. Only its owner can read it, since token ids are dialogue text."""
+    import pooch
+
     folder = Path(os.environ.get("HEADWAY_CACHE") or pooch.os_cache("headway")) / name
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder

@@ -46,9 +46,9 @@ def _validated(line: str) -> Dialogue:
         return Dialogue.model_validate_json(to_json(fields))
 
 
-def parse_dialogue(line: str, path: Path, number: int) -> Dialogue:
+def parse_dialogue(line: str, path: Path, number: int, unit: str = "line") -> Dialogue:
     """One without an id gets its line number."""
-    origin = f"{path}, line {number}"
+    origin = f"{path}, {unit} {number}"
     try:
         dialogue = _validated(line)
     except ValidationError as error:

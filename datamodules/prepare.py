@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from headway.datamodules.acceptability import Acceptability, is_demographic, numeric_attributes
-from headway.datamodules.corpora import PUBLISHED, source_named
+from headway.datamodules.corpora import published, source_named
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
 from headway.datamodules.corpus import SPLITS, Splits, write_corpus
 from headway.datamodules.download import download
@@ -88,13 +88,13 @@ def prepare(corpus: str, out: Path, source: Path | None = None, **more: Any) -> 
     if repeats := len(dialogues) - len({dialogue.id for dialogue in dialogues}):
         log.warning("%d dialogues have the id of another. They are kept.", repeats)
     labels = _label(kind, splits, options)
-    for dialogue in dialogues:
-        dialogue.corpus = name if name in PUBLISHED else dialogue.corpus
+    for dialogue in dialogues if name in published() else ():
+        dialogue.corpus = name
     manifest = {
         "corpus": name,
         "source": kind.title,
         "licence": licence,
-        "corpora": [other for other in PUBLISHED if any(dialogue.corpus == other for dialogue in splits["train"])],
+        "corpora": [other for other in published() if any(dialogue.corpus == other for dialogue in splits["train"])],
         "goal": kind.goal,
         "seed": options.seed,
         "split_by": options.split_by,

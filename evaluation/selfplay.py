@@ -12,7 +12,7 @@ from headway.agents.generator import Generator
 from headway.agents.rollouts import RolloutPlanner
 from headway.agents.selfplay import play
 from headway.agents.settings import Lookahead
-from headway.datamodules.corpora import NAMES, source_named
+from headway.datamodules.corpora import published, source_named
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.journal import claim, open_journal, read_journal
@@ -38,7 +38,7 @@ def choose_contexts(
     openings = list({fingerprint(opening): opening for opening in openings}.values())
     counts = {"in the split": len(dialogues), f"with {length} utterances": len(openings)}
     name = corpus.manifest.get("corpus")
-    if name in NAMES and (pledges := source_named(name).pledges):
+    if name in published() and (pledges := source_named(name).pledges):
         openings = [d for d in openings if not any(pledges(m.content) for m in said_by("user", d.messages))]
         counts["without an early pledge"] = len(openings)
     elif intent:

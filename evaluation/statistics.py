@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import stats
-from sklearn.metrics import cohen_kappa_score
 
 from headway.models.curve_metrics import Curve, correlation
 
@@ -38,6 +37,8 @@ def paired_p(first: Curve, second: Curve) -> float | None:
 
 def kappa(first: Curve, second: Curve) -> float | None:
     """Cohen's, or None where both raters always give the one answer."""
+    from sklearn.metrics import cohen_kappa_score
+
     return cohen_kappa_score(first, second) if len({*first, *second}) > 1 else None
 
 

@@ -23,7 +23,8 @@ def _settings_help(recipe: AnyRecipe) -> str:
     values = flatten(recipe.model_dump())
     fields = ((key, field) for key, field in schema_keys(type(recipe)) if key in values)
     return "\n".join(
-        f"{f'--{key} {json.dumps(values[key])}':<52} {field.description or ''}".rstrip() for key, field in fields
+        f"{f'--{key} {json.dumps(values[key], ensure_ascii=False)}':<52} {field.description or ''}".rstrip()
+        for key, field in fields
     )
 
 

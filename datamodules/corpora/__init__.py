@@ -1,17 +1,22 @@
-"""Corpus readers. A new corpus is one module with a SOURCE, and its name here."""
+"""Corpus readers. A new corpus is one module here, with a SOURCE."""
 
+import pkgutil
 from importlib import import_module
 
 from headway.datamodules.corpora.source import Source
 from headway.datamodules.errors import HeadwayError, suggest
 
-PUBLISHED = ("p4g", "esconv", "extes", "augesc", "casino", "books")
-NAMES = (*PUBLISHED, "sample", "dialogues", "table")
+_SHARED = ("source", "strategies")  # modules that are no corpus
+_UNPUBLISHED = ("sample", "dialogues", "table")
 _TABLES = ("hub", "messages", "sharegpt", "convokit")  # other names for `table`
 
 
+def published() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__) if module.name not in _SHARED + _UNPUBLISHED]
+
+
 def source_named(name: str) -> Source:
-    name = "table" if name.lower() in _TABLES else name
-    if name.lower() not in NAMES:
-        raise HeadwayError(f"Unknown corpus '{name}'. {suggest(name, NAMES + _TABLES)}")
-    return import_module(f"{__name__}.{name.lower()}").SOURCE
+    known = [*published(), *_UNPUBLISHED, *_TABLES]
+    if name.lower() not in known:
+        raise HeadwayError(f"Unknown corpus '{name}'. {suggest(name, known)}")
+    return import_module(f"{__name__}.{'table' if name.lower() in _TABLES else name.lower()}").SOURCE

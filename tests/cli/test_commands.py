@@ -33,6 +33,22 @@ def test_help_and_argument_errors_import_nothing_heavy(words, expected):
     assert not re.search(r"\| +(torch|transformers|pytorch_lightning|pandas)$", done.stderr, re.MULTILINE)
 
 
+@pytest.mark.parametrize(
+    ("command", "unused"),
+    [
+        ("prepare sample --out {folder}/data", "torch|transformers|sklearn|pandas"),
+        ("stats {corpus}", "torch|transformers|sklearn|pandas|scipy"),
+        ("judge {corpus}/test.jsonl --judge {endpoint} --limit 1 --out {folder}/s", "torch|transformers|sklearn"),
+        ("score {run} {corpus}/test.jsonl", "pytorch_lightning|torchmetrics|wandb|peft|openai|umap|deepspeed"),
+    ],
+    ids=lambda value: value.split()[0],
+)
+def test_a_command_imports_only_what_it_uses(command, unused, corpus, runs, endpoint, tmp_path):
+    words = command.format(folder=tmp_path, corpus=corpus, endpoint=endpoint.model, run=runs("progression")).split()
+    imported = spawn(sys.executable, "-X", "importtime", "-m", "headway.cli", *words).stderr
+    assert "headway." in imported and not re.search(rf"\| +({unused})$", imported, re.MULTILINE)
+
+
 def test_curves_equal_a_plain_transformers_loop_over_the_prefixes(runs, corpus, tmp_path):
     run = runs("progression", "--optimizer.name=adamw", "--optimizer.lr=0.01")
     dialogues = [*read_jsonl(corpus / "test.jsonl"), chat("One message.")]

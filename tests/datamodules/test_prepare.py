@@ -222,3 +222,13 @@ def test_real_casino_downloads_and_holds_only_what_people_typed(mirror, tmp_path
     assert {dialogue["attributes"]["satisfaction"] for dialogue in splits["train"]} == {1, 2, 3, 4, 5}
     assert list(manifest["acceptability"]["terms"]) == ["satisfaction"]
     assert not re.search("Submit-Deal|Accept-Deal|Walk-Away|Extremely satisfied", json.dumps(splits))
+
+
+def test_dialogues_may_be_one_json_list(tmp_path):
+    entries = [chat(f"Hello {number}.") for number in range(5)]
+    (tmp_path / "all.json").write_text(json.dumps(entries, indent=2))
+    assert len(by_id(prepare("dialogues", tmp_path / "all.json", tmp_path / "out")[1])) == 5
+    (tmp_path / "all.json").write_text(json.dumps([*entries, {}]))
+    assert "entry 6: messages" in refusal(
+        "prepare", "dialogues", "--source", tmp_path / "all.json", "--out", tmp_path / "x"
+    )
