@@ -86,8 +86,9 @@ def load_model(location: str, family: str, config: PreTrainedConfig | None = Non
     base = adapter_base(location)
     config = config or load_config(location, family)
     with _loading(base or location):
+        # With kernels from the Hub, each switch to training would put back the layers that Headway has replaced.
         model = AUTO_CLASSES[family].from_pretrained(
-            base or location, config=config, ignore_mismatched_sizes=family in _HEADS, **options
+            base or location, config=config, ignore_mismatched_sizes=family in _HEADS, use_kernels=False, **options
         )
         if base is None:
             return model

@@ -27,7 +27,8 @@ class _ChunkedLoss(torch.autograd.Function):
         dtype = compute_dtype(hidden)
         hidden, weight, bias = hidden.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
         losses = hidden.new_empty(len(labels), dtype=torch.float32)
-        size = max(1, CHUNK_LOGITS.get(hidden.device.type, CHUNK_LOGITS["cpu"]) // len(weight))
+        limit = CHUNK_LOGITS.get(hidden.device.type, CHUNK_LOGITS["cpu"])
+        size = max(1, limit // len(weight))
         for start in range(0, len(labels), size):
             chunk = slice(start, start + size)
             at_label = torch.arange(len(labels[chunk]), device=labels.device), labels[chunk]
@@ -41,10 +42,10 @@ class _ChunkedLoss(torch.autograd.Function):
             scores = scores.to(dtype)
             if for_hidden is not None:
                 for_hidden[chunk] = product(scores, weight.T)
-            if for_weight is not None and dtype == torch.float32:
-                for_weight.addmm_(scores.T, hidden[chunk])  # in place, which needs one dtype
-            elif for_weight is not None:
-                for_weight += scores.T @ hidden[chunk]
+            if for_weight is not None:
+                words = max(1, limit // 8 // hidden.shape[1])  # at a time, so that no second table is made
+                for part, columns in zip(for_weight.split(words), scores.split(words, dim=1), strict=True):
+                    part += product(columns.T, hidden[chunk].T)
         ctx.gradients = gradients
         ctx.mark_non_differentiable(losses)
         return losses.sum(), losses

@@ -127,6 +127,12 @@ def test_editing_one_packed_example_leaves_the_others_unchanged(arguments, famil
     ]
 
 
+def test_replaced_layers_stay_replaced_through_validation(arguments):
+    module, _ = build(arguments, "generator", "gpt2")
+    activation = module.eval().train().network.transformer.h[0].mlp.act
+    assert type(activation(torch.ones(1, requires_grad=True)).grad_fn).__name__.startswith("Gelu")
+
+
 def test_bf16_attention_and_its_gradients_equal_sdpas(kernels):
     tree = TreeMask(torch.tensor([200] * 50 + [120] * 70 + [200] * 80))
     inputs = [torch.randn(1, heads, 200, 16).bfloat16().requires_grad_() for heads in (4, 2, 2)]
