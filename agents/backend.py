@@ -81,11 +81,14 @@ class Backend:
                 sent = len(text)
 
         def watch(text: str) -> None:
-            send(text.rstrip("\ufffd").strip())  # a character may span tokens
+            if not text.lstrip().startswith(("{", "`")):  # that may turn out to be JSON
+                send(text.rstrip("\ufffd").strip())  # a character may span tokens
 
         def parse(answer: str) -> str:
             if not answer.strip():
                 raise StepFailure("the answer is empty")
+            if re.match(r'\s*(```json|\{\s*")', answer):  # after planning in JSON, a small model may go on in it
+                raise StepFailure("the answer is JSON, and not a message")
             send(answer.strip())
             return answer.strip()
 

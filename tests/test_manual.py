@@ -53,6 +53,7 @@ def run(words):
     else:
         if words[0] == "prepare" and "--source" not in words and corpora.source_named(words[1]).remotes:
             words[1] = "sample"
+            Path(words[words.index("--out") + 1]).unlink()
         headway(*words, *briefly(words))
     if words[0] == "ratings":
         rate(words[-1], "ann.xlsx", "bob.xlsx")
@@ -68,7 +69,7 @@ def stand_in(page, endpoint, runs, frozen):
         "I": lambda: runs("intent"),
         "RUN": lambda: runs("planner"),
         "CORPUS": lambda: "sample",
-        "RECIPE": lambda: "generator/small",
+        "RECIPE": lambda: "intent/small",
     }
 
     def replace(found):
@@ -87,8 +88,9 @@ def test_its_commands_run(page, tiny, sample, cards, runs, frozen, endpoint, tmp
     monkeypatch.setattr("headway.apps.server.serve", lambda *_: None)  # tests/apps talks to it
     furnish(tmp_path, tiny, sample, cards)
     for name in ("p4g", "esconv", "books", "extes", "augesc", "serveforemo"):
-        if f"--out data/{name}" not in page.read_text():
-            link(tmp_path / "data" / name, sample)
+        link(tmp_path / "data" / name, sample)
+    if page.stem == "evaluation":
+        link(tmp_path / "made.jsonl", sample / "test.jsonl")
     for language, block in found:
         if language == "yaml" and page.stem == "tutorial" and not Path("mine.yaml").exists():
             Path("mine.yaml").write_text(block)

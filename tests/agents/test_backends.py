@@ -69,6 +69,13 @@ def test_a_streamed_text_comes_in_pieces_and_is_the_same_text(tiny):
     assert len(pieces) > 10 and "".join(pieces) == streamed and streamed.startswith(whole)
 
 
+def test_an_endpoint_that_replies_in_json_is_asked_again_and_none_of_it_is_shown(endpoint):
+    answers, pieces = iter(['{"plan": "Be kind."}', "Take care."]), []
+    endpoint.script = lambda *_: next(answers)
+    text = ask(endpoint.model, lambda backend: backend.text(PROMPTS[0], on_text=pieces.append))
+    assert text == "".join(pieces) == "Take care."
+
+
 def test_likelihoods_equal_a_plain_pass_over_each_whole_answer(tiny):
     answers = ["1", "10", "7"]
     found = ask(tiny("qwen2"), lambda backend: backend.likelihoods(PROMPTS, answers))
