@@ -43,7 +43,7 @@ class Workshop:
         return Agent(self.backends[model], self.task.model_copy(update={"safety": False}), parts, None, self.embedder)
 
     async def simulate(
-        self, model: str, parts: Parts, user: str, cards: Sequence[Card], turns: int, out: Path
+        self, model: str, parts: Parts, user: str, cards: Sequence[Card], turns: int, out: Path, dataset: bool = True
     ) -> Outcome:
         def start() -> Work[Card]:
             agent, simulator = Agent(self.backends[model], self.task, parts, None, self.embedder), self.backends[user]
@@ -59,7 +59,7 @@ class Workshop:
 
         settings = self._settings(model) | asdict(parts) | {"user": backend_identity(user), "turns": turns}
         items = {f"card {card.id} ({short_hash(card.base)})": card for card in cards}
-        return await run_job("simulate", out, settings, items, key_of, start, self.backends)
+        return await run_job("simulate", out, settings, items, key_of, start, self.backends, dataset)
 
     async def annotate(self, model: str, parts: Parts, dialogues: Sequence[Dialogue], out: Path) -> Outcome:
         if not parts.planner:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -11,9 +12,15 @@ import openai
 
 from headway.agents.backend import Backend, BackendOptions, Listener, Request, StepFailure, T
 from headway.datamodules.errors import HeadwayError
+from headway.datamodules.rendering import whole_sentences
 
 # A provider's key goes to that provider alone.
 _KEYS = {"api.openai.com": "OPENAI_API_KEY", "generativelanguage.googleapis.com": "GEMINI_API_KEY"}
+
+
+def _spoken(text: str) -> str:
+    """Without the thoughts that some servers leave before a reasoning model's answer."""
+    return "" if "<think>".startswith(text.strip()) else re.sub(r"(?s)^\s*<think>.*?(</think>|$)", "", text)
 
 
 class Endpoint(Backend):
@@ -43,10 +50,10 @@ class Endpoint(Backend):
                     for choice in chunk.choices or ():
                         text += (choice.delta and choice.delta.content) or ""
                         ended = ended or bool(choice.finish_reason)
-                        watch(text)
-        if text.strip() and not ended:  # too late to try again
+                        watch(_spoken(text))
+        if _spoken(text).strip() and not ended:  # too late to try again
             raise StepFailure(f"{self.url} broke its answer off")
-        return text
+        return _spoken(text)
 
     async def _request(self, watch: Listener | None, **fields: Any) -> str:
         """The client itself waits and repeats after a 429, a 5xx, a lost connection and silence."""
@@ -74,7 +81,8 @@ class Endpoint(Backend):
         if usage := getattr(response, "usage", None):
             self.tokens.update(prompt=usage.prompt_tokens or 0, completion=usage.completion_tokens or 0)
         choices = getattr(response, "choices", None)
-        return (choices and choices[0].message and choices[0].message.content) or ""
+        text = _spoken((choices and choices[0].message and choices[0].message.content) or "")
+        return whole_sentences(text) if choices and choices[0].finish_reason == "length" else text
 
     async def complete(self, request: Request, parse: Callable[[str], T]) -> T:
         # No seed or token limit: Gemini refuses the first, and spends the second on thinking.

@@ -34,12 +34,21 @@ async def run_job(
     key_of: Callable[[Dialogue], str],
     start: Callable[[], Work[T]],
     backends: Backends,
+    dataset: bool = True,
 ) -> Outcome:
-    """Do the items that `out` lacks. `start` loads the models, so a finished job loads none."""
+    """Do the items that `out` lacks. `start` loads the models, so a finished job loads none.
+
+    A `dataset` is later read whole, so it may hold nothing but the items.
+    """
     claim(out.with_name(f".{out.name}.job"), {"job": label, **settings}, [out], "Choose another file to write.")
     failures: list[str] = []
     with open_journal(out) as journal:
         done = {key_of(dialogue): dialogue for dialogue in read_journal(out)}
+        if dataset and (stale := [key for key in done if key not in items]):
+            raise HeadwayError(
+                f"{out} holds {len(stale)} dialogues that this command does not ask for, such as {stale[0]}: the input "
+                "has changed, or --skip or --limit leaves them out. Choose another file to write."
+            )
         missing = [key for key in items if key not in done]
         work = start() if missing else None
         queue, started, spent, running = iter(missing), time.perf_counter(), backends.tokens, 0

@@ -32,21 +32,25 @@ def _reply_aloud(assistant: Assistant, text: str, user: str) -> Turn:
 def chat_in_terminal(assistant: Assistant, user: str) -> None:
     """Replies go to standard output, and what lies behind them to standard error."""
     log.info("Type a message. Ctrl-D ends the chat.")
+    failed = 0
     while True:
         print("you: " * sys.stdin.isatty(), end="", file=sys.stderr, flush=True)
         if not (line := sys.stdin.readline()):
-            return
+            break
         if not line.strip():
             continue
         try:
             turn = _reply_aloud(assistant, line, user)
         except HeadwayError as error:
+            failed += 1
             log.error("error: %s. That message was not stored.", str(error).rstrip("."))
             continue
         if turn.plan:
             log.info("  plan: %s", ", ".join(act["act"] for act in turn.plan["acts"]))
         if turn.progression:
             log.info("  progression: %s", " ".join(f"{value:+.2f}" for value in turn.progression[-8:]))
+    if failed and not sys.stdin.isatty():
+        raise HeadwayError(f"{failed} of the messages got no reply.")
 
 
 def chat_page(assistant: Assistant, data: Path | None, user: str | None, needs_key: bool) -> tuple[str, Any]:

@@ -42,7 +42,7 @@ def run(options: Namespace) -> None:
     if options.report:
         charts = {"people": people, "first": systems[0].name, "agreement": agreement}
         write_page(options.report, "agents.html", "Agent comparison", tables, **charts)
-    if options.pairs:
+    if options.pairs and not options.ratings:
         count = write_pairs(options.pairs, played, options.seed)
         log.info("%s has %d pairs. Each rater fills `better` in a copy with A, B or tie.", options.pairs, count)
     require_no_failure(results["failed_cards"])

@@ -44,6 +44,13 @@ def _port(text: str) -> int:
     return int(text)
 
 
+class _Distinct(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, paths: Any, option: str | None = None) -> None:
+        if len({path.resolve() for path in paths}) < len(paths):
+            parser.error(f"{option} names one file twice")
+        setattr(namespace, self.dest, paths)
+
+
 def _training(command: Command) -> None:
     demo = command("demo", "train three small models on the bundled sample and try them")
     demo.add_argument(
@@ -179,7 +186,9 @@ def _progression(command: Command) -> argparse.ArgumentParser:
             help="default: %(default)s",
         )
     for each in (evaluate, compare):
-        each.add_argument("--ratings", type=Path, nargs="+", default=[], metavar="SHEET", help="one from each rater")
+        each.add_argument(
+            "--ratings", type=Path, nargs="+", action=_Distinct, default=[], metavar="SHEET", help="one from each rater"
+        )
     for each in (score, evaluate, compare, reply, selfplay):
         each.add_argument("--int8", action="store_true", help="faster on a CPU, and approximate")
     return compare

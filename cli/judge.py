@@ -38,7 +38,7 @@ def run(options: Namespace) -> None:
             rows = ([name, figure(score["r"], score["interval"])] for name, score in found["against"].items())
             print("\n" + markdown([["", f"r with {options.against}"], *rows]))
         print(
-            f"\nDialogues: {found['dialogues']}; 95% intervals in brackets. "
+            f"\nDialogues: {found['dialogues']}, and {found['failed']} that failed; 95% intervals in brackets. "
             f"Failed judgments: {found['failed_judgments']}. "
             f"Tokens: {found['prompt_tokens']:,} read, {found['completion_tokens']:,} written. Scores: {found['file']}."
         )

@@ -44,4 +44,5 @@ def load_task(name: str, region: str | None = None) -> Task:
         return Task.model_validate(fields | ({"region": region, "contact": None} if region else {}))
     except ValidationError as error:
         blamed = entries.get(str(error.errors()[0]["loc"][0]))
-        raise HeadwayError(f"{blamed.origin if blamed else name}: {first_problem(error)}.") from None
+        origin, hint = (blamed.origin, "") if blamed else (name, " Set it, or start with `extends: support`.")
+        raise HeadwayError(f"{origin}: {first_problem(error)}.{hint}") from None

@@ -1,5 +1,6 @@
 """Several agents on the same role cards: DyCoP's tables 1 to 4."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from headway.models.location import locate, read_info
 from headway.train.recipe import is_recipe, load_recipe
 from headway.train.settings import AnyRecipe
 from headway.train.training import train
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -70,13 +73,17 @@ async def compare_agents(
         if system.recipe:
             train(system.recipe)
     for system in systems:
+        log.info("%s plays.", system.name)
         await backends.keep_only(user, system.model)
         out = folder / f"{system.stem}.jsonl"
-        outcome = await workshop.simulate(system.model, VARIANTS[system.variant], user, cards, turns, out)
+        outcome = await workshop.simulate(
+            system.model, VARIANTS[system.variant], user, cards, turns, out, dataset=False
+        )
         played[system.name] = {dialogue.id: dialogue for dialogue in outcome.dialogues.values()}
         jobs[system.name] = {"file": str(out), "simulate": outcome.summary}
     await backends.keep_only(judge)
     for system in systems:
+        log.info("%s is judged.", system.name)
         dialogues, out = list(played[system.name].values()), folder / f"{system.stem}.scores.jsonl"
         outcome = await judge_all(backends, judge, workshop.task, dialogues, out)
         judged[system.name] = {d.id: scored for d in dialogues if (scored := outcome.dialogues.get(text_key(d)))}

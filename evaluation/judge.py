@@ -78,7 +78,7 @@ async def judge_all(backends: Backends, model: str, task: Task, dialogues: Seque
         return work
 
     settings = judge_settings(model, task, backends)
-    return await run_job("judge", out, settings, by_text(dialogues), text_key, start, backends)
+    return await run_job("judge", out, settings, by_text(dialogues), text_key, start, backends, dataset=False)
 
 
 def scores_of(judged: Dialogue) -> Scores:

@@ -13,7 +13,7 @@ from headway.agents.answers import Assessment, Update, plan_shape
 from headway.agents.backend import BackendOptions, Backends, Request, StepFailure
 from headway.datamodules.prompts import PlainPrompt, as_json
 from headway.datamodules.schema import ACTS
-from support.commands import headway, read_jsonl, refusal, start
+from support.commands import chat, headway, read_jsonl, refusal, start, write_jsonl
 
 PROMPTS = [PlainPrompt("Be kind.", request=text) for text in ("Hello.", "I lost my job today.", "你好")]
 
@@ -74,6 +74,25 @@ def test_an_endpoint_that_replies_in_json_is_asked_again_and_none_of_it_is_shown
     endpoint.script = lambda *_: next(answers)
     text = ask(endpoint.model, lambda backend: backend.text(PROMPTS[0], on_text=pieces.append))
     assert text == "".join(pieces) == "Take care."
+
+
+def test_an_endpoints_thoughts_and_unfinished_sentence_are_dropped(endpoint):
+    pieces = []
+    endpoint.script = lambda *_: "<think> They are sad. </think> Take care."
+    assert ask(endpoint.model, lambda backend: backend.text(PROMPTS[0])) == "Take care."
+    assert ask(endpoint.model, lambda backend: backend.text(PROMPTS[0], on_text=pieces.append)) == "".join(pieces)
+    cut_off = {"message": {"content": "Take care. You should never"}, "finish_reason": "length"}
+    endpoint.script = lambda *_: (200, {"choices": [cut_off]})
+    assert ask(endpoint.model, lambda backend: backend.text(PROMPTS[0])) == "".join(pieces) == "Take care."
+
+
+def test_a_dataset_is_not_added_to_once_its_input_has_lost_a_dialogue(endpoint, tiny, tmp_path):
+    words = ["annotate", tmp_path / "in.jsonl", "--agent", endpoint.model, "--embedder", tiny("roberta")]
+    words += ["--out", tmp_path / "out.jsonl"]
+    write_jsonl(tmp_path / "in.jsonl", [chat("Hello.", "Hi."), chat("A secret.", "I see.")])
+    headway(*words)
+    write_jsonl(tmp_path / "in.jsonl", [chat("Hello.", "Hi."), chat("Nothing.", "I see.")])
+    assert "does not ask for" in refusal(*words) and len(read_jsonl(tmp_path / "out.jsonl")) == 2
 
 
 def test_likelihoods_equal_a_plain_pass_over_each_whole_answer(tiny):
