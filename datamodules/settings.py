@@ -87,7 +87,7 @@ class CausalData(DataSettings):
 
 
 class PreferenceData(CausalData):
-    beta: PositiveFloat = Field(0.1, description="DPO's beta: higher keeps the model nearer to the generator")
+    beta: PositiveFloat = Field(0.5, description="DPO's beta: higher keeps the model nearer to the generator")
     token_tree: Literal[True] = True
     pairs_in_a_pass: PositiveInt = Field(8, description="of one dialogue; sets memory, not the result")
 

@@ -17,4 +17,4 @@ optimizer:
   weight_decay: 0.0
   warmup: 0.1
 trainer:
-  max_epochs: 2
+  max_epochs: 1

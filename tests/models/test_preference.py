@@ -46,7 +46,7 @@ def test_the_loss_and_gradients_equal_trls(words, runs, tmp_path):
 
     policy = PeftModel.from_pretrained(generator(), tmp_path, is_trainable=True)
     texts = Dataset.from_list([{"prompt": "a", "chosen": " b", "rejected": " c"}])
-    config = DPOConfig(str(tmp_path), beta=0.1, use_cpu=True, bf16=False, gradient_checkpointing=False, report_to=[])
+    config = DPOConfig(str(tmp_path), beta=0.5, use_cpu=True, bf16=False, gradient_checkpointing=False, report_to=[])
     trainer = DPOTrainer(policy, generator(), config, train_dataset=texts, processing_class=data.tokenizer)
     examples = [example for dialogue in data.dialogues["train"][:3] for example in data.render(dialogue)]
     pairs = zip(examples[::2], examples[1::2], strict=True)
