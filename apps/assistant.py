@@ -72,7 +72,7 @@ class Assistant:
             endpoint_of(agent) or read_info(locate(agent)).get("recipe", {}).get("data", {}).get("plans", True)
         ):
             parts = VARIANTS["prompted"]  # it was tuned on bare replies, or is the generator
-        self.backends = Backends(options or BackendOptions())
+        self.backends, self.progression = Backends(options or BackendOptions()), progression
         self.scorer, steering = load_scorer(progression) if progression else None, None
         if self.scorer:
             planner = generator and RolloutPlanner(Generator(generator, DECODINGS["sample"]), self.scorer, lookahead)

@@ -9,6 +9,7 @@ from headway.apps.assistant import Assistant, Turn
 from headway.datamodules.acceptability import with_acceptability
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.errors import HeadwayError
+from headway.models.scoring import load_scorer
 from headway.train.console import printable
 
 log = logging.getLogger(__name__)
@@ -60,8 +61,9 @@ def chat_page(assistant: Assistant, data: Path | None, user: str | None, needs_k
     from headway.evaluation.state_map import StateMap
 
     scripts, state_map = chart_scripts(), None
-    if data and assistant.scorer and (training := with_acceptability(Corpus(data).read())["train"]):
+    if data and assistant.progression and (training := with_acceptability(Corpus(data).read())["train"]):
         log.info("Drawing the map.")
-        state_map = StateMap(assistant.scorer, training)
+        # Training left the corpus's readings in the cache. The assistant's own scorer keeps a chat's out of it.
+        state_map = StateMap(load_scorer(assistant.progression, cache=True), training)
     content = {"map": state_map and state_map.drawing(), "user": user, "needs_key": needs_key, "scripts": scripts}
     return render_page("chat.html", "Headway", [], live=True, **content), state_map

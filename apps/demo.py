@@ -8,7 +8,7 @@ from headway.agents.backend import BackendOptions, Backends
 from headway.agents.dycop import Agent, Situation
 from headway.agents.rollouts import RolloutPlanner
 from headway.agents.settings import Parts
-from headway.apps.pipeline import Pipeline
+from headway.apps.pipeline import Pipeline, score_lines
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.prompts import Prompt, plan_text
 from headway.datamodules.schema import Dialogue, Message
@@ -17,14 +17,8 @@ from headway.models.scoring import load_scorer
 from headway.train.console import printable
 
 PIPELINE = Path("demo")
-# For each model: its test metric, and the trivial baseline that it should beat.
-SCORES = {
-    "progression": ("mae", "training_mean_mae"),
-    "generator": ("perplexity", "unigram_perplexity"),
-    "planner": ("act_f1", "most_frequent_act_f1"),
-}
 NEXT_STEPS = """
-The sample is model-written and tiny. For real corpora:
+The sample is model-written and tiny, so expect curves that miss and odd replies. For real corpora:
 
   headway prepare p4g --out data/p4g
   headway prepare esconv --out data/esconv
@@ -61,10 +55,7 @@ def _show_rollouts(folder: Path, history: Sequence[Message]) -> None:
 
 def demo(folder: Path) -> None:
     scores, data = Pipeline(PIPELINE, folder).run(), folder / "data"
-    print("\nOn the test split:\n")
-    for family, (metric, baseline) in SCORES.items():
-        ours, trivial = scores[family][metric], scores[family][baseline]
-        print(f"  {family}: {metric} {ours:.2f}, {baseline} {trivial:.2f}")
+    print(f"\n{score_lines(scores)}")
     dialogue = Corpus(data).read()["test"][0]
     history = dialogue.messages[: 3 if dialogue.messages[0].role == "user" else 4]
     _show_curve(folder / "progression", dialogue)

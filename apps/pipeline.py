@@ -23,6 +23,13 @@ from headway.train.training import train
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 TRAINED = {"adapt": ("adapt",), "progression": SCORER_FAMILIES, "generator": ("generator",), "planner": ("planner",)}
+# For each stage: its test metrics, the first that it has being shown, and the trivial baseline that each should beat.
+_HEADLINES = {
+    "adapt": {"loss": "unigram_loss"},
+    "progression": {"mae": "training_mean_mae"},
+    "generator": {"perplexity": "unigram_perplexity"},
+    "planner": {"act_f1": "most_frequent_act_f1", "perplexity": "unigram_perplexity"},
+}
 _LISTS = ("attributes", "sentiment_labels", "assistant", "user")
 
 
@@ -44,6 +51,17 @@ def products_of(folder: Path) -> dict[str, str]:
         raise HeadwayError(f"{folder} is not the folder of a finished pipeline. Name a model with --agent instead.")
     notes = read_versioned(folder / "pipeline.json", FORMAT_VERSION)
     return {stage: str(folder / path) for stage, path in notes["stages"].items()} | notes["agent"]
+
+
+def score_lines(results: dict[str, Any]) -> str:
+    lines = ["On the test split, each beside a trivial baseline:\n"]
+    for stage, pairs in _HEADLINES.items():
+        scores = results.get(stage, {})
+        known = [
+            f"{ours} {scores[ours]:.2f}, {other} {scores[other]:.2f}" for ours, other in pairs.items() if ours in scores
+        ]
+        lines += [f"  {stage}: {line}" for line in known[:1]]
+    return "\n".join(lines)
 
 
 def _checksums(path: Path | None) -> list[str]:
@@ -144,6 +162,8 @@ class Pipeline:
             *map(_checksums, (options.source, options.outcomes)),
         )
         data = Corpus(self._stage("data", inputs, "manifest.json", lambda out: prepare(out=out, **dict(options))))
+        counts = data.manifest["counts"] | data.manifest["splits"]
+        log.info("Counts: %s.", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
         self.goal = self.plan.goal or data.manifest["goal"] or self.goal
         for stage in filter(self._settings.__contains__, TRAINED):
             self._train(stage, data)

@@ -14,7 +14,7 @@ from headway.datamodules.jsonl import read_dialogues
 
 from timing import ENVIRONMENT, Row, Timing, finish, in_child
 
-TURNS, TIMED = {"small": 8, "large": 22}, 2  # the user's last messages are typed: one to open the chat, then these
+TURNS, TIMED = {"small": 8, "large": 24}, 2  # the user's last messages are typed: one to open the chat, then these
 REPLY_TOKENS = 48
 
 
@@ -59,7 +59,7 @@ def talk(watch, model, embedder, dialogues):
                 asked.clear()
                 with watch:
                     if assistant.reply(text, on_text=lambda _: watch.__exit__()).safety:
-                        raise SystemExit("The safety guard answered, so no step was timed.")
+                        raise SystemExit("The safety guard answered, so no step was timed. Try another --seed.")
                 *planning, (reply, _) = asked[:5]
                 steps += [*((prompt, len(found.tokens) + found.stopped) for prompt, found in planning), (reply, 1)]
     return steps

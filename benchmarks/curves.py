@@ -10,7 +10,7 @@ from headway.models.location import locate
 
 from timing import Row, headway, in_child
 
-DIALOGUES = {"small": 3, "large": 16}
+DIALOGUES = {"small": 3, "large": 12}
 
 
 def score(watch, model, dialogues, int8):

@@ -11,7 +11,7 @@ from timing import headway
 from training import train
 
 BRIEF = ["--trainer.limit_val_batches=0", "--trainer.limit_test_batches=0", "--data.max_eval_dialogues=1"]
-STEPS = 3
+STEPS = 2
 
 if __name__ == "__main__":
     print("| Recipe | Training tokens | Tokens/s | Minutes | Peak GiB | Estimated GiB |\n|---|---|---|---|---|---|")

@@ -14,10 +14,10 @@ from timing import Row, headway, in_child
 ROWS = {
     "planner": ("planner/small", "esconv", {"small": 1, "large": 20}, 5),
     "annotated": ("planner/small", "annotated", {"small": 1, "large": 3}, 2),
-    "preference": ("preference/small", "pairs", {"small": 4, "large": 16}, 2),
-    "adapt": ("adapt/small", "p4g", {"small": 8, "large": 32}, 1.5),
-    "progression": ("progression/small", "p4g", {"small": 8, "large": 32}, 1.2),
-    "generator": ("generator/small", "p4g", {"small": 8, "large": 32}, 1.2),
+    "preference": ("preference/small", "pairs", {"small": 2, "large": 8}, 2),
+    "adapt": ("adapt/small", "p4g", {"small": 8, "large": 24}, 1.5),
+    "progression": ("progression/small", "p4g", {"small": 8, "large": 24}, 1.2),
+    "generator": ("generator/small", "p4g", {"small": 8, "large": 24}, 1.2),
 }
 _TITLES = {"annotated": "planner training, all six steps", "adapt": "masked-LM adaptation"}
 _DENSE = dict.fromkeys(("models.tree_attention.BLOCK_TOKENS", "models.blockwise_attention.BLOCK_TOKENS"), 2**20)

@@ -97,6 +97,7 @@ def _training(command: Command) -> None:
     pipeline = command("pipeline", "prepare, train and evaluate by one YAML file, skipping what has not changed")
     pipeline.add_argument("file", type=Path)
     pipeline.add_argument("--output", type=Path, metavar="DIR", help="in place of the file's")
+    pipeline.add_argument("--json", action="store_true", help="print every figure as JSON")
 
     command("train", "train or resume a recipe")
 

@@ -43,6 +43,7 @@ class Tracker:
             wandb.teardown()
         if self.run is None:
             self.run = wandb.init(mode="offline", **options)
+        if self.run.offline and mode not in ("offline", "dryrun"):  # which the user did not ask for
             log.info("W&B is recording offline. To upload: wandb sync %s", folder.path / "wandb/offline-run-*")
         self.run.define_metric("*", step_metric="step")
 

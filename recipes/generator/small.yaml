@@ -3,7 +3,7 @@ extends: generator/dialogpt-large
 model:
   pretrained: distilbert/distilgpt2
 data:
-  batch_tokens: 2048
+  batch_tokens: 1024
 optimizer:
   lr: 2.0e-4
   warmup: 0.05

@@ -4,7 +4,7 @@ model:
   pretrained: distilbert/distilroberta-base
 data:
   batch_size: 8
-  batch_tokens: 1024
+  batch_tokens: 512
 optimizer:
   warmup: 0.1
 trainer:

@@ -24,7 +24,7 @@ def test_a_spreadsheet_goes_to_a_chat_and_only_changed_stages_run_again(tiny, sa
 
     def run(steps):
         (tmp_path / "mine.yaml").write_text(f"{text}  trainer.max_steps: {steps}\n")
-        found = json.loads(headway("pipeline", "mine.yaml"))
+        found = json.loads(headway("pipeline", "mine.yaml", "--json"))
         return found, {line.split(":")[0] for line in capsys.readouterr().err.splitlines() if "unchanged" in line}
 
     found, unchanged = run(1)
@@ -38,6 +38,7 @@ def test_a_spreadsheet_goes_to_a_chat_and_only_changed_stages_run_again(tiny, sa
         and summary(tmp_path / "checkpoints/mine/progression")["steps"] == 2
     )
     assert run(1) == (found, {"data", "adapt", "progression", "generator", "planner", "evaluation"})
+    assert f"progression: mae {found['progression']['mae']:.2f}, training_mean" in headway("pipeline", "mine.yaml")
 
     monkeypatch.setattr("sys.stdin", io.StringIO("Hello.\n\nHow much?\n"))
     options = ["--embedder", tiny("roberta"), "--max-new-tokens=4", "--rollouts=2x1x1", "--memory=memory.db"]

@@ -23,7 +23,17 @@ def words(runs, frozen, sample, tmp_path_factory):
     headway("prepare", "dialogues", "--source", folder / "play", "--split-by=participant", "--out", folder / "data")
     places = ["--model.pretrained", runs("generator"), "--data.path", folder / "data", "--trainer.accelerator=cpu"]
     return list(
-        map(str, ["preference/small", *places, "--optimizer.name=sgd", "--optimizer.lr=3", "--data.pairs_in_a_pass=1"])
+        map(
+            str,
+            [
+                "preference/small",
+                *places,
+                "--optimizer.name=sgd",
+                "--optimizer.lr=3",
+                "--data.beta=0.1",
+                "--data.pairs_in_a_pass=1",
+            ],
+        )
     )
 
 
@@ -46,7 +56,7 @@ def test_the_loss_and_gradients_equal_trls(words, runs, tmp_path):
 
     policy = PeftModel.from_pretrained(generator(), tmp_path, is_trainable=True)
     texts = Dataset.from_list([{"prompt": "a", "chosen": " b", "rejected": " c"}])
-    config = DPOConfig(str(tmp_path), beta=0.5, use_cpu=True, bf16=False, gradient_checkpointing=False, report_to=[])
+    config = DPOConfig(str(tmp_path), beta=0.1, use_cpu=True, bf16=False, gradient_checkpointing=False, report_to=[])
     trainer = DPOTrainer(policy, generator(), config, train_dataset=texts, processing_class=data.tokenizer)
     examples = [example for dialogue in data.dialogues["train"][:3] for example in data.render(dialogue)]
     pairs = zip(examples[::2], examples[1::2], strict=True)
