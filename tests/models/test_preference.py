@@ -22,6 +22,7 @@ def words(runs, frozen, sample, tmp_path_factory):
     headway("selfplay", "--data", sample, *models, *brief, "--decoding=sample", "--output", folder / "play")
     headway("prepare", "dialogues", "--source", folder / "play", "--split-by=participant", "--out", folder / "data")
     places = ["--model.pretrained", runs("generator"), "--data.path", folder / "data", "--trainer.accelerator=cpu"]
+    places.append("--trainer.max_epochs=2")
     return list(
         map(
             str,
