@@ -32,6 +32,8 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def holds_a_list(path: Path) -> bool:
     """As against JSON Lines. A list may be all on one line, and that past the limit for a line."""
+    if path.is_fifo():  # a look would take its first lines away
+        return False
     with path.open("rb") as file:
         return file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
 

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 import re
 import statistics
 
@@ -232,3 +233,11 @@ def test_dialogues_may_be_one_json_list(tmp_path):
     assert "entry 6: messages" in refusal(
         "prepare", "dialogues", "--source", tmp_path / "all.json", "--out", tmp_path / "x"
     )
+
+
+def test_dialogues_may_come_through_a_pipe(tmp_path):
+    reading, writing = os.pipe()
+    with open(writing, "w") as pipe:
+        pipe.writelines(json.dumps(chat(f"Hello {number}.")) + "\n" for number in range(5))
+    with open(reading):
+        assert len(by_id(prepare("dialogues", f"/dev/fd/{reading}", tmp_path / "out")[1])) == 5
