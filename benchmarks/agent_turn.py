@@ -16,6 +16,7 @@ from timing import ENVIRONMENT, Row, Timing, finish, in_child
 
 TURNS, TIMED = {"small": 8, "large": 24}, 2  # the user's last messages are typed: one to open the chat, then these
 REPLY_TOKENS = 48
+PEERS = {"peer plain": None, "peer with prompt lookup": 5}
 
 
 def _open_store(dialogues, folder):
@@ -98,5 +99,9 @@ def rows(_, inputs, size):
         "dialogues": inputs.opening("esconv", TURNS[size]),
     }
     api = in_child("agent_turn.talk", **given)
-    peer = in_child("stock_inference.requests", model=inputs.chat_model, asked=api.result)
-    return [Row(f"{TIMED} agent turns, to the first token", f"{TURNS[size]} turns", 2, peer, api, chat(**given))]
+    peers = {
+        name: in_child("stock_inference.requests", model=inputs.chat_model, asked=api.result, lookup=lookup)
+        for name, lookup in PEERS.items()
+    }
+    best, work = min(peers, key=lambda name: peers[name].seconds), f"{TIMED} agent turns, to the first token"
+    return [Row(work, f"{TURNS[size]} turns", 2, peers[best], api, chat(**given), best)]

@@ -14,9 +14,13 @@ from timing import Row, headway, in_child
 MODE, UTTERANCE_TOKENS, TURNS = "3x3x5", 24, {"small": 4, "large": 18}
 SAMPLING = replace(DECODINGS["beam"], no_repeat=0, min_tokens=UTTERANCE_TOKENS, max_tokens=UTTERANCE_TOKENS)
 _WHOLE_LAYER = {"models.first_token._ARCHITECTURES": []}
+_WHOLE_VOCABULARY = _WHOLE_LAYER | {"models.tree_decoder._BLOCK": 10**6}
+_ALL_KEYS = _WHOLE_VOCABULARY | {"models.tree_cache._SPARSE_SHARE": 0}
 STEPS = {
-    "one token tree for all candidates, rollouts and beams": _WHOLE_LAYER | {"models.inference._PACKS": False},
-    "weights laid out for oneDNN": _WHOLE_LAYER,
+    "one token tree for all candidates, rollouts and beams": _ALL_KEYS | {"models.inference._PACKS": False},
+    "weights laid out for oneDNN": _ALL_KEYS,
+    "attention to ancestors alone": _WHOLE_VOCABULARY,
+    "the likeliest tokens found by blocks": _WHOLE_LAYER,
     "the scorer's last layer at its first token alone": {},
 }
 

@@ -61,10 +61,14 @@ def decision(watch, generator, progression, dialogues, context_tokens, lookahead
 
 
 @torch.inference_mode()
-def requests(watch, model, asked):
-    """Each prompt, continued by so many tokens."""
+def requests(watch, model, asked, lookup=None):
+    """Each prompt, continued by so many tokens. `lookup` is how many to guess from the prompt."""
     network = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    options = {"do_sample": True, "temperature": 0.7, "prompt_lookup_num_tokens": lookup}
+    network.generation_config.eos_token_id = None  # so that each answer has its length
+    torch.manual_seed(0)
     with watch:
         for prompt, length in asked:
-            tokens, lengths = torch.tensor([prompt]), {"min_new_tokens": length, "max_new_tokens": length}
-            network.generate(tokens, attention_mask=torch.ones_like(tokens), do_sample=True, temperature=0.7, **lengths)
+            tokens = torch.tensor([prompt])
+            output = network.generate(tokens, attention_mask=torch.ones_like(tokens), max_new_tokens=length, **options)
+            assert output.shape[1] >= len(prompt) + length

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from headway.models.linear import product, uses_onednn
+from headway.models.linear import onednn_pays_in_fp32, product
 
 BLOCK_TOKENS = 128
 Blocks = list[tuple[Tensor, Tensor]]  # for each block: the keys that it may see, and its additive mask
@@ -82,7 +82,7 @@ class _WithProducts(torch.autograd.Function):
 
 def blockwise(query: Tensor, key: Tensor, value: Tensor, blocks: Blocks, scale: float, dropout: float) -> Tensor:
     """Take [1, head, token, channel] and return [1, token, head, channel]."""
-    if dropout or not uses_onednn(query):
+    if dropout or not onednn_pays_in_fp32(query):
         return _with_sdpa(query, key, value, blocks, scale, dropout)
     with torch.autocast("cpu", enabled=False):  # even in fp32, this is faster than the CPU's SDPA in bf16
         inputs = _by_key_head(query, key.shape[1], scale), key[0].float().contiguous(), value[0].float().contiguous()

@@ -7,9 +7,9 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from headway.datamodules.acceptability import targets
+from headway.datamodules.bars import progress_bar
 from headway.datamodules.corpus import Splits
 from headway.datamodules.errors import HeadwayError
 from headway.models.clusters import Choice, ClusterScorer, nearness, place, progression
@@ -107,7 +107,7 @@ class Stages:
 
 def search_grid(stages: Stages, candidates: Sequence[Choice], actual: np.ndarray) -> dict[Choice, dict[str, float]]:
     scores = {}
-    for choice in tqdm(candidates, desc="searching", unit="setting", delay=5, mininterval=5):
+    for choice in progress_bar(candidates, desc="searching", unit="setting"):
         try:
             scores[choice] = curve_scores(stages.validation_curves(choice), actual)
         except Unclusterable:

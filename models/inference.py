@@ -12,6 +12,8 @@ from headway.models.lean_layers import fuse_activations
 
 _PACKS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 _USUAL_ROWS = 64
+_PRODUCT_THEN_ACTIVATION = ("c_fc", "act"), ("dense", "intermediate_act_fn")  # in GPT-2, and in BERT's family
+_GELUS = {"NewGELUActivation": "tanh", "GELUActivation": "none"}
 
 
 class PackedLinear(nn.Module):
@@ -20,9 +22,20 @@ class PackedLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         self.packed, self.offset = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS), bias
+        self.activation: tuple[str, list[float], str] = "none", [], ""
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.offset, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.offset, *self.activation)
+
+
+def _fold_activations(network: nn.Module) -> None:
+    """oneDNN applies a GELU to each part of a product while that is still in the cache."""
+    for module in network.modules():
+        for names in _PRODUCT_THEN_ACTIVATION:
+            layer, activation = (getattr(module, name, None) for name in names)
+            if isinstance(layer, PackedLinear) and (form := _GELUS.get(type(activation).__name__)):
+                layer.activation = "gelu", [], form
+                setattr(module, names[1], nn.Identity())
 
 
 def prepare_for_inference(network: Any, int8: bool = False) -> None:
@@ -40,3 +53,4 @@ def prepare_for_inference(network: Any, int8: bool = False) -> None:
                 weight = (layer.weight.T if isinstance(layer, Conv1D) else layer.weight).detach().contiguous()
                 bias = None if layer.bias is None else layer.bias.detach()
                 setattr(parent, name, (Int8Linear if int8 else PackedLinear)(weight, bias))
+    _fold_activations(network)

@@ -20,18 +20,18 @@ def compute_dtype(tensor: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype
 
 
-def uses_onednn(x: Tensor) -> bool:
-    """In fp32, it would."""
+def onednn_pays_in_fp32(x: Tensor) -> bool:
+    """Whatever precision `x` is computed in now."""
     return _HAS_ONEDNN and x.is_cpu and x.numel() // x.shape[-1] >= ONEDNN_MIN_ROWS
 
 
-def suits_onednn(x: Tensor) -> bool:
-    return uses_onednn(x) and compute_dtype(x) == torch.float32
+def onednn_pays(x: Tensor) -> bool:
+    return onednn_pays_in_fp32(x) and compute_dtype(x) == torch.float32
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`, for use outside autograd."""
-    if suits_onednn(x):
+    if onednn_pays(x):
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return nn.functional.linear(x, weight, bias)
 
@@ -57,7 +57,7 @@ class _Linear(torch.autograd.Function):
 
 
 def _linear_forward(layer: Any, x: Tensor) -> Tensor:
-    if suits_onednn(x):
+    if onednn_pays(x):
         return _Linear.apply(x, layer.weight, layer.bias, isinstance(layer, Conv1D))
     return type(layer).forward(layer, x)
 

@@ -10,6 +10,8 @@ from torch import Tensor
 from headway.models.settings import Sampling
 from headway.models.tree_cache import Node, TokenTree
 
+_GUESS_RUNS = 6, 3, 2  # tokens to match, the longest first
+
 
 class Constraint(Protocol):
     def restrict(self, logits: Tensor) -> None:
@@ -75,6 +77,22 @@ class Search:
         return (
             sampling.top_k if sampling.temperature else 2 * sampling.beams + sampling.top_k * bool(sampling.no_repeat)
         )
+
+    @property
+    def can_guess(self) -> bool:
+        """One that may be halted takes a token a pass, so that where it stops does not depend on the batch."""
+        return bool(self.live) and self.sampling.beams == 1 and not self.halt
+
+    def guess(self, most: int) -> list[Node]:
+        """A path of tokens that may come next: those that followed the same last tokens earlier in the text."""
+        if not (most and self.can_guess and (own := self.live[0].tokens)):
+            return []
+        text = "".join(map(chr, self._prompt + own))  # for a string's fast search
+        ends = (found + run for run in _GUESS_RUNS if (found := text.rfind(text[-run:], 0, -1)) >= 0)
+        start, path = next(ends, len(text)), [self.live[0].node]
+        for token in text[start : start + min(most, self.sampling.max_tokens - len(own) - 1)]:
+            path.append(self.tree.grow(path[-1], [ord(token)]))
+        return path[1:]
 
     def abandon(self) -> None:
         self.live, self.finished = [], []

@@ -11,10 +11,12 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from headway.models.blockwise_attention import attend_by_products
-from headway.models.linear import uses_onednn
+from headway.models.linear import onednn_pays_in_fp32
+from headway.models.sparse_attention import SparseAttention
 
 _GROWTH = 256  # slots
 _PRODUCT_ROWS = 128  # with fewer queries a key head, SDPA's single call is faster
+_SPARSE_ROWS, _SPARSE_SHARE = 8, 1 / 3  # from so many queries, each seeing at most this share of the slots, lists win
 
 
 class Slots:
@@ -96,16 +98,21 @@ class CachedAttention:
             sees = torch.from_numpy(np.unpackbits(paths.reshape(len(nodes), -1), 1, width, "little"))
             mask = torch.where(sees.to(device).bool(), 0.0, -torch.inf).to(dtype)
             slots = torch.tensor([node.slot for node in nodes], device=device)
-            self._parts.append((tree.slots, slice(start, start + len(nodes)), slots, mask))
+            most = 1 + max(node.depth for node in nodes)
+            few_seen = len(nodes) >= _SPARSE_ROWS and most <= _SPARSE_SHARE * width
+            sparse = SparseAttention(mask, most) if few_seen and mask.is_cpu and dtype == torch.float32 else None
+            self._parts.append((tree.slots, slice(start, start + len(nodes)), slots, mask, sparse))
             start += len(nodes)
 
     def attend(self, layer: Any, query: Tensor, key: Tensor, value: Tensor, scale: float, dropout: float) -> Tensor:
         outputs, group = [], query.shape[1] // key.shape[1]
-        for store, rows, slots, mask in self._parts:
-            keys, values = store.store(layer.layer_idx, slots, key[0, :, rows], value[0, :, rows])[
-                :, None, :, : mask.shape[1]
-            ]
-            if len(mask) * group >= _PRODUCT_ROWS and uses_onednn(query):
+        for store, rows, slots, mask, sparse in self._parts:
+            held = store.store(layer.layer_idx, slots, key[0, :, rows], value[0, :, rows])
+            if sparse:
+                outputs.append(sparse(query[0, :, rows], held[0], held[1], scale)[None])
+                continue
+            keys, values = held[:, None, :, : mask.shape[1]]
+            if len(mask) * group >= _PRODUCT_ROWS and onednn_pays_in_fp32(query):
                 outputs.append(attend_by_products(query[:, :, rows], keys[0], values[0], mask, scale))
                 continue
             # The query heads that share a key head go in as further queries, so the keys are read once.

@@ -16,6 +16,8 @@ T = TypeVar("T")
 # Work that needs text generated: it yields searches, and is resumed when all of them have ended.
 Job = Generator[Sequence[Search], None, T]
 _MAX_PASS_TOKENS = 4096  # a pass's mask grows with its tokens times the tree's
+_FREE_ROWS = 6  # a pass of so many takes little longer than a pass of one
+_BLOCK = 64  # tokens of the vocabulary
 
 
 def vocabulary_of(network: Any, tokenizer: Any, stop: int, never_first: str = "") -> Vocabulary:
@@ -26,6 +28,19 @@ def vocabulary_of(network: Any, tokenizer: Any, stop: int, never_first: str = ""
     blank = {token for token, text in enumerate(texts) if text.strip()[:1] in never_first}
     never, not_first = sorted(controls.union(unused) - {stop}), sorted(blank | {stop})
     return Vocabulary(stop, *(torch.tensor(ids, dtype=torch.long, device=network.device) for ids in (never, not_first)))
+
+
+def _largest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each row's `topk`. It lies in the blocks with the largest maxima, and those are far quicker to find."""
+    rows, width = scores.shape
+    if width < 4 * count * _BLOCK:
+        return scores.topk(min(count, width))
+    whole = width - width % _BLOCK
+    blocks = scores[:, :whole].view(rows, -1, _BLOCK).amax(2).topk(count, sorted=False).indices
+    inside, rest = (torch.arange(*span, device=scores.device) for span in ((_BLOCK,), (whole, width)))
+    tokens = torch.cat([(blocks[..., None] * _BLOCK + inside).flatten(1), rest.expand(rows, -1)], dim=1)
+    best, places = scores.gather(1, tokens).topk(count)
+    return best, tokens.gather(1, places)
 
 
 class TreeDecoder:
@@ -63,26 +78,19 @@ class TreeDecoder:
         for node, tree in distinct.items():
             tree.unread[node] = None  # one that was read before is read again, for its output
         work = [(tree, node) for tree in dict.fromkeys(distinct.values()) for node in tree.unread]
-        size, states = min(INFERENCE_TOKENS[network.device.type], _MAX_PASS_TOKENS), []
-        order: dict[Node, int] = {}
+        size = min(INFERENCE_TOKENS[network.device.type], _MAX_PASS_TOKENS)
+        states: dict[Node, Tensor] = {}
         for start in range(0, len(work), size):
             part = work[start : start + size]
-            wanted = [index for index, (_, node) in enumerate(part) if node in distinct]
-            states.append(self._hidden_states(part)[wanted])
-            order.update({part[index][1]: len(order) + row for row, index in enumerate(wanted)})
-        logits = network.get_output_embeddings()(torch.cat(states)).float()
-        rows_of_leaves = [order[node] for _, node in leaves]
-        return logits if rows_of_leaves == list(range(len(logits))) else logits[rows_of_leaves]
+            wanted = {node: index for index, (_, node) in enumerate(part) if node in distinct}
+            states.update(zip(wanted, self._hidden_states(part)[list(wanted.values())], strict=True))
+        # Rows are put in order before the head, where they are short.
+        return network.get_output_embeddings()(torch.stack([states[node] for _, node in leaves])).float()
 
-    @torch.inference_mode()
-    def step(self, searches: Sequence[Search]) -> None:
-        """Add a token to each hypothesis of each of these searches, which must not have ended."""
-        vocabulary = self.vocabulary
-        logits = self.logits([(search.tree, hypothesis.node) for search in searches for hypothesis in search.live])
-        totals = logits.logsumexp(-1, keepdim=True)
-        logits[:, vocabulary.never] = -torch.inf
-        sizes = [len(search.live) for search in searches]
-        for search, rows in zip(searches, logits.split(sizes), strict=True):
+    def _advance(self, searches: Sequence[Search], log_probs: Tensor) -> None:
+        """`log_probs` has a row for each live hypothesis."""
+        vocabulary, sizes = self.vocabulary, [len(search.live) for search in searches]
+        for search, rows in zip(searches, log_probs.split(sizes), strict=True):
             length = len(search.live[0].tokens)
             if search.constraint:
                 search.constraint.restrict(rows)
@@ -90,11 +98,27 @@ class TreeDecoder:
                 rows[:, vocabulary.not_first] = -torch.inf
             elif length < search.sampling.min_tokens:
                 rows[:, vocabulary.stop] = -torch.inf
-        best, tokens = logits.topk(min(max(search.width for search in searches), logits.shape[1]))
-        for search, log_probs, ids in zip(
-            searches, (best - totals).cpu().split(sizes), tokens.cpu().split(sizes), strict=True
-        ):
-            search.advance(log_probs.numpy(), ids.numpy(), vocabulary.stop)
+        best, tokens = _largest(log_probs, max(search.width for search in searches))
+        for search, values, ids in zip(searches, best.cpu().split(sizes), tokens.cpu().split(sizes), strict=True):
+            search.advance(values.numpy(), ids.numpy(), vocabulary.stop)
+
+    @torch.inference_mode()
+    def step(self, searches: Sequence[Search]) -> None:
+        """Add at least one token to each hypothesis of each of these searches, which must not have ended.
+
+        A pass of few rows spends its time reading the weights, so the spare rows go to guesses. A search that chooses
+        a guessed token finds the next one's scores ready. What it chooses is the same either way.
+        """
+        leaves = [(search.tree, hypothesis.node) for search in searches for hypothesis in search.live]
+        spare = max(0, _FREE_ROWS - len(leaves)) // len(searches) * self.shares_history
+        guesses = [(search.tree, node) for search in searches for node in search.guess(spare)]
+        log_probs = self.logits(leaves + guesses)
+        torch.log_softmax(log_probs, -1, out=log_probs)
+        log_probs[:, self.vocabulary.never] = -torch.inf
+        self._advance(searches, log_probs[: len(leaves)])
+        ready = {node: row for row, (_, node) in enumerate(guesses, start=len(leaves))}
+        while searches := [search for search in searches if search.can_guess and search.live[0].node in ready]:
+            self._advance(searches, log_probs[[ready[search.live[0].node] for search in searches]])
 
     def run_together(self, jobs: Iterable[Job[T]], width: int) -> Iterator[tuple[int, T]]:
         """Keep `width` jobs under way, and yield each one's index and result as it ends."""

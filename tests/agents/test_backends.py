@@ -56,7 +56,7 @@ def test_requests_share_passes_and_equal_generate_one_by_one(tiny):
             0, inputs["input_ids"].shape[1] :
         ]
         assert text and tokenizer.decode(output).strip().startswith(text)
-    assert len(passes) == 8 and backend.tokens["completion"] == 24
+    assert len(passes) <= 8 and backend.tokens["completion"] == 24
 
 
 def test_a_streamed_text_comes_in_pieces_and_is_the_same_text(tiny):

@@ -185,12 +185,13 @@ def test_the_last_layer_at_the_first_token_alone_gives_the_same_output_and_gradi
         torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "smollm2", "qwen2"])
-def test_packed_weights_give_the_same_logits(tiny, architecture):
-    network, tokens = (
-        transformers.AutoModelForCausalLM.from_pretrained(tiny(architecture)),
-        torch.arange(40).view(2, -1),
-    )
+@pytest.mark.parametrize("architecture", ["gpt2", "smollm2", "qwen2", "roberta"])
+def test_packed_weights_and_folded_activations_give_the_same_logits(tiny, architecture):
+    kind = transformers.AutoModelForMaskedLM if architecture == "roberta" else transformers.AutoModelForCausalLM
+    network, tokens = kind.from_pretrained(tiny(architecture)), torch.arange(40).view(2, -1)
+    for name, weight in network.named_parameters():
+        if name.endswith(("c_fc.weight", "intermediate.dense.weight")):
+            weight.data *= 20  # near zero, the forms of GELU agree
     with torch.inference_mode():
         plain = network(tokens).logits
         prepare_for_inference(network)

@@ -3,6 +3,7 @@
 import gc
 from collections import Counter
 from functools import cache
+from random import Random
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from headway.models.inference import prepare_for_inference
 from headway.models.search import Search, Vocabulary
 from headway.models.settings import DECODINGS, Sampling
 from headway.models.tree_cache import TokenTree
-from headway.models.tree_decoder import TreeDecoder
+from headway.models.tree_decoder import TreeDecoder, _largest
 
 ARCHITECTURES = ["gpt2", "llama", "qwen2", "qwen3", "sliding"]
 PROMPTS = [[5, 6, 7, 8, 9, 10], [5, 6, 7, 20], [5, 6, 7, 8, 9, 10, 11], [*range(30, 70)]]
@@ -99,6 +100,55 @@ def test_long_prompts_read_by_products_give_the_stock_logits(tiny, monkeypatch, 
     ours = decoder.logits([(tree, tree.grow(None, prompt)) for prompt in prompts])
     theirs = torch.stack([stock(torch.tensor([prompt])).logits[0, -1] for prompt in prompts])
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES[:4])
+def test_a_wide_tree_read_by_lists_of_keys_gives_the_stock_logits(tiny, monkeypatch, architecture):
+    (stock, decoder), tree, random = pair(tiny(architecture)), TokenTree(), Random(0)
+    monkeypatch.setattr("headway.models.tree_cache.scaled_dot_product_attention", None)  # neither dense path may run
+    monkeypatch.setattr("headway.models.tree_cache.attend_by_products", None)
+    paths = [[5, 6, 7] for _ in range(12)]
+    for _ in range(3):  # the cache outgrows its first room
+        paths = [path + random.choices(range(5, 500), k=random.randint(4, 14)) for path in paths]
+        tree.kept = leaves = [(tree, tree.grow(None, path)) for path in paths]
+        theirs = torch.stack([stock(torch.tensor([path])).logits[0, -1] for path in paths])
+        torch.testing.assert_close(decoder.logits(leaves), theirs, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("width", [1000, 12_800, 50_259])
+def test_the_largest_scores_found_by_blocks_are_topks(width):
+    scores = torch.randn(8, width, generator=torch.Generator().manual_seed(width))
+    scores[0, -50:] += 9  # past the last whole block
+    scores[1, 64:114] += 9  # all in one block
+    scores[2, 60:] = -torch.inf  # as under a schema
+    assert all(map(torch.equal, _largest(scores, 50), scores.topk(50)))
+
+
+class FewTokens:
+    """So that the text repeats. As under a schema, one token forces two more."""
+
+    def restrict(self, logits):
+        logits[:, :10] = logits[:, 14:] = -torch.inf
+
+    def accept(self, token):
+        return [7, 8] if token == 10 else []
+
+
+@pytest.mark.parametrize("temperature", [0, 3])
+@pytest.mark.parametrize("together", [1, 2])
+def test_guessing_saves_passes_and_changes_no_token(tiny, monkeypatch, temperature, together):
+    decoder, sampling = pair(tiny("gpt2"))[1], Sampling(temperature=temperature, max_tokens=150)
+
+    def written():
+        passes = []
+        with decoder.network.base_model.register_forward_hook(lambda *_: passes.append(1)):
+            searches = [Search(TokenTree(), prompt, sampling, constraint=FewTokens()) for prompt in PROMPTS[:together]]
+            return finish(decoder, searches), [search.spent for search in searches], len(passes)
+
+    *guessing, fewer = written()
+    monkeypatch.setattr("headway.models.tree_decoder._FREE_ROWS", 0)
+    *plain, passes = written()
+    assert guessing == plain and fewer < 0.9 * passes
 
 
 def test_beam_sampling_stays_finite_at_a_low_temperature_over_200_tokens(tiny):
