@@ -1,11 +1,9 @@
 """The one interface through which agents, simulated users and judges ask a chat model."""
 
-import asyncio
 import gc
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,11 +16,6 @@ from headway.models.location import identity, locate
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 Listener = Callable[[str], None]
-_MODELS_THREAD = ThreadPoolExecutor(1, "models")  # local models take turns, and leave the event loop free
-
-
-async def on_models_thread(work: Callable[..., T], *arguments: Any) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_MODELS_THREAD, work, *arguments)
 
 
 class StepFailure(HeadwayError):

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from headway.agents.answers import Assessment, Queries, Recalled, Update, plan_shape
-from headway.agents.backend import Backend, Listener, M, StepFailure, on_models_thread
+from headway.agents.backend import Backend, Listener, M, StepFailure
 from headway.agents.memory_store import MemoryStore
+from headway.agents.models_thread import on_models_thread
 from headway.agents.retriever import Retriever, notes_of
 from headway.agents.settings import DEFAULT_EMBEDDER, VARIANTS, Parts
 from headway.datamodules.errors import HeadwayError

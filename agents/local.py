@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from headway.agents.backend import Backend, BackendOptions, Listener, Request, StepFailure, T, on_models_thread
+from headway.agents.backend import Backend, BackendOptions, Listener, Request, StepFailure, T
+from headway.agents.models_thread import on_models_thread
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.prompts import AnyPrompt
 from headway.datamodules.rendering import ChatRenderer, TooLong, whole_sentences

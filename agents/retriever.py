@@ -6,8 +6,8 @@ from itertools import chain
 
 import numpy as np
 
-from headway.agents.backend import on_models_thread
 from headway.agents.memory_store import MemoryStore
+from headway.agents.models_thread import on_models_thread
 from headway.datamodules.rendering import SPEAKER_NAMES
 from headway.datamodules.schema import Message
 

@@ -10,10 +10,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from headway.agents.backend import Backend, BackendOptions, Backends, Listener, T, endpoint_of, on_models_thread
+from headway.agents.backend import Backend, BackendOptions, Backends, Listener, T, endpoint_of
 from headway.agents.dycop import Agent, Conversation
 from headway.agents.generator import Generator
 from headway.agents.memory_store import MemoryStore
+from headway.agents.models_thread import on_models_thread, release_workers
 from headway.agents.retriever import notes_of
 from headway.agents.rollouts import RolloutPlanner
 from headway.agents.settings import DEFAULT_EMBEDDER, VARIANTS, Lookahead, Parts
@@ -83,6 +84,7 @@ class Assistant:
         self._agent = Agent(backend, chosen, parts, MemoryStore(memory), embedder or DEFAULT_EMBEDDER, steering)
         self._passing = self._agent.with_store(MemoryStore())  # for dialogues that name no user
         self._conversations: OrderedDict[str, Conversation] = OrderedDict()
+        release_workers()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
