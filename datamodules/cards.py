@@ -1,16 +1,13 @@
 """Role cards in ESC-Eval's format: who a simulated user is."""
 
-import json
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
 from headway.datamodules.errors import HeadwayError, first_problem
-from headway.datamodules.files import read_json
-from headway.datamodules.jsonl import holds_a_list, read_lines
+from headway.datamodules.jsonl import read_entries
 
 MAX_FILE_BYTES = 2**28
 
@@ -29,13 +26,12 @@ def read_cards(path: Path, without: Collection[str] = ()) -> list[Card]:
     """A JSON list or JSON Lines. Cards derived from the corpora in `without` are left out."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise HeadwayError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB for role cards.")
-    is_list = holds_a_list(path)
+    unit, entries = read_entries(path)
     cards: dict[str, Card] = {}
-    entries: Any = enumerate(read_json(path), start=1) if is_list else read_lines(path)
     for number, entry in entries:
-        origin = f"{path}, {'card' if is_list else 'line'} {number}"
+        origin = f"{path}, {unit} {number}"
         try:
-            card = Card.model_validate_json(json.dumps(entry) if is_list else entry)
+            card = Card.model_validate_json(entry)
         except ValidationError as error:
             raise HeadwayError(f'{origin}: {first_problem(error)}. A card is {{"base": "who the user is"}}.') from None
         card.id = card.id or str(number)

@@ -8,7 +8,7 @@ from typing import Any
 
 from headway.datamodules.errors import HeadwayError, import_extra
 from headway.datamodules.files import read_json
-from headway.datamodules.jsonl import holds_a_list, read_lines
+from headway.datamodules.jsonl import read_entries, read_lines
 from headway.datamodules.schema import joined_parts
 from headway.datamodules.tables import Table, read_table, refuse_if_large
 
@@ -56,8 +56,8 @@ def table_of(name: Path, unit: str, records: Records) -> Table:
     return Table(name, columns, [(number, [cells.get(c, "") for c in columns]) for number, cells in rows], unit)
 
 
-def _json_lines(path: Path) -> Iterator[tuple[int, Any]]:
-    for number, line in read_lines(path):
+def _parsed(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, Any]]:
+    for number, line in lines:
         try:
             yield number, json.loads(line)
         except (ValueError, RecursionError) as error:
@@ -84,7 +84,7 @@ def _convokit(folder: Path) -> Table:
         return _cells(person) | _cells(chat) | _cells(utterance)
 
     file = folder / "utterances.jsonl"
-    return table_of(file, "line", ((number, joined(utterance)) for number, utterance in _json_lines(file)))
+    return table_of(file, "line", ((number, joined(said)) for number, said in _parsed(file, read_lines(file))))
 
 
 def read_hub(name: str) -> Table:
@@ -108,7 +108,6 @@ def read_log(path: Path, names: Collection[str]) -> Table:
             raise HeadwayError(f"{path} is not a Parquet file: {error}") from None
         return table_of(path, "row", enumerate(rows, start=1))
     if suffix in (".json", ".jsonl", ".ndjson"):
-        if holds_a_list(path):
-            return table_of(path, "entry", enumerate(read_json(path), start=1))
-        return table_of(path, "line", _json_lines(path))
+        unit, entries = read_entries(path)
+        return table_of(path, unit, _parsed(path, entries))
     return read_table(path, names)

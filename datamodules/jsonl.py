@@ -1,6 +1,7 @@
 """Reading and writing the dialogue file."""
 
 import codecs
+import json
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from headway.datamodules.errors import HeadwayError, first_problem
-from headway.datamodules.files import atomic
+from headway.datamodules.files import atomic, read_json
 from headway.datamodules.schema import Dialogue, rename_own_fields
 
 MAX_LINE_BYTES = 16 * 2**20
@@ -30,12 +31,19 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
                 yield number, line
 
 
-def holds_a_list(path: Path) -> bool:
+def _holds_a_list(path: Path) -> bool:
     """As against JSON Lines. A list may be all on one line, and that past the limit for a line."""
     if path.is_fifo():  # a look would take its first lines away
         return False
     with path.open("rb") as file:
         return file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
+
+
+def read_entries(path: Path) -> tuple[str, Iterator[tuple[int, str]]]:
+    """From a JSON list or JSON Lines: what an entry is called in an error, and each one's number and JSON."""
+    if _holds_a_list(path):
+        return "entry", enumerate(map(json.dumps, read_json(path)), start=1)
+    return "line", read_lines(path)
 
 
 def _validated(line: str) -> Dialogue:
