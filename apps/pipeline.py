@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from headway.apps.preparing import prepare_quickly
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.entries import Entry, entries_of
 from headway.datamodules.errors import HeadwayError, first_problem, import_extra, suggest
 from headway.datamodules.files import SHIPPED, read_json, read_versioned, sha256, short_hash, write_json, yaml_source
-from headway.datamodules.prepare import prepare
 from headway.datamodules.settings import Preparing, Settings
 from headway.datamodules.tasks import load_task
 from headway.models.location import identity
@@ -161,7 +161,9 @@ class Pipeline:
             options.model_dump(mode="json", exclude={"source", "outcomes"}),
             *map(_checksums, (options.source, options.outcomes)),
         )
-        data = Corpus(self._stage("data", inputs, "manifest.json", lambda out: prepare(out=out, **dict(options))))
+        data = Corpus(
+            self._stage("data", inputs, "manifest.json", lambda out: prepare_quickly(out=out, **dict(options)))
+        )
         counts = data.manifest["counts"] | data.manifest["splits"]
         log.info("Counts: %s.", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
         self.goal = self.plan.goal or data.manifest["goal"] or self.goal

@@ -1,6 +1,7 @@
 """From a publisher's files to a prepared corpus."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import asdict
 from itertools import filterfalse
 from pathlib import Path
@@ -13,10 +14,12 @@ from headway.datamodules.corpus import SPLITS, Splits, write_corpus
 from headway.datamodules.download import download
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.files import require_empty
+from headway.datamodules.schema import Dialogue
 from headway.datamodules.settings import Layout, Preparing
 from headway.datamodules.splits import split_at_random, split_by_participant, without_duplicates
 
 log = logging.getLogger(__name__)
+SpeedUp = Callable[[Any], None]
 
 
 def _locate(name: str, source: Source, path: Path | None) -> Path:
@@ -47,17 +50,22 @@ def _filtered(kind: Source, reading: Reading, options: Preparing) -> tuple[Split
     return splits, counts | {"without duplicates": sum(map(len, splits.values()))}
 
 
-def _label(kind: Source, splits: Splits, options: Preparing) -> dict[str, Any]:
+def _label(
+    kind: Source, dialogues: list[Dialogue], training: list[Dialogue], options: Preparing, speed_up: SpeedUp | None
+) -> dict[str, Any]:
     """Give each dialogue its sentiment and acceptability, and return the manifest's account of them."""
-    dialogues, attributes, formula = [d for split in SPLITS for d in splits[split]], options.attributes, None
+    attributes, formula = options.attributes, None
     if attributes is None and kind.attributes is not None:
         attributes = [*kind.attributes, *(["sentiment"] if options.sentiment_model else [])]
     if sentiment_model := options.sentiment_model or kind.sentiment_model:
         from headway.datamodules.sentiment import Sentiment
 
-        Sentiment(sentiment_model, options.sentiment_labels, cache=True).annotate(dialogues)
+        sentiment = Sentiment(sentiment_model, options.sentiment_labels, cache=True)
+        if speed_up:
+            speed_up(sentiment.network)
+        sentiment.annotate(dialogues)
     if outcome := options.outcome or kind.outcome:
-        formula = Acceptability.fit(splits["train"], outcome, attributes)
+        formula = Acceptability.fit(training, outcome, attributes)
         if unused := [name for name in numeric_attributes(dialogues) if name not in formula.terms]:
             log.info("Not in acceptability: %s. --attributes chooses what is.", ", ".join(unused))
         for dialogue in dialogues:
@@ -69,8 +77,13 @@ def _label(kind: Source, splits: Splits, options: Preparing) -> dict[str, Any]:
     return {"sentiment_model": sentiment_model, "acceptability": asdict(formula) if formula else None}
 
 
-def prepare(corpus: str, out: Path, source: Path | None = None, **more: Any) -> dict[str, Any]:
-    """Write a prepared corpus to `out`, and return its manifest. `more` are the fields of `Preparing`."""
+def prepare(
+    corpus: str, out: Path, source: Path | None = None, speed_up: SpeedUp | None = None, **more: Any
+) -> dict[str, Any]:
+    """Write a prepared corpus to `out`, and return its manifest.
+
+    `speed_up` is given the sentiment classifier's network. `more` are the fields of `Preparing`.
+    """
     name, kind, options = corpus.lower(), source_named(corpus), Preparing(corpus=corpus, source=source, **more)
     if options.keep_broken_pledges and not kind.broke_a_pledge:
         raise HeadwayError(f"'{corpus}' has no pledge filter for --keep-broken-pledges to turn off.")
@@ -87,7 +100,7 @@ def prepare(corpus: str, out: Path, source: Path | None = None, **more: Any) -> 
         raise HeadwayError(f"{path} gives {len(dialogues)} distinct dialogues; three splits need at least three.")
     if repeats := len(dialogues) - len({dialogue.id for dialogue in dialogues}):
         log.warning("%d dialogues have the id of another. They are kept.", repeats)
-    labels = _label(kind, splits, options)
+    labels = _label(kind, dialogues, splits["train"], options, speed_up)
     for dialogue in dialogues if name in published() else ():
         dialogue.corpus = name
     manifest = {
