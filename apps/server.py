@@ -70,7 +70,7 @@ def _event(head: dict[str, Any], delta: dict[str, str], **extra: Any) -> str:
 
 
 def build_app(assistant: Assistant, key: str, queue: int, page: str | None = None, state_map: Any = None) -> Starlette:
-    waiting = 0
+    under_way: set[object] = set()  # requests, and turns that go on after their request has its response
 
     def stranger(request: Request) -> Response | None:
         if key:
@@ -89,14 +89,13 @@ def build_app(assistant: Assistant, key: str, queue: int, page: str | None = Non
 
     def guarded(work: Callable[[_Asked], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
         async def handle(request: Request) -> Response:
-            nonlocal waiting
             if refusal := stranger(request):
                 return refusal
             if not request.headers.get("content-type", "").startswith("application/json"):  # no form can send that
                 return _refusal(415, "Send application/json.")
-            if waiting >= queue:
+            if len(under_way) >= queue:
                 return _refusal(429, f"{queue} requests are waiting already.")
-            waiting += 1
+            under_way.add(place := object())
             try:
                 if len(body := await asyncio.wait_for(body_of(request), BODY_SECONDS)) > MAX_REQUEST_BYTES:
                     return _refusal(413, f"A request may have {MAX_REQUEST_BYTES // 2**20} MiB.")
@@ -108,7 +107,7 @@ def build_app(assistant: Assistant, key: str, queue: int, page: str | None = Non
             except HeadwayError as error:
                 return _refusal(502 if isinstance(error, StepFailure) else 400, str(error))
             finally:
-                waiting -= 1
+                under_way.remove(place)
 
         return handle
 
@@ -121,16 +120,10 @@ def build_app(assistant: Assistant, key: str, queue: int, page: str | None = Non
         return asyncio.wrap_future(assistant.submit(work))
 
     async def stream(asked: _Asked, head: dict[str, Any]) -> Response:
-        nonlocal waiting
         pieces: asyncio.Queue[str] = asyncio.Queue()
 
         def hand_over(piece: str) -> None:
             loop.call_soon_threadsafe(pieces.put_nowait, piece)
-
-        def end(_: object) -> None:
-            nonlocal waiting
-            waiting -= 1
-            pieces.put_nowait("")
 
         async def events(piece: str) -> AsyncIterator[str]:
             yield _event(head, {"role": "assistant", "content": piece})
@@ -143,12 +136,11 @@ def build_app(assistant: Assistant, key: str, queue: int, page: str | None = Non
             yield "data: [DONE]\n\n"
 
         loop, turn = asyncio.get_running_loop(), answering(asked, hand_over)
-        turn.add_done_callback(end)
-        try:
-            if not (first := await pieces.get()):
-                turn.result()  # a failure before the first word still gets its status
-        finally:
-            waiting += 1  # the turn keeps the request's place until it ends
+        turn.add_done_callback(lambda _: pieces.put_nowait(""))
+        if not (first := await pieces.get()):
+            turn.result()  # a failure before the first word still gets its status
+        under_way.add(turn)
+        turn.add_done_callback(under_way.remove)
         return StreamingResponse(events(first), media_type="text/event-stream")
 
     async def complete(asked: _Asked) -> Response:

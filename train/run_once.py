@@ -1,4 +1,4 @@
-"""What every kind of training does around its work: claim the folder, skip a finished run, and publish."""
+"""What every kind of training does around its work: claim the folder, and skip a finished run."""
 
 import logging
 from collections.abc import Callable
@@ -8,7 +8,6 @@ from typing import Any
 from headway.datamodules.corpus import Corpus
 from headway.models.processes import on_main
 from headway.train import hub
-from headway.train.console import is_main_process
 from headway.train.run_folder import RunFolder
 from headway.train.settings import AnyRecipe
 
@@ -18,7 +17,7 @@ log = logging.getLogger(__name__)
 def run_once(
     recipe: AnyRecipe, work: Callable[[RunFolder], None], together: AbstractContextManager[Any]
 ) -> dict[str, Any]:
-    """Return the run's summary. Publishing takes long, so it comes after the processes have left `together`."""
+    """Return the run's summary. The processes share the work inside `together`."""
     folder = RunFolder(recipe.output)
     try:
         with together:
@@ -33,7 +32,5 @@ def run_once(
             summary = on_main(folder.summary)
     finally:
         folder.release()
-    if recipe.hub.repo and is_main_process():
-        hub.push(folder.path, recipe.hub.repo, merge=recipe.hub.merge, public=recipe.hub.public)
     assert summary is not None
     return summary
