@@ -100,4 +100,5 @@ def read_review(path: Path, dialogues: Sequence[Dialogue]) -> tuple[list[Dialogu
         "dropped": len(dialogues) - len(kept),
         "cut": len(ends),
         "cells_changed": edits,
+        "replies_not_in_sheet": sum(m.role == "assistant" for d in by_name.values() for m in d.messages) - len(seen),
     }

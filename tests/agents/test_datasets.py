@@ -93,9 +93,14 @@ def test_a_review_sheet_goes_out_and_comes_back(simulated, tmp_path):
     book.save(tmp_path / "s.xlsx")
     counts = json.loads(headway(*words, tmp_path / "s.xlsx", "--out", tmp_path / "out"))
     first = read_jsonl(tmp_path / "out")[0]["messages"]
-    assert counts == {"dialogues": 3, "dropped": 1, "cut": 1, "cells_changed": 2} and len(first) == 4
+    assert counts == {"dialogues": 3, "dropped": 1, "cut": 1, "cells_changed": 2, "replies_not_in_sheet": 0}
+    assert len(first) == 4
     assert first[1]["plan"] == {"acts": [{"act": "providing_information", "parameters": {"content": "a fact"}}]}
     assert first[3]["memory"]["states"] == [{"event": "exam", "emotion": "fear", "intensity": 4}]
+    book.active.delete_rows(6, 2)
+    book.save(tmp_path / "s.xlsx")
+    assert json.loads(headway(*words, tmp_path / "s.xlsx", "--out", tmp_path / "less"))["replies_not_in_sheet"] == 2
+    assert read_jsonl(tmp_path / "less") == read_jsonl(tmp_path / "out")
     book.active["E4"] = "joking"
     book.save(tmp_path / "s.xlsx")
     assert "row 4, column plan" in refusal(*words, tmp_path / "s.xlsx", "--out", tmp_path / "other")
