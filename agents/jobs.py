@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from headway.agents.backend import Backends, StepFailure, T
+from headway.datamodules.bars import progress_bar
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.journal import claim, open_journal, read_journal
 from headway.datamodules.schema import Dialogue
@@ -72,10 +71,16 @@ async def run_job(
         async def show_tokens(bar: Any) -> None:  # dialogues that advance together all end late
             while True:
                 await asyncio.sleep(10)
-                bar.set_postfix(tokens())
+                bar.set_postfix(tokens(), refresh=False)
+                bar.update(0)
 
-        with tqdm(
-            desc=label, total=len(items), initial=len(items) - len(missing), unit="dialogue", disable=not missing
+        with progress_bar(
+            delay=0,
+            desc=label,
+            total=len(items),
+            initial=len(items) - len(missing),
+            unit="dialogue",
+            disable=not missing,
         ) as bar:
             tasks = [asyncio.create_task(worker(bar)) for _ in range(backends.options.concurrency)]
             ticker = asyncio.create_task(show_tokens(bar))

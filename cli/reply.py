@@ -13,11 +13,10 @@ def run(options: Namespace) -> None:
     sampling, total = sampling_of(options, Lookahead.parse(options.rollouts).decoding), count_dialogues(options.file)
     require_family(options.generator, "generator")
     require_scorer(options.progression)
-    from tqdm import tqdm
-
     from headway.agents.rollouts import RolloutPlanner
+    from headway.datamodules.bars import progress_bar
 
     planner = RolloutPlanner.load(options.generator, options.progression, options.rollouts, sampling, options.int8)
     decisions = planner.decide_all(read_dialogues(options.file), options.seed, together=total is not None)
-    for dialogue, decision in tqdm(decisions, total=total, unit="dialogue", delay=5, mininterval=2):
+    for dialogue, decision in progress_bar(decisions, total=total, unit="dialogue"):
         print_json({"id": dialogue.id, **asdict(decision)}, indent=None)

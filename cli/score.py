@@ -11,12 +11,11 @@ GROUP = 16  # dialogues scored together
 def run(options: Namespace) -> None:
     locate(options.model)
     total = count_dialogues(options.file)
-    from tqdm import tqdm
-
+    from headway.datamodules.bars import progress_bar
     from headway.models.scoring import load_scorer
 
     scorer = load_scorer(options.model, options.int8)
-    dialogues = iter(tqdm(read_dialogues(options.file), total=total, unit="dialogue", delay=5, mininterval=2))
+    dialogues = iter(progress_bar(read_dialogues(options.file), total=total, unit="dialogue"))
     while group := list(islice(dialogues, GROUP if total else 1)):  # a pipe gets each answer before it sends more
         for dialogue, curve in zip(group, scorer.curves([dialogue.messages for dialogue in group]), strict=True):
             print_json({"id": dialogue.id, "curve": curve}, indent=None)

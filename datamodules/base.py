@@ -11,8 +11,8 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
-from tqdm import tqdm
 
+from headway.datamodules.bars import progress_bar
 from headway.datamodules.corpus import SPLITS, Corpus, Splits
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.pieces import Piece, cached
@@ -113,7 +113,7 @@ class DialogueData(LightningDataModule, Generic[SettingsT]):
 
     def _encode_split(self, split: str) -> list[Piece]:
         pieces = []
-        for index, dialogue in enumerate(tqdm(self.dialogues[split], f"tokenising {split}", delay=2, mininterval=2)):
+        for index, dialogue in enumerate(progress_bar(self.dialogues[split], desc=f"tokenising {split}")):
             try:
                 pieces += [Piece(index, labels, arrays) for labels, arrays in self.encode(dialogue)]
             except HeadwayError as error:

@@ -12,8 +12,8 @@ import torch
 import transformers
 from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from torch import Tensor
-from tqdm import tqdm
 
+from headway.datamodules.bars import progress_bar
 from headway.datamodules.files import cache_folder
 from headway.datamodules.steps import pack_rows
 
@@ -47,7 +47,7 @@ class UtteranceModel:
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         found = {text: self._recent[text] for text in texts if text in self._recent}
         missing = sorted(set(texts) - found.keys(), key=lambda text: (len(text), text))
-        with tqdm(desc=self.label, total=len(missing), unit="utterance", delay=5, mininterval=5) as bar:
+        with progress_bar(desc=self.label, total=len(missing), unit="utterance") as bar:
             for start in range(0, len(missing), _CHUNK):
                 chunk = missing[start : start + _CHUNK]
                 found.update(self._stored(chunk, self._cache_file) if self._cache_file else self._computed(chunk))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, KFold
-from tqdm import tqdm
 
 from headway.datamodules.acceptability import NEEDS_ACCEPTABILITY, targets, with_acceptability
+from headway.datamodules.bars import progress_bar
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.files import read_json
@@ -29,9 +29,7 @@ _GROUP = 16  # dialogues scored together
 
 
 def traces_of(scorer: Scorer, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
-    starts = tqdm(
-        range(0, len(histories), _GROUP), "scoring", unit_scale=_GROUP, unit="dialogue", delay=5, mininterval=5
-    )
+    starts = progress_bar(range(0, len(histories), _GROUP), desc="scoring", unit_scale=_GROUP, unit="dialogue")
     return [trace for start in starts for trace in scorer.trace(histories[start : start + _GROUP], ends_only)]
 
 

@@ -6,12 +6,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from headway.agents.generator import Generator
 from headway.agents.rollouts import RolloutPlanner
 from headway.agents.selfplay import play
 from headway.agents.settings import Lookahead
+from headway.datamodules.bars import progress_bar
 from headway.datamodules.corpora import published, source_named
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.errors import HeadwayError
@@ -98,9 +97,10 @@ class Experiment:
                 planner, keys = RolloutPlanner(generator, scorer, mode), [key for key in missing if key[0] == str(mode)]
                 jobs = (play(planner, contexts[context].messages, self.utterances, seed) for _, seed, context in keys)
                 results = generator.decoder.run_together(jobs, planner.dialogues_at_once)
-                for index, played in tqdm(
-                    results, str(mode), len(keys), unit="dialogue", mininterval=5, disable=rank > 0 or not keys
-                ):
+                bar = progress_bar(
+                    results, 0, desc=str(mode), total=len(keys), unit="dialogue", disable=rank > 0 or not keys
+                )
+                for index, played in bar:
                     _, seed, context = keys[index]
                     notes = {"mode": str(mode), "seed": seed, "context": context, "tokens": played.tokens}
                     name = f"{contexts[context].id}/{mode}/{seed}"

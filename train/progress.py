@@ -8,6 +8,7 @@ from typing import Any
 from pytorch_lightning import Callback, Trainer
 from tqdm import tqdm
 
+from headway.datamodules.bars import progress_bar
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.steps import Step
 from headway.train.console import is_main_process
@@ -31,7 +32,7 @@ class Progress(Callback):
 
     def bar(self, iterable: Any = None, **options: Any) -> tqdm:
         shown = self.settings.enable_progress_bar and is_main_process()
-        return tqdm(iterable, unit="step", disable=not shown, mininterval=0.1 if sys.stderr.isatty() else 20, **options)
+        return progress_bar(iterable, 0, unit="step", disable=not shown, **options)
 
     def report(self, split: str, step: int, metrics: dict[str, float]) -> None:
         if metrics and is_main_process():
