@@ -82,9 +82,10 @@ def measure(name, scratch, rehearse, peak_tflops):
     overrides.append(f"--data.batch_size={dialogues}")
     peer = Peer(name, overrides)
     lora = peer.job["lora"]
-    batching, settings = peer.fastest_batching(4 if lora else 16, trial_examples=64)
+    batch_size = 4 if lora else 16
+    batching = peer.fastest_batching(batch_size, trial_examples=64)
     ours, summary = steady(lambda epochs: train(name, *overrides, f"--trainer.max_epochs={epochs}"))
-    theirs, result = steady(lambda epochs: peer.train(settings, epochs))
+    theirs, result = steady(lambda epochs: peer.train(peer.batchings(batch_size)[batching], epochs))
     rate = summary["train_tokens"] / 4 / ours
     share = rate * weights * (4 if lora else 6) / (peak_tflops * 1e12)  # the layers' products only
     memory = f"{summary['peak_memory_gib']:.1f} | {result['memory']:.1f}"

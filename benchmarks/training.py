@@ -101,8 +101,8 @@ class Peer:
         }
         self.examples = self.job["examples"]
 
-    def fastest_batching(self, batch_size, trial_examples):
-        """Try its ways of batching on a sample, and return the name and settings of the fastest."""
+    def batchings(self, batch_size):
+        """The settings of each way. They are for these examples alone: packing cuts off a longer one."""
         batchings = {
             "unpacked": {"per_device_train_batch_size": 1},
             "grouped by length": {
@@ -117,13 +117,17 @@ class Peer:
                 "max_length": longest,
                 "packing": True,
             }
+        return batchings
+
+    def fastest_batching(self, batch_size, trial_examples):
+        """Try its ways of batching on a sample, and return the name of the fastest."""
         # Neighbours in length, so that grouping finds partners as it would in a whole corpus.
         ordered = sorted(self.examples, key=lambda example: tokens_in([example]))
         trial = ordered[max(0, len(ordered) - trial_examples) // 2 :][:trial_examples]
         job = self.job | {"examples": trial, "steps": 1}
-        seconds = in_child("stock_training.try_batchings", job=job, batchings=batchings).result
+        seconds = in_child("stock_training.try_batchings", job=job, batchings=self.batchings(batch_size)).result
         print("The peer's trial:", {name: round(value, 1) for name, value in seconds.items()}, file=sys.stderr)
-        return (fastest := min(seconds, key=seconds.get)), batchings[fastest]
+        return min(seconds, key=seconds.get)
 
     def train(self, batching, epochs=1, at_most=None):
         """Past `at_most` tokens, an even sample is timed and scaled."""
@@ -144,11 +148,11 @@ def rows(name, inputs, size, precision="32-true"):
     one_step = recipe == "planner/small"  # its loss is then the untrained model's, which the two sides must agree on
     overrides += [f"--data.batch_size={counts[size]}"] * one_step
     overrides += [f"--model.pretrained={inputs.generator()}"] if name == "preference" else []
-    peer = Peer(recipe, overrides)
+    peer, batch_size = Peer(recipe, overrides), 2 if one_step else 4
     if (name, precision) not in _fastest:
-        _fastest[name, precision] = peer.fastest_batching(2 if one_step else 4, trial_examples=4)
-    batching, settings = _fastest[name, precision]
-    theirs = peer.train(settings, at_most=inputs.peer_tokens if one_step else None)
+        _fastest[name, precision] = peer.fastest_batching(batch_size, trial_examples=4)
+    batching = _fastest[name, precision]
+    theirs = peer.train(peer.batchings(batch_size)[batching], at_most=inputs.peer_tokens if one_step else None)
     api, cli = in_child("training.train_in_python", name=recipe, overrides=overrides), train(recipe, *overrides)
     agreement = [f"peer {batching}", f"{tokens_in(peer.examples) / cli.result['train_tokens']:.1f}x the tokens"]
     if one_step and not theirs.scaled:
