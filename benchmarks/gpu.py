@@ -83,7 +83,7 @@ def measure(name, scratch, rehearse, peak_tflops):
     peer = Peer(name, overrides)
     lora = peer.job["lora"]
     batch_size = 4 if lora else 16
-    batching = peer.fastest_batching(batch_size, trial_examples=64)
+    batching = peer.contenders(batch_size, trial_examples=64)[0]
     ours, summary = steady(lambda epochs: train(name, *overrides, f"--trainer.max_epochs={epochs}"))
     theirs, result = steady(lambda epochs: peer.train(peer.batchings(batch_size)[batching], epochs))
     rate = summary["train_tokens"] / 4 / ours

@@ -92,4 +92,14 @@ def rows(_, inputs, size):
     )
     cli = train(RECIPE, *words)
     cli = cli.of_work(cli.seconds - idle.seconds)  # loading the encoder and compiling UMAP are start-up
-    return [Row("grid search", f"{len(api.result)} settings", 10, peer, api, cli, f"MAE within {error:.0e}" if error else "MAE equal")]
+    return [
+        Row(
+            "grid search",
+            f"{len(api.result)} settings",
+            10,
+            peer,
+            api,
+            cli,
+            f"MAE within {error:.0e}" if error else "MAE equal",
+        )
+    ]

@@ -116,7 +116,7 @@ def product_rate(size, dtype, device="cpu"):
         sum(product(matrix, matrix)[0, 0] for _ in range(10)).item()
         return 10 * 2 * size**3 / (time.perf_counter() - started)
 
-    return max(rate() for _ in range(3))
+    return max(rate() for _ in range(20))
 
 
 def _child(function, without, arguments):

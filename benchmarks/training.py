@@ -30,7 +30,8 @@ STEPS = {
     "products by oneDNN": ([], _STORING),
     "activations computed again, not stored": ([], {}),
 }
-_fastest = {}
+_NEAR = 1.1  # a trial cannot tell such batchings apart, so each is run whole
+_contenders = {}
 
 
 def train(name, *overrides):
@@ -119,15 +120,15 @@ class Peer:
             }
         return batchings
 
-    def fastest_batching(self, batch_size, trial_examples):
-        """Try its ways of batching on a sample, and return the name of the fastest."""
+    def contenders(self, batch_size, trial_examples):
+        """Try its ways of batching on a sample, and return the names of those near the fastest, that one first."""
         # Neighbours in length, so that grouping finds partners as it would in a whole corpus.
         ordered = sorted(self.examples, key=lambda example: tokens_in([example]))
         trial = ordered[max(0, len(ordered) - trial_examples) // 2 :][:trial_examples]
         job = self.job | {"examples": trial, "steps": 1}
         seconds = in_child("stock_training.try_batchings", job=job, batchings=self.batchings(batch_size)).result
         print("The peer's trial:", {name: round(value, 1) for name, value in seconds.items()}, file=sys.stderr)
-        return min(seconds, key=seconds.get)
+        return [name for name in sorted(seconds, key=seconds.get) if seconds[name] <= _NEAR * min(seconds.values())]
 
     def train(self, batching, epochs=1, at_most=None):
         """Past `at_most` tokens, an even sample is timed and scaled."""
@@ -149,10 +150,11 @@ def rows(name, inputs, size, precision="32-true"):
     overrides += [f"--data.batch_size={counts[size]}"] * one_step
     overrides += [f"--model.pretrained={inputs.generator()}"] if name == "preference" else []
     peer, batch_size = Peer(recipe, overrides), 2 if one_step else 4
-    if (name, precision) not in _fastest:
-        _fastest[name, precision] = peer.fastest_batching(batch_size, trial_examples=4)
-    batching = _fastest[name, precision]
-    theirs = peer.train(peer.batchings(batch_size)[batching], at_most=inputs.peer_tokens if one_step else None)
+    if (name, precision) not in _contenders:
+        _contenders[name, precision] = peer.contenders(batch_size, trial_examples=4)
+    at_most, settings = inputs.peer_tokens if one_step else None, peer.batchings(batch_size)
+    runs = {batching: peer.train(settings[batching], at_most=at_most) for batching in _contenders[name, precision]}
+    batching, theirs = min(runs.items(), key=lambda pair: pair[1].seconds)
     api, cli = in_child("training.train_in_python", name=recipe, overrides=overrides), train(recipe, *overrides)
     agreement = [f"peer {batching}", f"{tokens_in(peer.examples) / cli.result['train_tokens']:.1f}x the tokens"]
     if one_step and not theirs.scaled:
