@@ -77,7 +77,8 @@ def read_review(path: Path, dialogues: Sequence[Dialogue]) -> tuple[list[Dialogu
         messages = by_name[name].messages if name in by_name else []
         index = int(number) - 1 if number.isdecimal() else -1
         if not 0 <= index < len(messages) or messages[index].role != "assistant" or (name, index) in seen:
-            raise HeadwayError(f"{table.place(row)}: this reply is repeated, or is not in the dialogue file.")
+            reply = f"message '{number[:20]}' of dialogue '{name[:20]}'"
+            raise HeadwayError(f"{table.place(row)}: {reply} is repeated, or is no reply in the dialogue file.")
         seen.add((name, index))
         for column, cell, old in zip(_EDITABLE, columns, _cells(messages[index]), strict=True):
             if cell_text(cells[cell]).split() != cell_text(old).split():
