@@ -94,7 +94,7 @@ def build_app(assistant: Assistant, key: str, queue: int, page: str | None = Non
             if not request.headers.get("content-type", "").startswith("application/json"):  # no form can send that
                 return _refusal(415, "Send application/json.")
             if len(under_way) >= queue:
-                return _refusal(429, f"{queue} requests are waiting already.")
+                return _refusal(429, f"The server is busy: it takes {queue} at once.")
             under_way.add(place := object())
             try:
                 if len(body := await asyncio.wait_for(body_of(request), BODY_SECONDS)) > MAX_REQUEST_BYTES:

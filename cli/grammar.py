@@ -249,7 +249,7 @@ def _agents(command: Command, compare: argparse.ArgumentParser) -> None:
 def _talking(command: Command) -> None:
     chat = command("chat", "talk to an agent, in the terminal or a browser")
     chat.add_argument("--web", action="store_true", help="serve a page with the curve, map, plan and candidates")
-    chat.add_argument("--name", help="the user whose memory to go on with")
+    chat.add_argument("--name", help="the user whose memory to go on with (default in a terminal: user)")
     chat.add_argument("--data", type=Path, metavar="DIR", help="a prepared corpus, for the page's map")
     for each in (chat, command("serve", "serve an agent through an OpenAI-compatible API")):
         each.add_argument("pipeline", nargs="?", type=Path, help="a pipeline's output folder")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from headway.datamodules.errors import HeadwayError, import_extra
-from headway.datamodules.files import read_json
+from headway.datamodules.files import json_problem, read_json
 from headway.datamodules.jsonl import read_entries, read_lines
 from headway.datamodules.schema import joined_parts
 from headway.datamodules.tables import Table, read_table, refuse_if_large
@@ -61,9 +61,8 @@ def _parsed(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int,
         try:
             yield number, json.loads(line)
         except (ValueError, RecursionError) as error:
-            raise HeadwayError(
-                f"{path}, line {number}: invalid JSON: {getattr(error, 'msg', 'past a limit')}."
-            ) from None
+            cause = json_problem(error) if isinstance(error, json.JSONDecodeError) else "invalid JSON: past a limit."
+            raise HeadwayError(f"{path}, line {number}: {cause}") from None
 
 
 def _convokit(folder: Path) -> Table:

@@ -25,11 +25,17 @@ def read_text(path: Path) -> str:
         raise HeadwayError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
 
 
+def json_problem(error: json.JSONDecodeError) -> str:
+    return f"invalid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
-        raise HeadwayError(f"{path}, line {error.lineno}: invalid JSON: {error.msg}") from None
+        raise HeadwayError(f"{path}, line {error.lineno}: {json_problem(error)}") from None
+    except RecursionError:
+        raise HeadwayError(f"{path}: the JSON is nested too deeply.") from None
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from headway.datamodules.files import atomic, read_json
 from headway.datamodules.schema import Dialogue, rename_own_fields
 
 MAX_LINE_BYTES = 16 * 2**20
+MAX_LIST_BYTES = 2**30  # a list is read whole
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -41,9 +42,11 @@ def _holds_a_list(path: Path) -> bool:
 
 def read_entries(path: Path) -> tuple[str, Iterator[tuple[int, str]]]:
     """From a JSON list or JSON Lines: what an entry is called in an error, and each one's number and JSON."""
-    if _holds_a_list(path):
-        return "entry", enumerate(map(json.dumps, read_json(path)), start=1)
-    return "line", read_lines(path)
+    if not _holds_a_list(path):
+        return "line", read_lines(path)
+    if path.stat().st_size > MAX_LIST_BYTES:
+        raise HeadwayError(f"{path}: larger than the limit of {MAX_LIST_BYTES // 2**30} GiB for a JSON list.")
+    return "entry", enumerate(map(json.dumps, read_json(path)), start=1)
 
 
 def _validated(line: str) -> Dialogue:
@@ -62,7 +65,7 @@ def parse_dialogue(line: str, path: Path, number: int, unit: str = "line") -> Di
     try:
         dialogue = _validated(line)
     except ValidationError as error:
-        hint = "" if line[0] + line[-1] == "{}" else ". Each line must hold one whole dialogue, as a JSON object."
+        hint = "" if line[0] + line[-1] == "{}" else f". Each {unit} must hold one whole dialogue, as a JSON object."
         raise HeadwayError(f"{origin}: {first_problem(error)}{hint}") from None
     dialogue.id = dialogue.id or str(number)
     dialogue._origin = origin
@@ -74,7 +77,8 @@ def as_line(dialogue: Dialogue) -> str:
 
 
 def read_dialogues(path: Path) -> Iterator[Dialogue]:
-    return (parse_dialogue(line, path, number) for number, line in read_lines(path))
+    unit, entries = read_entries(path)
+    return (parse_dialogue(entry, path, number, unit) for number, entry in entries)
 
 
 def some_dialogues(path: Path) -> Iterator[Dialogue]:

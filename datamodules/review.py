@@ -74,11 +74,13 @@ def read_review(path: Path, dialogues: Sequence[Dialogue]) -> tuple[list[Dialogu
     by_name, dropped, seen, edits = dict(zip(names[::-1], edited[::-1], strict=True)), set(), set(), 0
     for row, cells in table.rows:
         name, number = cells[key].strip().lower(), whole_number(cells[place])
-        messages = by_name[name].messages if name in by_name else []
+        if name not in by_name:
+            advice = "Give the file that the sheet was written from, unchanged."
+            raise HeadwayError(f"{table.place(row)}: the dialogue file has no dialogue '{name[:20]}'. {advice}")
+        messages = by_name[name].messages
         index = int(number) - 1 if number.isdecimal() else -1
         if not 0 <= index < len(messages) or messages[index].role != "assistant" or (name, index) in seen:
-            reply = f"message '{number[:20]}' of dialogue '{name[:20]}'"
-            raise HeadwayError(f"{table.place(row)}: {reply} is repeated, or is no reply in the dialogue file.")
+            raise HeadwayError(f"{table.place(row)}: message '{number[:20]}' is repeated, or is no reply.")
         seen.add((name, index))
         for column, cell, old in zip(_EDITABLE, columns, _cells(messages[index]), strict=True):
             if cell_text(cells[cell]).split() != cell_text(old).split():

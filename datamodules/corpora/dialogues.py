@@ -4,7 +4,7 @@ from pathlib import Path
 
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
 from headway.datamodules.corpus import SPLITS
-from headway.datamodules.jsonl import parse_dialogue, read_entries
+from headway.datamodules.jsonl import read_dialogues
 
 
 def read(path: Path) -> Reading:
@@ -12,8 +12,7 @@ def read(path: Path) -> Reading:
     reading = Reading({})
     for file in sorted(path.glob("*.jsonl")) if path.is_dir() else [path]:
         group = file.stem if path.is_dir() and file.stem in SPLITS else UNSPLIT
-        unit, entries = read_entries(file)
-        reading.groups.setdefault(group, []).extend(parse_dialogue(text, file, n, unit) for n, text in entries)
+        reading.groups.setdefault(group, []).extend(read_dialogues(file))
     return reading
 
 

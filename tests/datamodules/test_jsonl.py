@@ -9,7 +9,7 @@ from headway.datamodules.corpus import Corpus
 from headway.datamodules.errors import HeadwayError
 from headway.datamodules.jsonl import read_dialogues, write_dialogues
 from headway.datamodules.schema import Dialogue, turns
-from support.commands import chat, write_splits
+from support.commands import chat, write_jsonl, write_splits
 
 LINE = json.dumps(chat("007", "NA", id=7))
 
@@ -98,3 +98,18 @@ def test_a_users_own_field_with_one_of_headways_names_is_kept(tmp_path):
     (tmp_path / "mine.jsonl").write_text(json.dumps({"messages": [said], "memory": {"states": 1}, "intent": "refund"}))
     with pytest.raises(HeadwayError, match=r"line 1: memory\.states"):
         list(read_dialogues(tmp_path / "mine.jsonl"))
+
+
+def test_a_json_list_reads_like_json_lines_and_its_faults_are_placed(tmp_path):
+    records, path = [chat("a", "b"), chat("c", id="x")], tmp_path / "list.json"
+    path.write_text(json.dumps(records, indent=2))
+    lines = write_jsonl(tmp_path / "lines.jsonl", records)
+    assert [d.model_dump() for d in read_dialogues(path)] == [d.model_dump() for d in read_dialogues(lines)]
+    for text, said in {
+        json.dumps([*records, {}]): "list.json, entry 3: messages",
+        '[\n{"messages": "a': "list.json, line 2: invalid JSON: Unterminated string starting at column 14",
+        "[" * 100_000: "list.json: the JSON is nested too deeply",
+    }.items():
+        path.write_text(text)
+        with pytest.raises(HeadwayError, match=said):
+            list(read_dialogues(path))
