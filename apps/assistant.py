@@ -84,11 +84,11 @@ class Assistant:
         self._agent = Agent(backend, chosen, parts, MemoryStore(memory), embedder or DEFAULT_EMBEDDER, steering)
         self._passing = self._agent.with_store(MemoryStore())  # for dialogues that name no user
         self._conversations: OrderedDict[str, Conversation] = OrderedDict()
-        release_workers()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        release_workers()
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def _conversation(self, user: str) -> Conversation:
