@@ -39,7 +39,8 @@ def test_a_random_model_gives_valid_answers_spelled_as_in_training(tiny, archite
         assert as_json(shape.model_validate_json(text).model_dump()) == text
 
 
-def test_requests_share_passes_and_equal_generate_one_by_one(tiny):
+def test_requests_share_passes_and_equal_generate_one_by_one(tiny, monkeypatch):
+    monkeypatch.setattr("headway.models.tree_decoder._FREE_ROWS", 0)  # a right guess would save a pass
     passes = []
 
     async def work(backend):
@@ -56,7 +57,7 @@ def test_requests_share_passes_and_equal_generate_one_by_one(tiny):
             0, inputs["input_ids"].shape[1] :
         ]
         assert text and tokenizer.decode(output).strip().startswith(text)
-    assert len(passes) <= 8 and backend.tokens["completion"] == 24
+    assert len(passes) == 8 and backend.tokens["completion"] == 24
 
 
 def test_a_streamed_text_comes_in_pieces_and_is_the_same_text(tiny):

@@ -108,7 +108,7 @@ def test_a_wide_tree_read_by_lists_of_keys_gives_the_stock_logits(tiny, monkeypa
     monkeypatch.setattr("headway.models.tree_cache.scaled_dot_product_attention", None)  # neither dense path may run
     monkeypatch.setattr("headway.models.tree_cache.attend_by_products", None)
     paths = [[5, 6, 7] for _ in range(12)]
-    for _ in range(3):  # the cache outgrows its first room
+    for _ in range(5):  # the cache outgrows its first room
         paths = [path + random.choices(range(5, 500), k=random.randint(4, 14)) for path in paths]
         tree.kept = leaves = [(tree, tree.grow(None, path)) for path in paths]
         theirs = torch.stack([stock(torch.tensor([path])).logits[0, -1] for path in paths])
