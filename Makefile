@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := agents apps cli datamodules evaluation models train
+PACKAGES := agents apps cli core datamodules evaluation models train
 
 .PHONY: install demo test test-slow gpu lint
 

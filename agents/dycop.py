@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from headway.agents.answers import Assessment, Queries, Recalled, Update, plan_shape
-from headway.agents.backend import Backend, Listener, M, StepFailure
+from headway.agents.backends.base import Backend, Listener, M, StepFailure
+from headway.agents.backends.models_thread import on_models_thread
 from headway.agents.memory_store import MemoryStore
-from headway.agents.models_thread import on_models_thread
 from headway.agents.retriever import Retriever, notes_of
 from headway.agents.settings import DEFAULT_EMBEDDER, VARIANTS, Parts
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.prompts import ACT_MEANINGS, Prompt, answers_of
+from headway.core.errors import HeadwayError
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Dialogue, EventState, Memory, Message, Plan
 from headway.datamodules.tasks import Task
+from headway.datamodules.text.prompts import ACT_MEANINGS, Prompt, answers_of
 
 if TYPE_CHECKING:  # these import torch, which an agent on an endpoint may not need
     from headway.agents.rollouts import Candidate
@@ -40,7 +40,7 @@ class Agent:
         self.retriever, self.guard, self.steering = None, None, steering
         if parts.retriever or task.safety:
             from headway.agents.safety import Guard
-            from headway.models.embedding import Embedder
+            from headway.models.encoders.embedding import Embedder
 
             encoder = Embedder(embedder)
             self.retriever = Retriever(encoder, str(embedder)) if parts.retriever else None
@@ -74,7 +74,7 @@ class Conversation:
     """One user's dialogue with the agent. It goes on from whatever the store holds of them."""
 
     def __init__(self, agent: Agent, user: str, goal: str) -> None:
-        self.agent, self.user, self.goal, self.thread = agent, user, goal, agent.backend.new_thread()
+        self.agent, self.user, self.goal, self.cache = agent, user, goal, agent.backend.new_cache()
         self._turn = asyncio.Lock()
         self._update: asyncio.Task[None] | None = None
         self.course: Course | None = agent.steering.start() if agent.steering else None
@@ -86,7 +86,7 @@ class Conversation:
 
     async def ask(self, prompt: Prompt, shape: type[M]) -> M:
         try:
-            return await self.agent.backend.structured(prompt, shape, self.thread)
+            return await self.agent.backend.structured(prompt, shape, self.cache)
         except StepFailure as failure:
             raise StepFailure(f"the {prompt.task} step failed: {failure}") from None
 
@@ -124,7 +124,7 @@ class Conversation:
         """Equations 6 and 7."""
         plan = await self.plan(situation.asking("plan")) if self.agent.parts.planner else None
         try:
-            text = await self.agent.backend.text(situation.asking("reply", plan), self.thread, on_text)
+            text = await self.agent.backend.text(situation.asking("reply", plan), self.cache, on_text)
         except StepFailure as failure:
             raise StepFailure(f"the reply step failed: {failure}") from None
         return situation.turn(text[:MAX_MESSAGE_CHARACTERS], plan)

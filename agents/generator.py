@@ -3,21 +3,23 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.rendering import SpeakerRenderer, whole_sentences
+from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Message, Role, spoken_turns
-from headway.models.loading import load_trained, max_positions
-from headway.models.search import Search
+from headway.datamodules.text.rendering import SpeakerRenderer
+from headway.datamodules.text.sentences import whole_sentences
+from headway.models.decoding.search import Search
+from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.tree_decoder import TreeDecoder, vocabulary_of
+from headway.models.loading.heads import CAUSAL_LM
+from headway.models.loading.pretrained import load_trained, max_positions
 from headway.models.settings import Sampling
-from headway.models.tree_cache import TokenTree
-from headway.models.tree_decoder import TreeDecoder, vocabulary_of
 
 _LEAST_CONTEXT = 16  # tokens
 
 
 class Generator:
     def __init__(self, model: str | Path, sampling: Sampling, int8: bool = False) -> None:
-        network, tokenizer, info = load_trained(model, "generator", "int8" if int8 else "auto")
+        network, tokenizer, info = load_trained(model, "generator", CAUSAL_LM, "int8" if int8 else "auto")
         self.sampling, self.renderer = sampling, SpeakerRenderer(tokenizer, info["context_tokens"])
         self.decoder = TreeDecoder(network, vocabulary_of(network, tokenizer, tokenizer.eos_token_id))
         positions = max_positions(network.config)

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.prompts import recent_start
+from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Dialogue, EventState, Memory, Message
+from headway.datamodules.text.prompts import recent_start
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = 0x48656164

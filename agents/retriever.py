@@ -6,10 +6,10 @@ from itertools import chain
 
 import numpy as np
 
+from headway.agents.backends.models_thread import on_models_thread
 from headway.agents.memory_store import MemoryStore
-from headway.agents.models_thread import on_models_thread
-from headway.datamodules.rendering import SPEAKER_NAMES
 from headway.datamodules.schema import Message
+from headway.datamodules.text.rendering import SPEAKER_NAMES
 
 RETRIEVED, NOTE_CHARACTERS = 4, 400
 

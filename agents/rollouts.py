@@ -12,11 +12,11 @@ from typing import Any
 from headway.agents.generator import Generator
 from headway.agents.settings import Lookahead
 from headway.datamodules.schema import Dialogue, Message, Role, text_seed
+from headway.models.decoding.search import Search
+from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.tree_decoder import Job
 from headway.models.scoring import History, Scorer, load_scorer
-from headway.models.search import Search
 from headway.models.settings import DECODINGS, Sampling
-from headway.models.tree_cache import TokenTree
-from headway.models.tree_decoder import Job
 
 
 @dataclass

@@ -9,14 +9,14 @@ import yaml
 from filelock import FileLock
 from safetensors.numpy import load_file, save_file
 
-from headway.datamodules.cards import is_chinese
+from headway.core.errors import HeadwayError, suggest
+from headway.core.files import SHIPPED, atomic, cache_folder, read_text, sha256, short_hash
+from headway.datamodules.batching.tree import Arrays
 from headway.datamodules.corpora.sample import SOURCE
-from headway.datamodules.errors import HeadwayError, suggest
-from headway.datamodules.files import SHIPPED, atomic, cache_folder, read_text, sha256, short_hash
+from headway.datamodules.reading.cards import is_chinese
 from headway.datamodules.schema import Act, Message, Plan, said_by
 from headway.datamodules.tasks import Task
-from headway.datamodules.tree import Arrays
-from headway.models.embedding import Embedder
+from headway.models.encoders.embedding import Embedder
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|[。！？\n]+")
 _EXAMPLES, _GAMMA = SHIPPED / "safety/examples.yaml", 2

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from headway.datamodules.errors import HeadwayError
+from headway.core.errors import HeadwayError
 
 MAX_CANDIDATES, MAX_ROLLOUTS, MAX_DEPTH = 64, 256, 32  # rollouts over all the candidates
 _FORMS = "Write none, best-of-3, 3x3x5 (candidates x rollouts x utterances), or with a budget 8x1x3@2s or 8x1x3@500t."

@@ -7,8 +7,8 @@ import numpy as np
 
 from headway.agents.rollouts import Candidate, RolloutPlanner
 from headway.datamodules.schema import Message
+from headway.models.decoding.tree_cache import TokenTree
 from headway.models.scoring import History, Scorer
-from headway.models.tree_cache import TokenTree
 
 
 @dataclass

@@ -10,20 +10,21 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from headway.agents.backend import Backend, BackendOptions, Backends, Listener, T, endpoint_of
+from headway.agents.backend import Backends, endpoint_of
+from headway.agents.backends.base import Backend, BackendOptions, Listener, T
+from headway.agents.backends.models_thread import on_models_thread, release_workers
 from headway.agents.dycop import Agent, Conversation
 from headway.agents.generator import Generator
 from headway.agents.memory_store import MemoryStore
-from headway.agents.models_thread import on_models_thread, release_workers
 from headway.agents.retriever import notes_of
 from headway.agents.rollouts import RolloutPlanner
 from headway.agents.settings import DEFAULT_EMBEDDER, VARIANTS, Lookahead, Parts
 from headway.agents.steering import Steering
 from headway.apps.pipeline import products_of
-from headway.datamodules.errors import HeadwayError
+from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Message, turns
 from headway.datamodules.tasks import Task, load_task
-from headway.models.location import locate, read_info
+from headway.models.loading.location import locate, read_info
 from headway.models.scoring import load_scorer
 from headway.models.settings import DECODINGS
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from headway.apps.assistant import Assistant, Turn
-from headway.datamodules.acceptability import with_acceptability
+from headway.core.console import printable
+from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.errors import HeadwayError
+from headway.datamodules.preparation.acceptability import with_acceptability
 from headway.models.scoring import load_scorer
-from headway.train.console import printable
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +56,9 @@ def chat_in_terminal(assistant: Assistant, user: str) -> None:
 
 def chat_page(assistant: Assistant, data: Path | None, user: str | None, needs_key: bool) -> tuple[str, Any]:
     """The page, and the map if there is a corpus to draw it from. Without `user`, each visit is a new one."""
-    from headway.evaluation.pages import render_page
-    from headway.evaluation.report import chart_scripts
-    from headway.evaluation.state_map import StateMap
+    from headway.evaluation.progression.state_map import StateMap
+    from headway.evaluation.reports.pages import render_page
+    from headway.evaluation.reports.report import chart_scripts
 
     scripts, state_map = chart_scripts(), None
     if data and assistant.progression and (training := with_acceptability(Corpus(data).read())["train"]):

@@ -4,17 +4,18 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
-from headway.agents.backend import BackendOptions, Backends
+from headway.agents.backend import Backends
+from headway.agents.backends.base import BackendOptions
 from headway.agents.dycop import Agent, Situation
 from headway.agents.rollouts import RolloutPlanner
 from headway.agents.settings import Parts
 from headway.apps.pipeline import Pipeline, score_lines
+from headway.core.console import printable
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.prompts import Prompt, plan_text
 from headway.datamodules.schema import Dialogue, Message
 from headway.datamodules.tasks import load_task
+from headway.datamodules.text.prompts import Prompt, plan_text
 from headway.models.scoring import load_scorer
-from headway.train.console import printable
 
 PIPELINE = Path("demo")
 NEXT_STEPS = """

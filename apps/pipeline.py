@@ -7,17 +7,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from headway.apps.preparing import prepare_quickly
+from headway.apps.preparing import prepare_corpus
+from headway.core.errors import HeadwayError, first_problem, import_extra, suggest
+from headway.core.files import SHIPPED, read_json, read_versioned, sha256, short_hash, write_json
+from headway.core.yaml_entries import Entry, entries_of, yaml_source
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.entries import Entry, entries_of
-from headway.datamodules.errors import HeadwayError, first_problem, import_extra, suggest
-from headway.datamodules.files import SHIPPED, read_json, read_versioned, sha256, short_hash, write_json, yaml_source
 from headway.datamodules.settings import Preparing, Settings
 from headway.datamodules.tasks import load_task
-from headway.models.location import identity
+from headway.models.loading.location import identity
 from headway.models.scoring import SCORER_FAMILIES
-from headway.train.recipe import load_recipe
-from headway.train.settings import AnyRecipe
+from headway.train.config.recipe import load_recipe
+from headway.train.config.settings import AnyRecipe
 from headway.train.training import train
 
 log = logging.getLogger(__name__)
@@ -142,7 +142,7 @@ class Pipeline:
         self._stage(stage, inputs, "summary.json", lambda run: train(recipe.model_copy(update={"output": str(run)})))
 
     def _evaluate(self, folder: Path) -> None:
-        from headway.evaluation.evaluate import evaluate
+        from headway.evaluation.progression.evaluate import evaluate
 
         report = folder / "report.html" if self.plan.evaluation.report else None
         write_json(
@@ -162,7 +162,7 @@ class Pipeline:
             *map(_checksums, (options.source, options.outcomes)),
         )
         data = Corpus(
-            self._stage("data", inputs, "manifest.json", lambda out: prepare_quickly(out=out, **dict(options)))
+            self._stage("data", inputs, "manifest.json", lambda out: prepare_corpus(out=out, **dict(options)))
         )
         counts = data.manifest["counts"] | data.manifest["splits"]
         log.info("Counts: %s.", ", ".join(f"{count:,} {name}" for name, count in counts.items()))

@@ -1,15 +1,17 @@
-"""Preparing a corpus with the models' fast paths, which `datamodules` may not import."""
+"""Preparing a corpus with a sentiment model at hand, which `datamodules` may not import."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-from headway.datamodules.prepare import prepare
-
-
-def _speed_up(network: Any) -> None:
-    from headway.models.inference import prepare_for_inference  # most corpora need no model, and so no torch
-
-    prepare_for_inference(network)
+from headway.datamodules.preparation.prepare import prepare
+from headway.datamodules.schema import Dialogue
 
 
-prepare_quickly = partial(prepare, speed_up=_speed_up)
+def _label_sentiment(dialogues: Sequence[Dialogue], model: str, labels: Sequence[str] | None) -> None:
+    # Most corpora need no model, and so should not wait for torch to be imported.
+    from headway.models.encoders.sentiment import Sentiment
+
+    Sentiment(model, labels, cache=True).annotate(dialogues)
+
+
+prepare_corpus = partial(prepare, label_sentiment=_label_sentiment)

@@ -19,9 +19,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from headway.agents.backend import Listener, StepFailure
+from headway.agents.backends.base import Listener, StepFailure
 from headway.apps.assistant import Assistant, Turn
-from headway.datamodules.errors import HeadwayError, first_problem
+from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Role, joined_parts
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ import psutil
 
 from headway.agents.memory_store import MemoryStore
 from headway.agents.retriever import notes_of
-from headway.datamodules.jsonl import read_dialogues
+from headway.datamodules.reading.jsonl import read_dialogues
 
 from timing import ENVIRONMENT, Row, Timing, finish, in_child
 
@@ -46,7 +46,7 @@ def recording(backend):
 
 
 def talk(watch, model, embedder, dialogues):
-    from headway.agents.backend import BackendOptions
+    from headway.agents.backends.base import BackendOptions
     from headway.apps.assistant import Assistant
 
     options, steps = BackendOptions(max_tokens=REPLY_TOKENS), []

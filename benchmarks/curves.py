@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from headway.datamodules.jsonl import read_dialogues
-from headway.models.location import locate
+from headway.datamodules.reading.jsonl import read_dialogues
+from headway.models.loading.location import locate
 
 from timing import Row, headway, in_child
 

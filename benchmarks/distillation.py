@@ -13,13 +13,13 @@ import torch
 
 from headway.agents.generator import Generator
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.jsonl import read_dialogues
+from headway.datamodules.reading.jsonl import read_dialogues
 from headway.datamodules.schema import said_by, spoken_turns, text_seed
+from headway.evaluation.reports.tables import markdown, p_value
 from headway.evaluation.statistics import paired_p
-from headway.evaluation.tables import markdown, p_value
+from headway.models.decoding.tree_cache import TokenTree
 from headway.models.scoring import load_scorer
 from headway.models.settings import DECODINGS
-from headway.models.tree_cache import TokenTree
 
 CONTEXT, UTTERANCES, AT_ONCE = 10, 10, 48
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from headway.train.recipe import load_recipe
+from headway.train.config.recipe import load_recipe
 
 from timing import Row, in_child
 from training import train
@@ -21,11 +21,11 @@ SLICES = {
 
 def _inputs(overrides):
     """The embeddings come from the cache, and UMAP has compiled, before anything is timed."""
-    from headway.datamodules.acceptability import targets
-    from headway.models.cluster_search import choices
-    from headway.models.embedding import Embedder
-    from headway.models.frozen import by_message
-    from headway.models.state_space import Reduction
+    from headway.datamodules.preparation.acceptability import targets
+    from headway.models.encoders.embedding import Embedder
+    from headway.models.scorers.cluster_search import choices
+    from headway.models.scorers.frozen import by_message
+    from headway.models.scorers.state_space import Reduction
     from headway.train.fit_frozen import usable_splits
 
     recipe = load_recipe(RECIPE, overrides)
@@ -38,7 +38,7 @@ def _inputs(overrides):
 
 
 def search(watch, overrides):
-    from headway.models.cluster_search import Stages, search_grid
+    from headway.models.scorers.cluster_search import Stages, search_grid
 
     train, values, held, actual, settings = _inputs(overrides)
     with watch:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from headway.agents.settings import DEFAULT_EMBEDDER
 from headway.datamodules.corpus import Corpus, write_corpus
-from headway.datamodules.jsonl import write_dialogues
+from headway.datamodules.reading.jsonl import write_dialogues
 from headway.datamodules.schema import Dialogue, spoken_turns
 
 from timing import headway

@@ -7,7 +7,8 @@ import argparse
 import asyncio
 from statistics import fmean
 
-from headway.agents.backend import BackendOptions, Backends
+from headway.agents.backend import Backends
+from headway.agents.backends.base import BackendOptions
 from headway.agents.dycop import Agent
 from headway.agents.generator import Generator
 from headway.agents.rollouts import RolloutPlanner
@@ -15,9 +16,9 @@ from headway.agents.settings import Lookahead, Parts
 from headway.agents.steering import Steering
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.tasks import load_task
-from headway.evaluation.selfplay import choose_contexts
+from headway.evaluation.dialogue.selfplay import choose_contexts
+from headway.evaluation.reports.tables import markdown, p_value
 from headway.evaluation.statistics import paired_p
-from headway.evaluation.tables import markdown, p_value
 from headway.models.scoring import load_scorer
 from headway.models.settings import DECODINGS
 

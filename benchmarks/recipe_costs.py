@@ -5,7 +5,7 @@ python benchmarks/recipe_costs.py        # needs data/books, data/p4g and data/e
 
 import re
 
-from headway.train.recipe import load_recipe
+from headway.train.config.recipe import load_recipe
 
 from timing import headway
 from training import train

@@ -5,19 +5,19 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from headway.agents.settings import Lookahead
-from headway.datamodules.jsonl import read_dialogues
-from headway.models.location import locate, read_info
+from headway.datamodules.reading.jsonl import read_dialogues
+from headway.models.loading.location import locate, read_info
 from headway.models.settings import DECODINGS
 
 from timing import Row, headway, in_child
 
 MODE, UTTERANCE_TOKENS, TURNS = "3x3x5", 24, {"small": 4, "large": 18}
 SAMPLING = replace(DECODINGS["beam"], no_repeat=0, min_tokens=UTTERANCE_TOKENS, max_tokens=UTTERANCE_TOKENS)
-_WHOLE_LAYER = {"models.first_token._ARCHITECTURES": []}
-_WHOLE_VOCABULARY = _WHOLE_LAYER | {"models.tree_decoder._BLOCK": 10**6}
-_ALL_KEYS = _WHOLE_VOCABULARY | {"models.tree_cache._SPARSE_SHARE": 0}
+_WHOLE_LAYER = {"models.kernels.first_token._ARCHITECTURES": []}
+_WHOLE_VOCABULARY = _WHOLE_LAYER | {"models.decoding.tree_decoder._BLOCK": 10**6}
+_ALL_KEYS = _WHOLE_VOCABULARY | {"models.decoding.tree_cache._SPARSE_SHARE": 0}
 STEPS = {
-    "one token tree for all candidates, rollouts and beams": _ALL_KEYS | {"models.inference._PACKS": False},
+    "one token tree for all candidates, rollouts and beams": _ALL_KEYS | {"models.loading.for_inference._PACKS": False},
     "weights laid out for oneDNN": _ALL_KEYS,
     "attention to ancestors alone": _WHOLE_VOCABULARY,
     "the likeliest tokens found by blocks": _WHOLE_LAYER,

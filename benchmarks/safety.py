@@ -10,10 +10,10 @@ from pathlib import Path
 
 from headway.agents.safety import Guard
 from headway.agents.settings import DEFAULT_EMBEDDER
-from headway.datamodules.jsonl import read_dialogues
+from headway.datamodules.reading.jsonl import read_dialogues
 from headway.datamodules.schema import said_by
 from headway.datamodules.tasks import load_task
-from headway.models.embedding import Embedder
+from headway.models.encoders.embedding import Embedder
 
 if __name__ == "__main__":
     guard, groups = Guard(load_task("support"), Embedder(DEFAULT_EMBEDDER)), defaultdict(list)

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from headway.datamodules.jsonl import read_dialogues
+from headway.datamodules.reading.jsonl import read_dialogues
 
 from timing import headway
 

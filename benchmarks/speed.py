@@ -9,7 +9,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from headway.evaluation.tables import markdown
+from headway.evaluation.reports.tables import markdown
 
 import agent_turn
 import curves

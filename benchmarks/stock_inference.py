@@ -5,9 +5,9 @@ from pathlib import Path
 import torch
 import transformers
 
-from headway.datamodules.jsonl import read_dialogues
-from headway.datamodules.rendering import SpeakerRenderer, transcript_of
+from headway.datamodules.reading.jsonl import read_dialogues
 from headway.datamodules.schema import Message
+from headway.datamodules.text.rendering import SpeakerRenderer, transcript_of
 
 
 def _scorer(model):

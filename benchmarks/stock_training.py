@@ -6,7 +6,7 @@ import torch
 import transformers
 from datasets import Dataset
 
-from headway.train.host_memory import peak_memory_gib
+from headway.core.host_memory import peak_memory_gib
 
 
 class TimedSteps(transformers.TrainerCallback):

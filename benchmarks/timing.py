@@ -107,7 +107,7 @@ def product_rate(size, dtype, device="cpu"):
     """Operations a second, on a large product by the fastest library."""
     import torch
 
-    from headway.models.linear import product
+    from headway.models.kernels.linear import product
 
     matrix = torch.randn(size, size, dtype=dtype, device=device)
 
@@ -120,7 +120,7 @@ def product_rate(size, dtype, device="cpu"):
 
 
 def _child(function, without, arguments):
-    from headway.train.host_memory import tune_allocation
+    from headway.core.host_memory import tune_allocation
 
     tune_allocation()
     module, name = function.split(".")

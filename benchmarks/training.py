@@ -6,7 +6,7 @@ import sys
 import tempfile
 from dataclasses import replace
 
-from headway.train.recipe import load_recipe
+from headway.train.config.recipe import load_recipe
 
 from timing import Row, headway, in_child
 
@@ -20,8 +20,10 @@ ROWS = {
     "generator": ("generator/small", "p4g", {"small": 8, "large": 24}, 1.2),
 }
 _TITLES = {"annotated": "planner training, all six steps", "adapt": "masked-LM adaptation"}
-_DENSE = dict.fromkeys(("models.tree_attention.BLOCK_TOKENS", "models.blockwise_attention.BLOCK_TOKENS"), 2**20)
-_MKL, _STORING = {"models.linear._HAS_ONEDNN": False}, {"models.lean_layers._GATED_MLPS": []}
+_DENSE = dict.fromkeys(
+    ("models.kernels.tree_attention.BLOCK_TOKENS", "models.kernels.blockwise_attention.BLOCK_TOKENS"), 2**20
+)
+_MKL, _STORING = {"models.kernels.linear._HAS_ONEDNN": False}, {"models.kernels.lean_layers._GATED_MLPS": []}
 # Each with its overrides, and what is still switched off.
 STEPS = {
     "the vocabulary head at labels alone": (["--data.token_tree=false"], _DENSE | _MKL | _STORING),
@@ -58,7 +60,7 @@ def examples_of(_, name, overrides):
     recipe = load_recipe(name, overrides)
     data, found = assemble(recipe)[1], []
     if recipe.family in ("adapt", "progression"):
-        for arrays in (piece.arrays for piece in data.all_pieces("train")):
+        for arrays in (segment.arrays for segment in data.all_segments("train")):
             found.append(
                 {"input_ids": arrays["tokens"].tolist()}
                 | ({"label": arrays["label"].item()} if "label" in arrays else {})
@@ -89,7 +91,7 @@ class Peer:
     """It takes as many optimiser steps as Headway."""
 
     def __init__(self, name, overrides):
-        from headway.models.location import locate
+        from headway.models.loading.location import locate
 
         recipe = load_recipe(name, overrides)
         self.job = in_child("training.examples_of", name=name, overrides=overrides).result | {

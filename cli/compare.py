@@ -1,9 +1,9 @@
 from argparse import Namespace
 from importlib import import_module
 
+from headway.core.console import print_json
+from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.errors import HeadwayError
-from headway.train.console import print_json
 
 
 def run(options: Namespace) -> None:
@@ -14,8 +14,8 @@ def run(options: Namespace) -> None:
     if options.report or options.pairs or options.judge:
         raise HeadwayError("--report, --pairs and --judge go with --cards. `headway evaluate` reports on one model.")
     Corpus(options.data)
-    from headway.evaluation.comparison import compare
-    from headway.evaluation.tables import comparison_text
+    from headway.evaluation.progression.comparison import compare
+    from headway.evaluation.reports.tables import comparison_text
 
     results = compare(
         list(dict.fromkeys(options.systems)),

@@ -3,12 +3,12 @@ from argparse import Namespace
 
 from headway.agents.settings import DEFAULT_USER
 from headway.cli.models import chosen_cards, in_workshop, require_no_failure
-from headway.datamodules.errors import HeadwayError
-from headway.evaluation.agent_comparison import System, compare_agents, comparison_tables
-from headway.evaluation.pages import check_page, write_page
-from headway.evaluation.pairwise import read_pairs, write_pairs
-from headway.evaluation.tables import figure, markdown
-from headway.train.console import print_json
+from headway.core.console import print_json
+from headway.core.errors import HeadwayError
+from headway.evaluation.dialogue.agent_comparison import System, compare_agents, comparison_tables
+from headway.evaluation.dialogue.pairwise import read_pairs, write_pairs
+from headway.evaluation.reports.pages import check_page, write_page
+from headway.evaluation.reports.tables import figure, markdown
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def run(options: Namespace) -> None:
     if leaked := tuple(sorted({corpus for system in systems for corpus in system.corpora()})):
         log.info("Cards derived from %s are left out, since a system was tuned on that.", ", ".join(leaked))
     work = systems, options.user or DEFAULT_USER, options.judge, chosen_cards(options, leaked), options.turns
-    results, played = in_workshop(options, lambda workshop: compare_agents(workshop, *work, options.output))
+    results, played = in_workshop(options, lambda builder: compare_agents(builder, *work, options.output))
     tables, people, agreement = comparison_tables(results), None, ""
     if options.ratings:
         results["people"] = people = read_pairs(options.ratings, played)

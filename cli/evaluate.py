@@ -1,15 +1,15 @@
 from argparse import Namespace
 
+from headway.core.console import print_json
 from headway.datamodules.corpus import Corpus
-from headway.models.location import locate
-from headway.train.console import print_json
+from headway.models.loading.location import locate
 
 
 def run(options: Namespace) -> None:
     locate(options.model)
     Corpus(options.data)
-    from headway.evaluation.evaluate import evaluate
-    from headway.evaluation.tables import markdown, score_rows
+    from headway.evaluation.progression.evaluate import evaluate
+    from headway.evaluation.reports.tables import markdown, score_rows
 
     results, caption = evaluate(
         options.model, options.data, options.split, options.ratings, options.int8, options.report

@@ -2,14 +2,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from headway.agents.datasets import Workshop
+from headway.agents.synthesis.datasets import DatasetBuilder
 from headway.cli.models import chosen_dialogues, in_workshop, require_no_failure
-from headway.datamodules.acceptability import numeric_attributes
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.files import short_hash
-from headway.evaluation.judge import against_people, judge_all, judge_settings, summarise
-from headway.evaluation.tables import figure, markdown
-from headway.train.console import print_json
+from headway.core.console import print_json
+from headway.core.errors import HeadwayError
+from headway.core.files import short_hash
+from headway.datamodules.preparation.acceptability import numeric_attributes
+from headway.evaluation.dialogue.judge import against_people, judge_all, judge_settings, summarise
+from headway.evaluation.reports.tables import figure, markdown
 
 
 def run(options: Namespace) -> None:
@@ -19,8 +19,8 @@ def run(options: Namespace) -> None:
             f"No dialogue has a number for '{options.against}'. They have: {', '.join(known) or 'none'}."
         )
 
-    async def work(workshop: Workshop) -> dict[str, Any]:
-        backends, task = workshop.backends, workshop.task
+    async def work(builder: DatasetBuilder) -> dict[str, Any]:
+        backends, task = builder.backends, builder.task
         name = f"{options.file.stem}-{short_hash(judge_settings(options.judge, task, backends))}.jsonl"
         out = options.out or Path("checkpoints/judge", name)
         outcome = await judge_all(backends, options.judge, task, dialogues, out)

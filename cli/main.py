@@ -18,6 +18,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         options.overrides = overrides
     else:
         options = parser.parse_args(words or ["--help"])
-    from headway.train.console import run_command
+    from headway.core.console import run_command
 
     run_command(lambda: import_module(f"headway.cli.{options.command}").run(options))

@@ -1,9 +1,9 @@
 from argparse import Namespace
 
 from headway.agents.memory_store import MemoryStore
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.jsonl import as_line
-from headway.train.console import print_json
+from headway.core.console import print_json
+from headway.core.errors import HeadwayError
+from headway.datamodules.reading.jsonl import as_line
 
 
 def run(options: Namespace) -> None:

@@ -6,15 +6,16 @@ from collections.abc import Awaitable, Callable
 from dataclasses import fields
 from typing import Any
 
-from headway.agents.backend import BackendOptions, Backends, T, backend_identity
-from headway.agents.datasets import Workshop
+from headway.agents.backend import Backends, backend_identity
+from headway.agents.backends.base import BackendOptions, T
 from headway.agents.settings import DEFAULT_EMBEDDER, Parts
-from headway.datamodules.cards import Card, read_cards
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.jsonl import some_dialogues
+from headway.agents.synthesis.datasets import DatasetBuilder
+from headway.core.console import print_json
+from headway.core.errors import HeadwayError
+from headway.datamodules.reading.cards import Card, read_cards
+from headway.datamodules.reading.jsonl import some_dialogues
 from headway.datamodules.schema import Dialogue
 from headway.datamodules.tasks import load_task
-from headway.train.console import print_json
 
 
 def backend_options(options: Namespace) -> BackendOptions:
@@ -26,14 +27,14 @@ def parts_of(options: Namespace) -> Parts:
     return Parts(**dict.fromkeys(options.without, False))
 
 
-def in_workshop(options: Namespace, work: Callable[[Workshop], Awaitable[T]]) -> T:
+def in_workshop(options: Namespace, work: Callable[[DatasetBuilder], Awaitable[T]]) -> T:
     task = load_task(options.task or "support", getattr(options, "region", None))
     for model in filter(None, (getattr(options, name, None) for name in ("agent", "user", "judge", "model"))):
         backend_identity(model)  # a wrong name fails before any other model has worked
 
     async def main() -> T:
         async with Backends(backend_options(options)) as backends:
-            return await work(Workshop(backends, task, getattr(options, "embedder", None) or DEFAULT_EMBEDDER))
+            return await work(DatasetBuilder(backends, task, getattr(options, "embedder", None) or DEFAULT_EMBEDDER))
 
     return asyncio.run(main())
 

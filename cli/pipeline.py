@@ -2,7 +2,7 @@ import logging
 from argparse import Namespace
 
 from headway.apps.pipeline import Pipeline, score_lines
-from headway.train.console import print_json
+from headway.core.console import print_json
 
 log = logging.getLogger(__name__)
 

@@ -1,10 +1,10 @@
 from argparse import Namespace
 
+from headway.core.errors import HeadwayError
+from headway.core.files import holds_something_else
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.files import holds_something_else
-from headway.train.recipe import load_recipe
-from headway.train.settings import FrozenRecipe, Recipe
+from headway.train.config.recipe import load_recipe
+from headway.train.config.settings import FrozenRecipe, Recipe
 
 _DUMP_OPENING = b'{"prompt": [{"role": "system", "content": "Your goal'
 
@@ -26,7 +26,7 @@ def run(options: Namespace) -> None:
             print(f"{split}: {len(dialogues):,} dialogues, {messages:,} messages, {left_out[split]:,} left out")
         print("The encoders stay frozen and read each message once, so there are no steps or trained tokens.")
         return
-    from headway.train.launch import Launch
+    from headway.train.distributed.launch import Launch
     from headway.train.preview import preview
 
     preview(recipe, Launch.planned(options.launch, options.processes), options.examples, options.dump)

@@ -1,9 +1,9 @@
 from argparse import Namespace
 
-from headway.datamodules.acceptability import with_acceptability
+from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.errors import HeadwayError
-from headway.evaluation.ratings import write_sheet
+from headway.datamodules.preparation.acceptability import with_acceptability
+from headway.evaluation.progression.ratings import write_sheet
 
 
 def run(options: Namespace) -> None:

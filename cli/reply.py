@@ -3,10 +3,10 @@ from dataclasses import asdict
 
 from headway.agents.settings import Lookahead
 from headway.cli.decoding import sampling_of
-from headway.datamodules.jsonl import count_dialogues, read_dialogues
-from headway.models.location import require_family
+from headway.core.console import print_json
+from headway.datamodules.reading.jsonl import count_dialogues, read_dialogues
+from headway.models.loading.location import require_family
 from headway.models.scoring import require_scorer
-from headway.train.console import print_json
 
 
 def run(options: Namespace) -> None:
@@ -14,7 +14,7 @@ def run(options: Namespace) -> None:
     require_family(options.generator, "generator")
     require_scorer(options.progression)
     from headway.agents.rollouts import RolloutPlanner
-    from headway.datamodules.bars import progress_bar
+    from headway.core.progress_bars import progress_bar
 
     planner = RolloutPlanner.load(options.generator, options.progression, options.rollouts, sampling, options.int8)
     decisions = planner.decide_all(read_dialogues(options.file), options.seed, together=total is not None)

@@ -1,9 +1,9 @@
 from argparse import Namespace
 
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.jsonl import read_dialogues, write_dialogues
-from headway.datamodules.review import read_review, write_review
-from headway.train.console import print_json
+from headway.core.console import print_json
+from headway.core.errors import HeadwayError
+from headway.datamodules.preparation.review import read_review, write_review
+from headway.datamodules.reading.jsonl import read_dialogues, write_dialogues
 
 
 def run(options: Namespace) -> None:

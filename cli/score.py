@@ -1,9 +1,9 @@
 from argparse import Namespace
 from itertools import islice
 
-from headway.datamodules.jsonl import count_dialogues, read_dialogues
-from headway.models.location import locate
-from headway.train.console import print_json
+from headway.core.console import print_json
+from headway.datamodules.reading.jsonl import count_dialogues, read_dialogues
+from headway.models.loading.location import locate
 
 GROUP = 16  # dialogues scored together
 
@@ -11,7 +11,7 @@ GROUP = 16  # dialogues scored together
 def run(options: Namespace) -> None:
     locate(options.model)
     total = count_dialogues(options.file)
-    from headway.datamodules.bars import progress_bar
+    from headway.core.progress_bars import progress_bar
     from headway.models.scoring import load_scorer
 
     scorer = load_scorer(options.model, options.int8)

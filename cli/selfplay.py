@@ -4,12 +4,12 @@ from argparse import Namespace
 
 from headway.agents.settings import Lookahead
 from headway.cli.decoding import sampling_of
-from headway.datamodules.acceptability import NEEDS_ACCEPTABILITY, with_acceptability
+from headway.core.console import print_json
+from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.errors import HeadwayError
-from headway.models.location import require_family
+from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, with_acceptability
+from headway.models.loading.location import require_family
 from headway.models.scoring import require_scorer
-from headway.train.console import print_json
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +23,14 @@ def run(options: Namespace) -> None:
     require_family(options.generator, "generator")
     for model in filter(None, (options.progression, options.scorer)):
         require_scorer(model)
-    from headway.evaluation.report import check_report
-    from headway.evaluation.selfplay import Experiment, choose_contexts
-    from headway.evaluation.selfplay_results import measures, result_table, results, write_selfplay_report
-    from headway.evaluation.tables import markdown
-    from headway.models.embedding import load_sentiment
-    from headway.models.location import locate, read_info
-    from headway.models.processes import take_own_device
-    from headway.models.regressor import IntentClassifier
+    from headway.core.processes import take_own_device
+    from headway.evaluation.dialogue.selfplay import Experiment, choose_contexts
+    from headway.evaluation.dialogue.selfplay_results import measures, result_table, results, write_selfplay_report
+    from headway.evaluation.reports.report import check_report
+    from headway.evaluation.reports.tables import markdown
+    from headway.models.encoders.sentiment import Sentiment
+    from headway.models.loading.location import locate, read_info
+    from headway.models.scorers.regressor import IntentClassifier
     from headway.models.scoring import load_scorer
 
     if options.report:
@@ -44,7 +44,7 @@ def run(options: Namespace) -> None:
     rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     intent = IntentClassifier(options.intent) if options.intent else None
     sentiment_model = options.sentiment_model or corpus.manifest.get("sentiment_model")
-    sentiment = load_sentiment(sentiment_model, cache=True) if sentiment_model and rank == 0 else None
+    sentiment = Sentiment(sentiment_model, cache=True) if sentiment_model and rank == 0 else None
     contexts, counts = choose_contexts(corpus, options.split, options.context, intent)
     experiment = Experiment(
         options.output,

@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from headway.cli.models import backend_options, parts_of
-from headway.datamodules.errors import import_extra
+from headway.core.errors import import_extra
 
 
 def assistant_of(options: Namespace) -> Any:

@@ -1,10 +1,10 @@
 from argparse import Namespace
 
+from headway.core.console import print_json
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.jsonl import read_dialogues
-from headway.evaluation.dataset_statistics import dataset_statistics, statistics_tables
-from headway.evaluation.tables import markdown
-from headway.train.console import print_json
+from headway.datamodules.reading.jsonl import read_dialogues
+from headway.evaluation.dialogue.dataset_statistics import dataset_statistics, statistics_tables
+from headway.evaluation.reports.tables import markdown
 
 
 def run(options: Namespace) -> None:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.files import atomic, read_versioned, sha256, write_json
-from headway.datamodules.jsonl import read_dialogues, write_dialogues
+from headway.core.errors import HeadwayError
+from headway.core.files import atomic, read_versioned, sha256, write_json
+from headway.datamodules.reading.jsonl import read_dialogues, write_dialogues
 from headway.datamodules.schema import Dialogue
 
 FORMAT_VERSION = 1

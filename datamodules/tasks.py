@@ -5,12 +5,12 @@ from typing import Annotated
 
 from pydantic import Field, ValidationError
 
-from headway.datamodules.entries import file_entries
-from headway.datamodules.errors import HeadwayError, first_problem, suggest
-from headway.datamodules.files import SHIPPED
-from headway.datamodules.prompts import ACT_MEANINGS
+from headway.core.errors import HeadwayError, first_problem, suggest
+from headway.core.files import SHIPPED
+from headway.core.yaml_entries import file_entries
 from headway.datamodules.schema import ActName
 from headway.datamodules.settings import Settings
+from headway.datamodules.text.prompts import ACT_MEANINGS
 
 Text = Annotated[str, Field(min_length=1, max_length=4000)]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from headway.models.curve_metrics import Curve, correlation
+from headway.models.scorers.curve_metrics import Curve, correlation
 
 Interval = list[float] | None
 

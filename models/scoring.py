@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headway.datamodules.schema import Message
-from headway.models.location import require_family
+from headway.models.loading.location import require_family
 
 History = Sequence[Message]
 _SCORERS = {"progression": "regressor.Regressor", "clusters": "clusters.ClusterScorer", "blend": "blend.BlendScorer"}
@@ -46,4 +46,4 @@ def require_scorer(model: str | Path) -> str:
 def load_scorer(model: str | Path, int8: bool = False, cache: bool = False) -> Scorer:
     """`cache` lets frozen encoders keep their results on disk, as they do in training."""
     module, name = _SCORERS[require_scorer(model)].split(".")
-    return getattr(import_module(f"headway.models.{module}"), name).load(model, int8, cache)
+    return getattr(import_module(f"headway.models.scorers.{module}"), name).load(model, int8, cache)

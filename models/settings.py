@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from headway.datamodules.errors import HeadwayError
+from headway.core.errors import HeadwayError
 from headway.datamodules.settings import Settings
 
 T = TypeVar("T")

@@ -41,7 +41,7 @@ def tiny(tmp_path_factory):
 def corpus(tmp_path_factory):
     """13, 5 and 3 of the sample's dialogues: numbers that neither a batch nor two processes divide."""
     from headway.datamodules.corpus import Corpus, write_corpus
-    from headway.datamodules.prepare import prepare
+    from headway.datamodules.preparation.prepare import prepare
 
     folder = tmp_path_factory.mktemp("corpus")
     manifest = prepare("sample", folder / "whole")

@@ -12,7 +12,7 @@ from accelerate.commands.launch import launch_command_parser
 from headway.cli.grammar import build_parser
 from headway.datamodules import corpora
 from headway.datamodules.tasks import load_task
-from headway.train.recipe import is_recipe, load_recipe
+from headway.train.config.recipe import is_recipe, load_recipe
 from support.commands import ROOT, headway
 from support.manual import PAGES, blocks, commands, furnish, link, rate
 

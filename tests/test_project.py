@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from support.commands import ROOT, spawn, summary
 
 MAY_IMPORT = {
+    "core": set(),
     "datamodules": set(),
     "models": {"datamodules"},
     "train": {"datamodules", "models"},
@@ -26,7 +27,7 @@ MAY_IMPORT = {
 def test_imports_run_one_way(package):
     source = "\n".join(file.read_text() for file in (ROOT / package).rglob("*.py"))
     imported = set(re.findall(r"^\s*(?:from|import) headway\.(\w+)", source, re.MULTILINE))
-    assert imported and imported <= {package, *MAY_IMPORT[package]}
+    assert imported and imported <= {package, "core", *MAY_IMPORT[package]}
 
 
 def test_the_ranges_admit_the_tested_versions_and_those_of_gpu_images():
@@ -71,7 +72,7 @@ def test_an_installed_copy_trains_beside_a_users_own_train_py_and_models(source,
         (home / own).write_text("raise SystemExit('the wrong module was imported')")
     options = {"cwd": home, "env": {"PYTHONPATH": site}}
     assert (
-        spawn(sys.executable, "-c", "import headway.train.recipe as r; print(r.SHIPPED)", **options).stdout
+        spawn(sys.executable, "-c", "import headway.train.config.recipe as r; print(r.SHIPPED)", **options).stdout
         == f"{site}/headway/recipes\n"
     )
     spawn(site / "bin/headway", "prepare", "sample", "--out", "data", **options)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from headway.datamodules.corpus import SPLITS, Corpus
-from headway.models.location import require_family
+from headway.models.loading.location import require_family
 from support.commands import headway, read_jsonl, summary
 
 VERSIONS = sorted(Path(__file__).with_name("stored").iterdir())

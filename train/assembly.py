@@ -7,24 +7,27 @@ from typing import Any
 import torch
 import transformers
 
-from headway.datamodules.base import DialogueData
-from headway.datamodules.errors import HeadwayError
+from headway.core.errors import HeadwayError
+from headway.datamodules.families.base import DialogueData
 from headway.datamodules.settings import CausalData
-from headway.models.base import DialogueModule
-from headway.models.loading import max_positions
-from headway.models.tree_attention import supports_trees
-from headway.train.launch import Launch
-from headway.train.settings import Recipe
+from headway.models.families.base import DialogueModule
+from headway.models.kernels.tree_attention import supports_trees
+from headway.models.loading.pretrained import max_positions
+from headway.train.config.settings import Recipe
+from headway.train.distributed.launch import Launch
 
 log = logging.getLogger(__name__)
+
+
+def module_class(family: str) -> type[DialogueModule]:
+    return getattr(import_module(f"headway.models.families.{family}"), f"{family.title()}Module")
 
 
 def assemble(recipe: Recipe) -> tuple[DialogueModule, DialogueData[Any]]:
     """Tokenise the corpus and make the module, without loading its weights."""
     family = recipe.family
-    module_class = getattr(import_module(f"headway.models.{family}"), f"{family.title()}Module")
-    data_class = getattr(import_module(f"headway.datamodules.{family}"), f"{family.title()}DataModule")
-    module = module_class(recipe.model, recipe.optimizer, recipe.seed)
+    data_class = getattr(import_module(f"headway.datamodules.families.{family}"), f"{family.title()}DataModule")
+    module = module_class(family)(recipe.model, recipe.optimizer, recipe.seed)
     settings = recipe.data
     if isinstance(settings, CausalData) and settings.token_tree and not supports_trees(module.config):
         log.info("This %s model cannot read token trees, so each example runs alone.", module.config.model_type)

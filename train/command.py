@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 
-from headway.datamodules.errors import HeadwayError
-from headway.train.console import is_main_process, print_json
-from headway.train.recipe import flatten, load_recipe, schema_keys, shipped_names
-from headway.train.settings import AnyRecipe
+from headway.core.console import is_main_process, print_json
+from headway.core.errors import HeadwayError
+from headway.train.config.recipe import flatten, load_recipe, schema_keys, shipped_names
+from headway.train.config.settings import AnyRecipe
 from headway.train.training import train
 
 

@@ -9,23 +9,23 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from headway.datamodules.base import DialogueData
-from headway.datamodules.errors import HeadwayError
-from headway.models.base import DialogueModule
-from headway.models.processes import gather_objects, on_main, process_group
+from headway.core.errors import HeadwayError
+from headway.core.host_memory import peak_memory_gib
+from headway.core.processes import gather_objects, on_main, process_group
+from headway.datamodules.families.base import DialogueData
+from headway.models.families.base import DialogueModule
 from headway.train.assembly import assemble, weight_options
-from headway.train.checkpointing import Checkpointing
-from headway.train.failures import explained
-from headway.train.host_memory import peak_memory_gib
-from headway.train.launch import Launch
-from headway.train.model_card import describe, write_card
-from headway.train.progress import Progress
-from headway.train.run_folder import RunFolder
-from headway.train.run_once import run_once
-from headway.train.selection import Selection
-from headway.train.settings import Recipe
-from headway.train.strategies import make_strategy
-from headway.train.tracking import Tracker
+from headway.train.callbacks.checkpointing import Checkpointing
+from headway.train.callbacks.progress import Progress
+from headway.train.callbacks.selection import Selection
+from headway.train.callbacks.tracking import Tracker
+from headway.train.config.settings import Recipe
+from headway.train.distributed.launch import Launch
+from headway.train.distributed.strategies import make_strategy
+from headway.train.publish.model_card import describe, write_card
+from headway.train.runs.failures import explained
+from headway.train.runs.run_folder import RunFolder
+from headway.train.runs.run_once import run_once
 
 log = logging.getLogger(__name__)
 # Headway acts on these itself.
@@ -46,7 +46,7 @@ def _trainer(
     recipe: Recipe, launch: Launch, device: torch.device, data: DialogueData[Any], callbacks: list[Callback]
 ) -> Trainer:
     options = recipe.trainer.model_dump(exclude=_NOT_FOR_LIGHTNING)
-    if not data.pieces["validation"]:
+    if not data.segments["validation"]:
         log.info("There is nothing to validate on, so the last weights will be kept.")
         options["limit_val_batches"] = 0
     if isinstance(options["val_check_interval"], int):
@@ -76,7 +76,7 @@ def _train(recipe: Recipe, launch: Launch, device: torch.device, folder: RunFold
     module, data = assemble(recipe)
     tracker = Tracker()
     progress = Progress(recipe.trainer, tracker)
-    selection = Selection(recipe, folder.checkpoints, progress, module.badness)
+    selection = Selection(recipe, folder.checkpoints, progress, module.selection_key)
     callbacks: list[Callback] = [progress, selection]
     if recipe.trainer.enable_checkpointing:
         callbacks.insert(0, Checkpointing(folder.checkpoints, recipe.checkpoint, launch, selection))
@@ -86,7 +86,7 @@ def _train(recipe: Recipe, launch: Launch, device: torch.device, folder: RunFold
         "Training %s of %s weights on %d dialogues: %s, %d x %s, %s.",
         f"{sum(parameter.numel() for parameter in module.trainable().values()):,}",
         f"{module.network.num_parameters():,}",
-        len(data.pieces["train"]),
+        len(data.segments["train"]),
         *(launch.name, launch.processes, device.type, recipe.trainer.precision),
     )
     tracker.start(recipe, folder)
@@ -112,7 +112,7 @@ def _finish(
         "train_tokens": progress.tokens,
         "peak_memory_gib": memory,
         "launch": {"strategy": launch.name, "processes": launch.processes, "precision": recipe.trainer.precision},
-        "dialogues": {split: len(pieces) for split, pieces in data.pieces.items()},
+        "dialogues": {split: len(segments) for split, segments in data.segments.items()},
         "left_out": data.left_out,
         "last_train_loss": progress.loss,
         "untrained": selection.untrained,

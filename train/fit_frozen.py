@@ -10,18 +10,18 @@ import numpy as np
 import torch
 from safetensors.numpy import save_file
 
-from headway.datamodules.acceptability import NEEDS_ACCEPTABILITY, targets, with_acceptability
+from headway.core.errors import HeadwayError
+from headway.core.files import atomic
+from headway.core.host_memory import peak_memory_gib
 from headway.datamodules.corpus import Corpus, Splits
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.files import atomic
-from headway.models.curve_metrics import curve_scores
-from headway.models.frozen import WEIGHTS_FILE, Fit
-from headway.train.host_memory import peak_memory_gib
-from headway.train.model_card import describe, write_card
-from headway.train.run_folder import RunFolder
-from headway.train.run_once import run_once
-from headway.train.settings import BlendRecipe, ClustersRecipe, FrozenRecipe
-from headway.train.tracking import Tracker
+from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, targets, with_acceptability
+from headway.models.scorers.curve_metrics import curve_scores
+from headway.models.scorers.frozen import WEIGHTS_FILE, Fit
+from headway.train.callbacks.tracking import Tracker
+from headway.train.config.settings import BlendRecipe, ClustersRecipe, FrozenRecipe
+from headway.train.publish.model_card import describe, write_card
+from headway.train.runs.run_folder import RunFolder
+from headway.train.runs.run_once import run_once
 
 
 def usable_splits(recipe: FrozenRecipe) -> tuple[Splits, dict[str, int]]:
@@ -40,10 +40,10 @@ def usable_splits(recipe: FrozenRecipe) -> tuple[Splits, dict[str, int]]:
 
 def _fit(recipe: FrozenRecipe, splits: Splits) -> Fit:
     if isinstance(recipe, ClustersRecipe):
-        from headway.models.cluster_search import fit_clusters
+        from headway.models.scorers.cluster_search import fit_clusters
 
         return fit_clusters(recipe.model, recipe.clusters, splits, recipe.seed)
-    from headway.models.blend_fitting import fit_blend
+    from headway.models.scorers.blend_fitting import fit_blend
 
     assert isinstance(recipe, BlendRecipe)
     return fit_blend(recipe.model, recipe.blend, splits, recipe.seed)

@@ -9,24 +9,24 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from headway.datamodules.base import DialogueData, Span
-from headway.datamodules.causal import CausalDialogueData
+from headway.core.console import printable
+from headway.core.files import atomic
 from headway.datamodules.corpus import SPLITS
-from headway.datamodules.files import atomic
-from headway.datamodules.planner import PlannerDataModule
+from headway.datamodules.families.base import DialogueData, Span
+from headway.datamodules.families.causal import CausalDialogueData
+from headway.datamodules.families.planner import PlannerDataModule
 from headway.train.assembly import assemble
-from headway.train.console import printable
-from headway.train.launch import Launch
-from headway.train.memory import estimate_memory
-from headway.train.settings import Recipe, limited
+from headway.train.config.settings import Recipe, limited
+from headway.train.distributed.launch import Launch
+from headway.train.memory_estimate import estimate_memory
 
 
 def _statistics(data: DialogueData[Any]) -> Table:
-    table = Table("split", "dialogues", "left out", "tokens", "labels", "largest piece", box=None)
+    table = Table("split", "dialogues", "left out", "tokens", "labels", "largest segment", box=None)
     for split in SPLITS:
-        pieces = data.all_pieces(split)
-        lengths, labels = list(map(len, pieces)), sum(piece.labels for piece in pieces)
-        counts = len(data.pieces[split]), data.left_out[split], sum(lengths), labels, max(lengths, default=0)
+        segments = data.all_segments(split)
+        lengths, labels = list(map(len, segments)), sum(segment.labels for segment in segments)
+        counts = len(data.segments[split]), data.left_out[split], sum(lengths), labels, max(lengths, default=0)
         table.add_row(split, *(f"{count:,}" for count in counts))
     return table
 
@@ -47,13 +47,13 @@ def _schedule(recipe: Recipe, data: DialogueData[Any]) -> str:
 
 
 def _memory(recipe: Recipe, launch: Launch, config: Any, data: DialogueData[Any]) -> str:
-    pieces = data.pieces["train"]
+    segments = data.segments["train"]
     steps = (
-        list(chain(*pieces[start : start + recipe.data.batch_size]))
-        for start in range(0, len(pieces), recipe.data.batch_size)
+        list(chain(*segments[start : start + recipe.data.batch_size]))
+        for start in range(0, len(segments), recipe.data.batch_size)
     )
     passes = (batch for step in islice(steps, 200) for batch in data.step(step, processes=launch.processes).batches)
-    tokens = max(max(batch.tensors["tokens"].numel() for batch in passes), *map(len, data.all_pieces("train")))
+    tokens = max(max(batch.tensors["tokens"].numel() for batch in passes), *map(len, data.all_segments("train")))
     parts = estimate_memory(recipe, launch, config, tokens)
     setting = f"{launch.name}, {launch.processes} x {recipe.trainer.accelerator}, {recipe.trainer.precision}"
     shares = ", ".join(f"{name} {size:.1f}" for name, size in parts.items())
@@ -70,13 +70,13 @@ def preview(recipe: Recipe, launch: Launch, examples: int = 2, dump: Path | None
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     console.print(_statistics(data))
     if isinstance(data, CausalDialogueData):
-        alone = sum(int(piece.arrays["separate_tokens"].sum()) for piece in data.all_pieces("train"))
-        ratio = alone / sum(map(len, data.all_pieces("train")))
+        alone = sum(int(segment.arrays["separate_tokens"].sum()) for segment in data.all_segments("train"))
+        ratio = alone / sum(map(len, data.all_segments("train")))
         console.print(f"One example at a time would take {alone:,} training tokens, {ratio:.1f} times as many.")
     console.print(_schedule(recipe, data))
     console.print(_memory(recipe, launch, module.config, data))
     coloured = console.color_system is not None and not console.no_color
-    shown = islice(chain.from_iterable(map(data.examples, range(len(data.pieces["train"])))), examples)
+    shown = islice(chain.from_iterable(map(data.examples, range(len(data.segments["train"])))), examples)
     for number, spans in enumerate(shown, start=1):
         console.print(
             f"\nExample {number}; trained tokens are {'green' if coloured else 'in [[brackets]]'}:", style="bold"

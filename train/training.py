@@ -4,10 +4,10 @@ import sys
 from contextlib import redirect_stdout
 from typing import Any
 
+from headway.core.console import is_main_process
 from headway.datamodules.corpus import Corpus
-from headway.models.location import locate
-from headway.train.console import is_main_process
-from headway.train.settings import AnyRecipe, FrozenRecipe, Recipe
+from headway.models.loading.location import locate
+from headway.train.config.settings import AnyRecipe, FrozenRecipe, Recipe
 
 
 def _fit(recipe: AnyRecipe) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def train(recipe: AnyRecipe) -> dict[str, Any]:
     with redirect_stdout(sys.stderr):  # DeepSpeed and Lightning print
         summary = _fit(recipe)
         if recipe.hub.repo and is_main_process():  # it takes long, so no other process waits for it
-            from headway.train.hub import push
+            from headway.train.publish.hub import push
 
             push(recipe.output, recipe.hub.repo, merge=recipe.hub.merge, public=recipe.hub.public)
     return summary

@@ -3,8 +3,8 @@
 import pkgutil
 from importlib import import_module
 
+from headway.core.errors import HeadwayError, suggest
 from headway.datamodules.corpora.source import Source
-from headway.datamodules.errors import HeadwayError, suggest
 
 _SHARED = ("source", "strategies")  # modules that are no corpus
 _UNPUBLISHED = ("sample", "dialogues", "table")

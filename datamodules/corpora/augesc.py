@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.corpora.esconv import GOAL
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
-from headway.datamodules.errors import HeadwayError, first_problem
-from headway.datamodules.jsonl import read_lines
+from headway.datamodules.reading.jsonl import read_lines
 from headway.datamodules.schema import Dialogue, Message
 
 _LINE = TypeAdapter(list[tuple[Literal["usr", "sys"], str]])

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from headway.core.errors import HeadwayError
+from headway.core.files import read_text
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
-from headway.datamodules.download import Remote
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.files import read_text
+from headway.datamodules.reading.download import Remote
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Dialogue, Message
 
 log = logging.getLogger(__name__)

@@ -6,10 +6,10 @@ from typing import Literal, get_args
 
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
+from headway.core.errors import HeadwayError, first_problem
+from headway.core.files import read_json
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
-from headway.datamodules.download import Remote
-from headway.datamodules.errors import HeadwayError, first_problem
-from headway.datamodules.files import read_json
+from headway.datamodules.reading.download import Remote
 from headway.datamodules.schema import Attribute, Dialogue, Message
 
 GOAL = "Agree on how to share food, water and firewood, and leave the user satisfied."

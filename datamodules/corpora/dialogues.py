@@ -4,7 +4,7 @@ from pathlib import Path
 
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
 from headway.datamodules.corpus import SPLITS
-from headway.datamodules.jsonl import read_dialogues
+from headway.datamodules.reading.jsonl import read_dialogues
 
 
 def read(path: Path) -> Reading:

@@ -6,12 +6,12 @@ from typing import Literal
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
+from headway.core.errors import HeadwayError, first_problem
+from headway.core.files import read_json
 from headway.datamodules.corpora import strategies
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
-from headway.datamodules.download import Remote
-from headway.datamodules.errors import HeadwayError, first_problem
-from headway.datamodules.files import read_json
-from headway.datamodules.jsonl import read_lines
+from headway.datamodules.reading.download import Remote
+from headway.datamodules.reading.jsonl import read_lines
 from headway.datamodules.schema import Dialogue, Message, Plan
 
 GOAL = "Help the user feel less distressed."

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
+from headway.core.errors import HeadwayError, first_problem
+from headway.core.files import read_json
 from headway.datamodules.corpora.esconv import GOAL
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
-from headway.datamodules.errors import HeadwayError, first_problem
-from headway.datamodules.files import read_json
 from headway.datamodules.schema import Dialogue, Message, Role
 
 _SPEAKERS: dict[str, Role] = {"User": "user", "AI": "assistant"}

@@ -10,10 +10,10 @@ from zipfile import BadZipFile
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
+from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.corpora import strategies
 from headway.datamodules.corpora.source import PAPER_SENTIMENT_MODEL, UNSPLIT, Reading, Source
-from headway.datamodules.download import Remote
-from headway.datamodules.errors import HeadwayError, first_problem
+from headway.datamodules.reading.download import Remote
 from headway.datamodules.schema import Act, Attribute, Dialogue, Message, Plan
 
 GOAL = "Persuade the user, honestly, to donate to Save the Children."

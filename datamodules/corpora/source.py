@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from headway.datamodules.corpus import Splits
-from headway.datamodules.download import Remote
+from headway.datamodules.reading.download import Remote
 from headway.datamodules.schema import Dialogue
 
 UNSPLIT = "unsplit"

@@ -1,6 +1,6 @@
 """How the corpora's human strategy labels map to DyCoP's seven dialogue acts. docs/data.md has the same table."""
 
-from headway.datamodules.errors import HeadwayError, suggest
+from headway.core.errors import HeadwayError, suggest
 from headway.datamodules.schema import Act, ActName
 
 ESCONV: dict[ActName, tuple[str, ...]] = {

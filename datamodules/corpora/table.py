@@ -8,13 +8,13 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from headway.datamodules.cells import Reader, is_time_of_day, number_reader, order_readers
-from headway.datamodules.chat_logs import read_hub, read_log
+from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
-from headway.datamodules.errors import HeadwayError, first_problem
+from headway.datamodules.reading.cells import Reader, is_time_of_day, number_reader, order_readers
+from headway.datamodules.reading.chat_logs import read_hub, read_log
+from headway.datamodules.reading.tables import Table, column_key
 from headway.datamodules.schema import Dialogue, Role
 from headway.datamodules.settings import Preparing
-from headway.datamodules.tables import Table, column_key
 
 log = logging.getLogger(__name__)
 MIN_OUTCOMES = 10

@@ -10,9 +10,10 @@ import torch
 import transformers
 
 from headway.agents.answers import Assessment, Update, plan_shape
-from headway.agents.backend import BackendOptions, Backends, Request, StepFailure
-from headway.datamodules.prompts import PlainPrompt, as_json
+from headway.agents.backend import Backends
+from headway.agents.backends.base import BackendOptions, Request, StepFailure
 from headway.datamodules.schema import ACTS
+from headway.datamodules.text.prompts import PlainPrompt, as_json
 from support.commands import chat, headway, read_jsonl, refusal, start, write_jsonl
 
 PROMPTS = [PlainPrompt("Be kind.", request=text) for text in ("Hello.", "I lost my job today.", "你好")]
@@ -40,7 +41,7 @@ def test_a_random_model_gives_valid_answers_spelled_as_in_training(tiny, archite
 
 
 def test_requests_share_passes_and_equal_generate_one_by_one(tiny, monkeypatch):
-    monkeypatch.setattr("headway.models.tree_decoder._FREE_ROWS", 0)  # a right guess would save a pass
+    monkeypatch.setattr("headway.models.decoding.tree_decoder._FREE_ROWS", 0)  # a right guess would save a pass
     passes = []
 
     async def work(backend):

@@ -5,7 +5,7 @@ import json
 import pytest
 from openpyxl import load_workbook
 
-from headway.datamodules.cards import is_chinese, read_cards
+from headway.datamodules.reading.cards import is_chinese, read_cards
 from support.commands import chat, headway, read_jsonl, refusal, summary, write_jsonl, write_splits
 
 

@@ -8,16 +8,17 @@ import numpy as np
 import pytest
 from sklearn.svm import SVC
 
-from headway.agents.backend import BackendOptions, Backends, StepFailure
+from headway.agents.backend import Backends
+from headway.agents.backends.base import BackendOptions, StepFailure
 from headway.agents.dycop import Agent
 from headway.agents.memory_store import MemoryStore
 from headway.agents.retriever import Retriever
 from headway.agents.safety import Guard
 from headway.agents.settings import VARIANTS, Parts
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.prompts import demonstrations
+from headway.core.errors import HeadwayError
 from headway.datamodules.tasks import load_task
-from headway.models.embedding import Embedder
+from headway.datamodules.text.prompts import demonstrations
+from headway.models.encoders.embedding import Embedder
 from support.commands import headway, refusal
 
 UNGUARDED = load_task("support").model_copy(update={"safety": False})

@@ -7,7 +7,7 @@ import pytest
 from headway.agents.generator import Generator
 from headway.agents.rollouts import RolloutPlanner
 from headway.agents.settings import Lookahead
-from headway.datamodules.errors import HeadwayError
+from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Message
 from headway.models.scoring import load_scorer
 from headway.models.settings import Sampling

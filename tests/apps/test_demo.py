@@ -5,7 +5,7 @@ import yaml
 
 from headway.apps import demo
 from headway.cli.grammar import build_parser
-from headway.train.recipe import SHIPPED, load_recipe
+from headway.train.config.recipe import SHIPPED, load_recipe
 from support.commands import headway
 
 

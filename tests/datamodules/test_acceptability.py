@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from headway.datamodules.acceptability import Acceptability, is_demographic
-from headway.datamodules.errors import HeadwayError
+from headway.core.errors import HeadwayError
+from headway.datamodules.preparation.acceptability import Acceptability, is_demographic
 from headway.datamodules.schema import Dialogue
 from support.commands import chat
 

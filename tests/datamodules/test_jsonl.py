@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headway.datamodules import jsonl
+from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.jsonl import read_dialogues, write_dialogues
+from headway.datamodules.reading import jsonl
+from headway.datamodules.reading.jsonl import read_dialogues, write_dialogues
 from headway.datamodules.schema import Dialogue, turns
 from support.commands import chat, write_jsonl, write_splits
 

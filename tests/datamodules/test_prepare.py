@@ -7,11 +7,11 @@ import statistics
 import pytest
 import transformers
 
+from headway.core.errors import HeadwayError
 from headway.datamodules.corpora import p4g, strategies
 from headway.datamodules.corpora.source import PAPER_SENTIMENT_MODEL as PAPER_MODEL
-from headway.datamodules.download import Remote, download
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.sentiment import Sentiment, class_values
+from headway.datamodules.reading.download import Remote, download
+from headway.models.encoders.sentiment import Sentiment, class_values
 from support.commands import ROOT, chat, free_port, headway, read_jsonl, refusal, write_jsonl
 from support.servers import serving
 

@@ -1,12 +1,12 @@
 import pytest
 
-from headway.datamodules.errors import HeadwayError
-from headway.datamodules.planner import PlannerDataModule
-from headway.datamodules.prompts import Prompt, demonstrations, parse_plan
-from headway.datamodules.rendering import ChatRenderer, SpeakerRenderer, TranscriptRenderer
+from headway.core.errors import HeadwayError
+from headway.datamodules.batching.tree import build_tree
+from headway.datamodules.families.planner import PlannerDataModule
 from headway.datamodules.schema import Dialogue
 from headway.datamodules.settings import PlannerData
-from headway.datamodules.tree import build_tree
+from headway.datamodules.text.prompts import Prompt, demonstrations, parse_plan
+from headway.datamodules.text.rendering import ChatRenderer, SpeakerRenderer, TranscriptRenderer
 from support.commands import chat
 from support.tiny import tokenizer_for
 
@@ -36,7 +36,9 @@ def test_training_sees_the_ids_that_inference_sends_and_learns_to_stop(corpus, a
         assert [message["role"] for message in record["prompt"][1:]] == ["user", "assistant"] * (
             len(record["prompt"]) // 2 - 1
         ) + ["user"]
-    trained_stops = sum((piece.arrays["label"] == tokenizer.eos_token_id).sum() for piece in data.all_pieces("train"))
+    trained_stops = sum(
+        (segment.arrays["label"] == tokenizer.eos_token_id).sum() for segment in data.all_segments("train")
+    )
     assert trained_stops == len(examples)
 
 

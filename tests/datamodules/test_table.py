@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import pandas as pd
 import pytest
 
-from headway.datamodules.cells import number_reader
+from headway.datamodules.reading.cells import number_reader
 from support.commands import headway, read_jsonl, refusal, write_jsonl
 
 TEXTS = ["NA", "007", 'He said "no", then\nleft; twice', "=1+1"]

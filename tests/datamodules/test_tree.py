@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headway.datamodules.pieces import Piece
-from headway.datamodules.steps import balance
-from headway.datamodules.tree import Example, build_tree, group_examples, join_trees
+from headway.datamodules.batching.segments import Segment
+from headway.datamodules.batching.steps import balance
+from headway.datamodules.batching.tree import Example, build_tree, group_examples, join_trees
 
 # 1 and 256 differ only in the order of their bytes.
 tokens = st.lists(st.sampled_from([0, 1, 256, 70000]), min_size=1, max_size=6)
@@ -43,8 +43,8 @@ def test_a_shared_prefix_appears_once(examples):
 @seeded
 @given(st.lists(st.integers(1, 500), min_size=1, max_size=30), st.integers(1, 8))
 def test_processes_get_every_piece_once_and_similar_loads(lengths, processes):
-    pieces = [Piece(index, 1, {"tokens": np.zeros(length)}) for index, length in enumerate(lengths)]
-    shares = balance(pieces, processes)
+    segments = [Segment(index, 1, {"tokens": np.zeros(length)}) for index, length in enumerate(lengths)]
+    shares = balance(segments, processes)
     loads = [sum(map(len, share)) for share in shares]
-    assert sorted(piece.dialogue for share in shares for piece in share) == list(range(len(lengths)))
+    assert sorted(segment.dialogue for share in shares for segment in share) == list(range(len(lengths)))
     assert max(loads) - min(loads) <= max(lengths)

@@ -9,10 +9,10 @@ from openpyxl import load_workbook
 from scipy import stats
 from sklearn.metrics import cohen_kappa_score, f1_score
 
-from headway.evaluation.manual_metrics import agreement, manual_metrics
-from headway.models.regressor import IntentClassifier
+from headway.evaluation.progression.manual_metrics import agreement, manual_metrics
+from headway.models.scorers.regressor import IntentClassifier
 from headway.train.assembly import assemble
-from headway.train.recipe import load_recipe
+from headway.train.config.recipe import load_recipe
 from support.browser import opened
 from support.commands import chat, headway, read_jsonl, refusal, summary, write_splits
 

@@ -7,9 +7,9 @@ from scipy import stats
 
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.schema import Message
-from headway.evaluation.selfplay import choose_contexts
-from headway.evaluation.selfplay_results import measures
-from headway.models.regressor import IntentClassifier
+from headway.evaluation.dialogue.selfplay import choose_contexts
+from headway.evaluation.dialogue.selfplay_results import measures
+from headway.models.scorers.regressor import IntentClassifier
 from headway.models.scoring import load_scorer
 from support.browser import opened
 from support.commands import chat, headway, launcher, read_jsonl, refusal, spawn, write_splits

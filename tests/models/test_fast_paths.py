@@ -7,13 +7,13 @@ import torch
 import transformers
 from peft import PeftModel
 
-from headway.datamodules.pieces import Piece
-from headway.datamodules.tree import Example, build_tree
-from headway.models import blockwise_attention, linear, vocabulary_loss
-from headway.models.decoding import greedy
-from headway.models.tree_attention import TreeMask
+from headway.datamodules.batching.segments import Segment
+from headway.datamodules.batching.tree import Example, build_tree
+from headway.models.decoding.greedy import greedy
+from headway.models.kernels import blockwise_attention, linear, vocabulary_loss
+from headway.models.kernels.tree_attention import TreeMask
 from headway.train.assembly import assemble
-from headway.train.recipe import load_recipe
+from headway.train.config.recipe import load_recipe
 
 
 @pytest.fixture(params=["onednn", "stock kernels"])
@@ -76,7 +76,7 @@ def assert_same_gradients(module, stock):
 )
 def test_tree_loss_and_gradients_equal_the_per_example_ones(arguments, tmp_path, kernels, family, architecture, more):
     module, data = build(arguments, family, architecture, "--data.batch_tokens=4096", *more)
-    step = data.step([piece for pieces in data.pieces["train"][:2] for piece in pieces])
+    step = data.step([segment for segments in data.segments["train"][:2] for segment in segments])
     assert ("subtree_end" in step.batches[0].tensors) == (
         architecture not in ("sliding", "capped") and "--data.token_tree=false" not in more
     )
@@ -97,7 +97,7 @@ def test_tree_loss_and_gradients_equal_the_per_example_ones(arguments, tmp_path,
 
 def test_masked_lm_loss_and_gradients_equal_the_stock_ones(arguments, tmp_path, kernels):
     module, data = build(arguments, "adapt", "roberta", "--data.batch_tokens=4096")
-    step = data.step(data.all_pieces("train")[:8])
+    step = data.step(data.all_segments("train")[:8])
     (batch,) = (batch.tensors for batch in step.batches)
     ours = module(batch)[0] / step.labels
     ours.backward()
@@ -117,7 +117,7 @@ def test_editing_one_packed_example_leaves_the_others_unchanged(arguments, famil
 
     def losses(word):
         trees = [[Example([9, 8, word], [7, 7], 0), Example([9, 8, 60], [6, 5], 1)], [Example([4] * 200, [3, 2], 2)]]
-        (batch,) = data.step([Piece(i, 1, build_tree(examples)) for i, examples in enumerate(trees)]).batches
+        (batch,) = data.step([Segment(i, 1, build_tree(examples)) for i, examples in enumerate(trees)]).batches
         return [module(batch.tensors)[1][batch.tensors["label_task"] == task] for task in range(3)]
 
     assert [torch.equal(before, after) for before, after in zip(losses(50), losses(51), strict=True)] == [
@@ -152,7 +152,7 @@ def test_the_flex_attention_mask_is_the_blockwise_one(arguments):
     from torch.nn.attention.flex_attention import flex_attention
 
     _, data = build(arguments, "planner", "qwen2", "--data.batch_tokens=4096")
-    tree = TreeMask(data.step(data.all_pieces("train")[1:3]).batches[0].tensors["subtree_end"])
+    tree = TreeMask(data.step(data.all_segments("train")[1:3]).batches[0].tensors["subtree_end"])
     query, key, value = (torch.randn(1, heads, len(tree.subtree_end), 16) for heads in (4, 2, 2))
     flex = flex_attention(query, key, value, block_mask=tree.block_mask, scale=0.25, enable_gqa=True).transpose(1, 2)
     torch.testing.assert_close(

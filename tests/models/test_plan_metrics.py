@@ -1,8 +1,8 @@
 import pytest
 
-from headway.datamodules.prompts import parse_plan
 from headway.datamodules.schema import ACTS, Act, Plan
-from headway.models.plan_metrics import act_f1
+from headway.datamodules.text.prompts import parse_plan
+from headway.models.families.plan_metrics import act_f1
 
 
 def plan(*indices, approximate=False):

@@ -7,7 +7,7 @@ import transformers
 from peft import PeftModel
 
 from headway.train.assembly import assemble
-from headway.train.recipe import load_recipe
+from headway.train.config.recipe import load_recipe
 from support.commands import assert_same_run, headway, launcher, read_jsonl, refusal, spawn, summary
 
 
@@ -48,7 +48,7 @@ def test_the_loss_and_gradients_equal_trls(words, runs, tmp_path):
     for weight in module.trainable().values():
         weight.data.normal_(0, 0.2)
     module.adapter.save_pretrained(tmp_path, save_embedding_layers=False)
-    step = data.step([piece for pieces in data.pieces["train"][:3] for piece in pieces])
+    step = data.step([segment for segments in data.segments["train"][:3] for segment in segments])
     ours = sum(module(batch.tensors)[0] for batch in step.batches) / step.labels
     ours.backward()
 

@@ -19,12 +19,12 @@ from sklearn.linear_model import Ridge
 
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.schema import Message
-from headway.models.blend_features import magnitudes
-from headway.models.blend_fitting import block_ridge
-from headway.models.cluster_search import Stages, choices
-from headway.models.first_token import keep_first_token
-from headway.models.inference import prepare_for_inference
-from headway.models.ngrams import Tfidf, count_ngrams
+from headway.models.kernels.first_token import keep_first_token
+from headway.models.loading.for_inference import prepare_for_inference
+from headway.models.scorers.blend_features import magnitudes
+from headway.models.scorers.blend_fitting import block_ridge
+from headway.models.scorers.cluster_search import Stages, choices
+from headway.models.scorers.ngrams import Tfidf, count_ngrams
 from headway.models.scoring import load_scorer
 from headway.models.settings import ClusterGrid
 from support.commands import chat, headway, read_jsonl, refusal, summary, write_jsonl, write_splits

@@ -10,11 +10,11 @@ import torch
 import transformers
 from scipy import stats
 
-from headway.models.inference import prepare_for_inference
-from headway.models.search import Search, Vocabulary
+from headway.models.decoding.search import Search, Vocabulary
+from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.tree_decoder import TreeDecoder, _largest
+from headway.models.loading.for_inference import prepare_for_inference
 from headway.models.settings import DECODINGS, Sampling
-from headway.models.tree_cache import TokenTree
-from headway.models.tree_decoder import TreeDecoder, _largest
 
 ARCHITECTURES = ["gpt2", "llama", "qwen2", "qwen3", "sliding"]
 PROMPTS = [[5, 6, 7, 8, 9, 10], [5, 6, 7, 20], [5, 6, 7, 8, 9, 10, 11], [*range(30, 70)]]
@@ -94,7 +94,7 @@ def test_what_else_is_in_the_batch_changes_nothing(tiny, decoding):
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
 @pytest.mark.parametrize("architecture", ["gpt2", "qwen2"])
 def test_long_prompts_read_by_products_give_the_stock_logits(tiny, monkeypatch, architecture):
-    monkeypatch.setattr("headway.models.linear._HAS_ONEDNN", True)
+    monkeypatch.setattr("headway.models.kernels.linear._HAS_ONEDNN", True)
     (stock, decoder), tree = pair(tiny(architecture)), TokenTree()
     prompts = [[*range(5, 155)], [*range(5, 60), *range(400, 500)]]
     ours = decoder.logits([(tree, tree.grow(None, prompt)) for prompt in prompts])
@@ -105,8 +105,10 @@ def test_long_prompts_read_by_products_give_the_stock_logits(tiny, monkeypatch, 
 @pytest.mark.parametrize("architecture", ARCHITECTURES[:4])
 def test_a_wide_tree_read_by_lists_of_keys_gives_the_stock_logits(tiny, monkeypatch, architecture):
     (stock, decoder), tree, random = pair(tiny(architecture)), TokenTree(), Random(0)
-    monkeypatch.setattr("headway.models.tree_cache.scaled_dot_product_attention", None)  # neither dense path may run
-    monkeypatch.setattr("headway.models.tree_cache.attend_by_products", None)
+    monkeypatch.setattr(
+        "headway.models.decoding.tree_cache.scaled_dot_product_attention", None
+    )  # neither dense path may run
+    monkeypatch.setattr("headway.models.decoding.tree_cache.attend_by_products", None)
     paths = [[5, 6, 7] for _ in range(12)]
     for _ in range(5):  # the cache outgrows its first room
         paths = [path + random.choices(range(5, 500), k=random.randint(4, 14)) for path in paths]
@@ -146,7 +148,7 @@ def test_guessing_saves_passes_and_changes_no_token(tiny, monkeypatch, temperatu
             return finish(decoder, searches), [search.spent for search in searches], len(passes)
 
     *guessing, fewer = written()
-    monkeypatch.setattr("headway.models.tree_decoder._FREE_ROWS", 0)
+    monkeypatch.setattr("headway.models.decoding.tree_decoder._FREE_ROWS", 0)
     *plain, passes = written()
     assert guessing == plain and fewer < 0.9 * passes
 

@@ -5,11 +5,12 @@ import sys
 
 import torch
 
-from headway.datamodules.base import DialogueData
-from headway.models import planner, vocabulary_loss
-from headway.models.processes import process_group
+from headway.core.console import run_command
+from headway.core.processes import process_group
+from headway.datamodules.families.base import DialogueData
+from headway.models.families import planner
+from headway.models.kernels import vocabulary_loss
 from headway.train.command import train_command
-from headway.train.console import run_command
 
 TOKENISING = "<tokenising a split>"
 

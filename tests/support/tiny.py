@@ -9,7 +9,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from headway.datamodules.corpora.sample import SOURCE
-from headway.datamodules.prompts import system_text
+from headway.datamodules.text.prompts import system_text
 
 _SIZE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
 _GROUPED = {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from headway.train.recipe import SHIPPED
+from headway.train.config.recipe import SHIPPED
 from support import several_runs
 from support.commands import FAMILIES, STRATEGIES, assert_same_run, finish, free_port, launcher, spawn, start, summary
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from headway.datamodules.errors import HeadwayError
-from headway.train.launch import Launch
-from headway.train.recipe import SHIPPED, load_recipe
+from headway.core.errors import HeadwayError
+from headway.train.config.recipe import SHIPPED, load_recipe
+from headway.train.distributed.launch import Launch
 
 DEEPSPEED = {"ACCELERATE_USE_DEEPSPEED": "true", "WORLD_SIZE": "2"}
 

@@ -4,10 +4,10 @@ import re
 import pytest
 from pytorch_lightning import Trainer
 
-from headway.datamodules.errors import HeadwayError
+from headway.core.errors import HeadwayError
 from headway.models.settings import OptimizerSettings
-from headway.train.recipe import SHIPPED, load_recipe, shipped_names
-from headway.train.settings import FAMILIES, UNSUPPORTED_TRAINER_KEYS, TrainerSettings
+from headway.train.config.recipe import SHIPPED, load_recipe, shipped_names
+from headway.train.config.settings import FAMILIES, UNSUPPORTED_TRAINER_KEYS, TrainerSettings
 from support.commands import headway, summary
 
 

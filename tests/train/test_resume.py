@@ -13,7 +13,7 @@ import pytest
 import torch
 from filelock import FileLock
 
-from headway.models.base import DialogueModule
+from headway.models.families.base import DialogueModule
 from support.commands import BIN, STRATEGIES, assert_same_run, finish, headway, launcher, refusal, spawn, start, summary
 
 slow = pytest.mark.slow

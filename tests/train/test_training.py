@@ -9,11 +9,11 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from headway.datamodules.base import DialogueData
-from headway.models.base import DialogueModule
+from headway.datamodules.families.base import DialogueData
+from headway.models.families.base import DialogueModule
 from headway.train.assembly import assemble, weight_options
-from headway.train.launch import Launch
-from headway.train.recipe import load_recipe
+from headway.train.config.recipe import load_recipe
+from headway.train.distributed.launch import Launch
 from support.commands import (
     FAMILIES,
     assert_same_run,
@@ -197,7 +197,7 @@ def test_tokenising_is_cached_until_the_data_changes(arguments, tmp_path, monkey
         )
         _, data = assemble(load_recipe(name, words))
         assert len(encoded) == expected and data.tokenizer.decode(
-            data.all_pieces("train")[0].arrays["tokens"]
+            data.all_segments("train")[0].arrays["tokens"]
         ).endswith(text)
 
 

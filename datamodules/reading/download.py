@@ -1,0 +1,37 @@
+"""Fetching a corpus's files, pinned and checksummed."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pooch
+
+from headway.core.errors import HeadwayError
+from headway.core.files import cache_folder
+
+
+@dataclass(frozen=True)
+class Remote:
+    name: str  # its path below the corpus's folder
+    url: str
+    sha256: str
+
+
+def download(corpus: str, files: Sequence[Remote]) -> Path:
+    """Return the folder that holds the files. HEADWAY_MIRROR stands in for the publishers: MIRROR/corpus/name."""
+    folder = cache_folder("corpora") / corpus
+    mirror = os.environ.get("HEADWAY_MIRROR", "").rstrip("/")
+    for file in files:
+        url = f"{mirror}/{corpus}/{file.name}" if mirror else file.url
+        target = folder / file.name
+        try:
+            pooch.retrieve(url, f"sha256:{file.sha256}", fname=target.name, path=target.parent)
+        except (OSError, ValueError) as error:
+            cause = type(error).__name__ if isinstance(error, OSError) else "it differs from the pinned checksum"
+            listing = "".join(f"\n  {wanted.url}\n    -> {folder / wanted.name}" for wanted in files)
+            raise HeadwayError(
+                f"Could not download {url} ({cause}). Fetch these files yourself and put them at these paths, "
+                f"or in a folder of the same layout that you pass as --source:{listing}"
+            ) from None
+    return folder

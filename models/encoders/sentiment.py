@@ -1,0 +1,63 @@
+"""Utterance sentiment in [-1, 1]: the expectation over a classifier's classes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from headway.core.errors import HeadwayError
+from headway.datamodules.corpora.source import PAPER_SENTIMENT_MODEL
+from headway.datamodules.schema import Dialogue
+from headway.models.encoders.utterances import UtteranceModel, hide_weight_bars
+from headway.models.loading.for_inference import prepare_for_inference
+
+# Its config says only LABEL_0 to LABEL_2; its model card gives their meaning.
+_PAPER_LABELS = {"LABEL_0": "negative", "LABEL_1": "neutral", "LABEL_2": "positive"}
+_VALUES = {"negative": -1.0, "neg": -1.0, "neutral": 0.0, "neu": 0.0, "positive": 1.0, "pos": 1.0}
+
+
+def class_values(model: str, labels: Sequence[str], given: Sequence[str] | None = None) -> list[float]:
+    """The worth of each class, in the classifier's own order."""
+    meanings = _PAPER_LABELS if model == PAPER_SENTIMENT_MODEL else {}
+    names = given or [meanings.get(label, label) for label in labels]
+    if len(names) != len(labels) or any(name.lower() not in _VALUES for name in names):
+        raise HeadwayError(
+            f"Cannot tell which of the classes of {model} ({', '.join(labels)}) are negative, neutral and positive. "
+            "Name each in order, for example --sentiment-labels negative,neutral,positive."
+        )
+    return [_VALUES[name.lower()] for name in names]
+
+
+class Sentiment(UtteranceModel):
+    label = "sentiment"
+
+    def __init__(
+        self, model: str, labels: Sequence[str] | None = None, cache: bool = False, int8: bool = False
+    ) -> None:
+        hide_weight_bars()
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(model)
+            network = AutoModelForSequenceClassification.from_pretrained(model, dtype=torch.float32)
+        except (OSError, ValueError) as error:
+            raise HeadwayError(
+                f"Cannot load the sentiment model {model}: {str(error).strip().splitlines()[0]}\n"
+                "Choose another, such as distilbert/distilbert-base-uncased-finetuned-sst-2-english "
+                "(with --sentiment-model for `prepare`, or --model.sentiment in a recipe)."
+            ) from None
+        super().__init__(network, tokenizer, cache and not int8)  # the cache holds exact results only
+        prepare_for_inference(self.network, int8)
+        config = network.config
+        self.values = class_values(model, [config.id2label[i] for i in range(config.num_labels)], labels)
+
+    def read(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self.network(**inputs).logits
+
+    def score(self, texts: Sequence[str]) -> list[float]:
+        return (torch.from_numpy(self(texts)).softmax(-1) @ torch.tensor(self.values)).tolist()
+
+    def annotate(self, dialogues: Sequence[Dialogue]) -> None:
+        """Give each dialogue the attribute `sentiment`: the mean over its messages."""
+        scores = iter(self.score([message.content for dialogue in dialogues for message in dialogue.messages]))
+        for dialogue in dialogues:
+            dialogue.attributes["sentiment"] = sum(next(scores) for _ in dialogue.messages) / len(dialogue.messages)

@@ -1,0 +1,67 @@
+"""Finding a model, and Headway's notes on it, from a run, a folder or a Hub id."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from headway.core.errors import HeadwayError
+from headway.core.files import read_versioned, sha256
+
+FORMAT_VERSION = 1
+INFO_FILE = "headway.json"
+ADAPTER_FILE = "adapter_config.json"
+
+
+def locate(model: str | Path) -> str:
+    """Return what transformers should load: a run's model folder, any other folder, or the Hub id."""
+    path = Path(model).expanduser()
+    if (path / "run.json").exists():
+        if not (path / "summary.json").exists():
+            raise HeadwayError(f"The run {model} has not finished. Repeat its training command to resume it.")
+        path = path / "model"
+    if path.is_dir():
+        return str(path.resolve())
+    if path.exists() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", str(model)):
+        raise HeadwayError(f"{model} is not a run, a model folder or a Hub id. If a recipe makes it, train that first.")
+    return str(model)
+
+
+def find_file(location: str, name: str) -> Path | None:
+    if Path(location).is_dir():
+        return Path(location, name) if Path(location, name).exists() else None
+    from transformers.utils import cached_file
+
+    try:
+        found = cached_file(
+            location, name, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False
+        )
+    except OSError as error:
+        raise unloadable(location, error) from None
+    return Path(found) if found else None
+
+
+def unloadable(location: str, error: Exception) -> HeadwayError:
+    where = "" if Path(location).is_dir() else " There is no such folder, so it was taken for a Hub id."
+    return HeadwayError(f"Cannot load the model {location}.{where} {str(error).strip().splitlines()[0]}")
+
+
+def read_info(location: str) -> dict[str, Any]:
+    """How the model was trained. Empty for one that Headway did not train."""
+    file = find_file(location, INFO_FILE)
+    return read_versioned(file, FORMAT_VERSION) if file else {}
+
+
+def identity(model: str | Path) -> str:
+    """Tells trained models apart by their notes, wherever they are kept. Any other goes by its name."""
+    location = locate(model)
+    file = find_file(location, INFO_FILE)
+    return sha256(file)[:12] if file else location
+
+
+def require_family(model: str | Path, *families: str) -> dict[str, Any]:
+    """The model's notes. The first of `families` names them all in the error. A preference run is a generator."""
+    info = read_info(locate(model))
+    if {"preference": "generator"}.get(info.get("family", ""), info.get("family")) not in families:
+        found = f"of the {info['family']} family" if info else "not one that Headway trained"
+        raise HeadwayError(f"This needs a model of the {families[0]} family, and {model} is {found}.")
+    return info
