@@ -1,9 +1,9 @@
-"""The error that the user can mend, and helpers that word it."""
+"""The error for faults that the user can fix, and functions that word its messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 from pydantic import ValidationError
 
@@ -12,7 +12,8 @@ class HeadwayError(Exception):
     """A fault in the input or the settings. Commands print its message without a traceback."""
 
 
-def import_extra(module: str, extra: str) -> Any:
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency. If it is missing, tell the user to install the `extra` that provides it."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
@@ -22,16 +23,26 @@ def import_extra(module: str, extra: str) -> Any:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """Name the likeliest intended word or, failing that, all of them."""
-    known = sorted(known)
-    close = get_close_matches(word, known, n=1)
-    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(known)}."
+    """Return a sentence that names the known word closest to a mistyped one, or lists them all if none is close."""
+    choices = sorted(known)
+    close = get_close_matches(word, choices, n=1)
+    if close:
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(choices)}."
 
 
 def first_problem(error: ValidationError) -> str:
     """Say where and why validation failed, without echoing the input, which may be dialogue text."""
     problem = error.errors(include_input=False)[0]
-    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
-    cause = problem["msg"].removeprefix("Value error, ").replace(" after validation", "")
+    cause = problem["msg"].removeprefix("Value error, ")
+    cause = cause.replace(" after validation", "")
+    # Pydantic is given one line of a file at a time, so its "line 1" would mislead.
     cause = cause.replace(" at line 1 column", " at column")
+    place = _field_path(problem["loc"])
     return f"{place}: {cause}" if place else cause
+
+
+def _field_path(location: Iterable[int | str]) -> str:
+    """Write pydantic's location of a field as in `messages[0].role`."""
+    steps = [f"[{part}]" if isinstance(part, int) else f".{part}" for part in location]
+    return "".join(steps).lstrip(".")

@@ -1,4 +1,4 @@
-"""Reading text, and writing so that a crash never leaves half a result."""
+"""Reading files with errors that name the line, and writing them so that a crash never leaves half a result."""
 
 import hashlib
 import json
@@ -11,10 +11,12 @@ from typing import Any
 
 from headway.core.errors import HeadwayError
 
+# This is the folder of the recipes and tasks that are installed with Headway.
 SHIPPED = Path(__file__).parents[1] / "recipes"
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8 file, with or without a byte-order mark."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -23,10 +25,12 @@ def read_text(path: Path) -> str:
 
 
 def json_problem(error: json.JSONDecodeError) -> str:
+    """Word a JSON syntax error with its column. The caller adds the file and the line."""
     return f"invalid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
 
 
 def read_json(path: Path) -> Any:
+    """Read a JSON file. A syntax error becomes a `HeadwayError` that names the line."""
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -36,46 +40,59 @@ def read_json(path: Path) -> Any:
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """Read one of Headway's own JSON files, refusing a format that a later release wrote."""
+    """Read one of Headway's own JSON files, and refuse it if its `format_version` is later than `newest`."""
     content = read_json(path)
-    if content.get("format_version", newest) > newest:
-        raise HeadwayError(
-            f"{path} has format version {content['format_version']}; this release reads up to {newest}. "
-            "Upgrade Headway."
-        )
+    version = content.get("format_version", newest)
+    if version > newest:
+        raise HeadwayError(f"{path} has format version {version}; this release reads up to {newest}. Upgrade Headway.")
     return content
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
+    """Write indented JSON in UTF-8, atomically."""
     with atomic(path) as draft:
-        draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        text = json.dumps(content, indent=2, ensure_ascii=False)
+        draft.write_text(text + "\n", encoding="utf-8")
 
 
 def sha256(path: Path) -> str:
+    """Return the SHA-256 checksum of a file, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def short_hash(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+def short_hash(content: object) -> str:
+    """Return twelve hexadecimal digits that identify a JSON value, whatever the order of its keys."""
+    text = json.dumps(content, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def cache_folder(name: str) -> Path:
-    """A folder for what can be made again. Only its owner can read it, since token ids are dialogue text."""
+    """Return a folder for files that can be made again, under `HEADWAY_CACHE` or else the system's cache folder.
+
+    The folder is created if need be. Only its owner can read it, since token ids give away a dialogue's text.
+    """
     import pooch
 
-    folder = Path(os.environ.get("HEADWAY_CACHE") or pooch.os_cache("headway")) / name
+    root = os.environ.get("HEADWAY_CACHE") or pooch.os_cache("headway")
+    folder = Path(root) / name
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 
 def require_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    """Refuse an output path at which there is a file, or a folder with anything in it."""
+    if not folder.exists():
+        return
+    if not folder.is_dir() or any(folder.iterdir()):
         raise HeadwayError(f"{folder} already exists and is not empty. Remove it or choose another folder.")
 
 
 def holds_something_else(path: Path, opening: bytes) -> bool:
-    """Whether writing here would destroy a file other than an earlier one that begins with `opening`."""
+    """Return whether writing to `path` would destroy a file that the caller did not write.
+
+    A file that is empty, or that begins with `opening` as the caller's own output does, is safe to replace.
+    """
     if not path.exists():
         return False
     with path.open("rb") as file:
@@ -83,6 +100,7 @@ def holds_something_else(path: Path, opening: bytes) -> bool:
 
 
 def remove(path: Path) -> None:
+    """Delete a file or a whole folder, if it exists."""
     if path.is_dir():
         shutil.rmtree(path)
     else:
@@ -90,6 +108,7 @@ def remove(path: Path) -> None:
 
 
 def draft_of(path: Path) -> Path:
+    """Return the hidden path beside `path` at which it is written until it is complete."""
     return path.with_name(f".{path.name}.partial")
 
 
@@ -104,11 +123,11 @@ def publish(draft: Path, path: Path) -> None:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a place to write a file or folder, which becomes `path` only if the block succeeds."""
+    """Yield a temporary path at which to write a file or folder. It becomes `path` only if the block succeeds."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = draft_of(path)
-    remove(draft)
+    remove(draft)  # A process that was killed may have left one.
     try:
         yield draft
         publish(draft, path)
