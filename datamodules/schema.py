@@ -1,4 +1,4 @@
-"""The dialogue and plan schemas. docs/formats.md describes them for users."""
+"""The schemas of a dialogue and its parts, and basic operations on them. docs/formats.md describes them for users."""
 
 import hashlib
 import json
@@ -11,6 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat,
 
 MAX_MESSAGES = 10_000
 MAX_MESSAGE_CHARACTERS = 100_000
+
+# Users' own files often have fields with these names and other meanings. See `rename_own_fields`.
 _EVERYDAY_NAMES = {"goal", "acts", "memory", "corpus", "intent", "participants", "analysis", "rejected"}
 
 ActName = Literal[
@@ -26,137 +28,235 @@ ACTS: tuple[ActName, ...] = get_args(ActName)
 Role = Literal["user", "assistant", "system"]
 
 
-def _as_identifier(value: Any) -> Any:
-    return "_".join(value.lower().split()) if isinstance(value, str) else value
+def _as_identifier(value: object) -> object:
+    """Accept "Providing Information" for "providing_information"."""
+    if isinstance(value, str):
+        return "_".join(value.lower().split())
+    return value
 
 
-def _nan_as_missing(value: Any) -> Any:
-    return None if isinstance(value, float) and math.isnan(value) else value
+def _nan_as_missing(value: object) -> object:
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return value
 
 
+# The union is tried from left to right, so that text such as "2" becomes a number.
 Attribute = Annotated[FiniteFloat | str | None, Field(union_mode="left_to_right"), BeforeValidator(_nan_as_missing)]
 
 
 class Record(BaseModel):
-    """Unknown fields are kept, so that a user's own metadata survives a round trip."""
+    """The base of every schema here. It keeps unknown fields, so that a user's own metadata survives a round trip."""
 
     model_config = ConfigDict(extra="allow")
 
 
 class Act(Record):
+    """A dialogue act: one thing that a turn sets out to do.
+
+    Attributes:
+        act: Which of the seven kinds of act it is.
+        parameters: Its details, such as the `content` to ask about.
+        source_label: The corpus's own label, from which `act` was mapped.
+        approximate: Whether the source label matches none of the seven kinds well.
+    """
+
     act: Annotated[ActName, BeforeValidator(_as_identifier)]
     parameters: dict[str, str] | None = None
     source_label: str | None = None
-    approximate: bool = False  # the source label matches no act well
+    approximate: bool = False
 
 
 class Plan(Record):
+    """The dialogue acts of one turn, in order."""
+
     acts: list[Act] = Field(min_length=1)
 
     @classmethod
     def of(cls, acts: Iterable[Act]) -> "Plan":
-        """Plan these acts in order; an act that only continues the one before it is not planned twice."""
-        runs = groupby(acts, key=lambda act: (act.act, act.parameters))
-        return cls(acts=[min(run, key=lambda act: act.approximate) for _, run in runs])
+        """Make a plan in which consecutive equal acts count once. Among those, an exact label is preferred."""
+        merged = []
+        for _, repeats in groupby(acts, key=lambda act: (act.act, act.parameters)):
+            merged.append(min(repeats, key=lambda act: act.approximate))
+        return cls(acts=merged)
 
 
 class EventState(Record):
+    """An event in the user's life, the emotion that it caused, and how strong that was."""
+
     event: str
     emotion: str
     intensity: int | FiniteFloat | str | None = None
 
 
 class Memory(Record):
-    """What the agent knew when it began a turn."""
+    """What the agent knew when it began a turn.
+
+    Attributes:
+        profile: The facts about the user that are worth keeping.
+        states: The user's events and emotions, oldest first.
+        agenda: What the agent has done, and what it will do next.
+        queries: What it searched its stored messages for.
+        notes: What that search found.
+        recalled: Its summary of the notes.
+        curve: The latest values of the progression curve.
+    """
 
     profile: str | None = None
     states: list[EventState] = []
     agenda: str | None = None
-    queries: list[str] = []  # what it searched its stored messages for
-    notes: list[str] = []  # what that found
-    recalled: str | None = None  # and its summary of them
-    curve: list[FiniteFloat] = []  # the latest values of the progression
+    queries: list[str] = []
+    notes: list[str] = []
+    recalled: str | None = None
+    curve: list[FiniteFloat] = []
 
 
 class Message(Record):
+    """One message, with the reasoning behind it where that is known.
+
+    Attributes:
+        role: "assistant" is the side with the goal, "user" is the other, and "system" is instructions or narrative.
+        content: The text.
+        memory: What the agent knew before this turn.
+        analysis: Its assessment of the situation.
+        local_goal: What it wanted from this turn.
+        plan: The turn's dialogue acts.
+        rejected: A worse reply, which lookahead turned down.
+        by_guard: Whether this is the safety guard's pointer to immediate help, which no model wrote.
+    """
+
     role: Annotated[Role, BeforeValidator(_as_identifier)]
     content: str = Field(max_length=MAX_MESSAGE_CHARACTERS)
     memory: Memory | None = None
     analysis: str | None = None
     local_goal: str | None = None
     plan: Plan | None = None
-    rejected: str | None = None  # a worse reply that lookahead turned down
-    by_guard: bool = False  # the task's pointer to immediate help, which no model wrote
+    rejected: str | None = None
+    by_guard: bool = False
 
 
 class Dialogue(Record):
+    """A conversation, and what is known about how it ended.
+
+    Attributes:
+        id: Its name, which need not be unique.
+        goal: What the assistant is trying to achieve.
+        acts: The task's acts and their meanings, if they are not the usual ones.
+        messages: What was said, in order.
+        memory: The memory after the last turn. Dialogues that the agent recorded have one.
+        corpus: The published corpus that it comes from.
+        attributes: Raw values by name, such as the outcome.
+        acceptability: How well it ended, on the scale that the progression model learns.
+        intent: A person's judgment of whether the user says that they will do what is asked.
+        participants: The ids of the people in it, for a split by participant.
+    """
+
     id: str = Field("", coerce_numbers_to_str=True)
     goal: str | None = None
-    acts: dict[ActName, str] | None = None  # the task's acts and their meanings, if they are not the usual ones
+    acts: dict[ActName, str] | None = None
     messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
-    memory: Memory | None = None  # after the last turn; the agent's dialogues have it
-    corpus: str | None = None  # the published corpus that it comes from
+    memory: Memory | None = None
+    corpus: str | None = None
     attributes: dict[str, Attribute] = {}
     acceptability: Annotated[FiniteFloat | None, BeforeValidator(_nan_as_missing)] = None
-    intent: bool | None = None  # a person's judgment of whether the user says that they will do what is asked
+    intent: bool | None = None
     participants: list[Annotated[str, Field(coerce_numbers_to_str=True)]] = []
     _origin: str = PrivateAttr("")
 
     @property
     def origin(self) -> str:
-        """Where to look for this dialogue, for error messages."""
+        """Where an error message should point: the file and line that this was read from, or else its id."""
         return self._origin or f"dialogue {self.id}"
 
 
-def rename_own_fields(fields: Any, error: ValidationError) -> None:
-    """A user's field may have one of Headway's everyday names and another kind of value. It becomes own_NAME."""
-    for place in (problem["loc"] for problem in error.errors()):
-        in_message = len(place) == 3 and place[0] == "messages"
-        owner, (name, *inner) = (fields["messages"][place[1]], place[2:]) if in_message else (fields, place or ("",))
-        if name in _EVERYDAY_NAMES and not (inner and name == "memory") and f"own_{name}" not in owner:
+def rename_own_fields(fields: dict[str, Any], error: ValidationError) -> None:
+    """Rename to `own_NAME` each field of the user's that has one of Headway's names but another kind of value.
+
+    Args:
+        fields: A dialogue's parsed JSON, which is changed in place.
+        error: The error from validating it, which says which fields do not fit.
+    """
+    for problem in error.errors():
+        location = problem["loc"]
+        owner = fields
+        if len(location) == 3 and location[0] == "messages":
+            owner = fields["messages"][location[1]]
+            location = location[2:]
+        if not location or location[0] not in _EVERYDAY_NAMES:
+            continue
+        name = str(location[0])
+        # A fault inside a memory means that it is Headway's kind of memory, and broken. That stays an error.
+        is_broken_memory = name == "memory" and len(location) > 1
+        if not is_broken_memory and f"own_{name}" not in owner:
             owner[f"own_{name}"] = owner.pop(name)
 
 
 def joined_parts(content: Any) -> Any:
-    """OpenAI's content parts as one text. Anything else, parts that are not text included, comes back as it is."""
-    is_text = isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content)
-    return "\n".join(part["text"] for part in content) if is_text else content
+    """Join a list of OpenAI's content parts into one text.
+
+    Any other JSON value is returned as it is, and so is a list with a part that is not text.
+    """
+    if isinstance(content, list) and all(map(_is_text_part, content)):
+        return "\n".join(part["text"] for part in content)
+    return content
+
+
+def _is_text_part(part: object) -> bool:
+    return isinstance(part, dict) and isinstance(part.get("text"), str)
 
 
 def text_seed(messages: Iterable[Message]) -> int:
-    said = json.dumps([(message.role, message.content) for message in messages])
-    return int.from_bytes(hashlib.sha256(said.encode()).digest()[:6])
+    """Return a 48-bit hash of the messages' roles and texts, to seed random draws that belong to them."""
+    text = json.dumps([(message.role, message.content) for message in messages])
+    digest = hashlib.sha256(text.encode()).digest()
+    return int.from_bytes(digest[:6])
 
 
 def fingerprint(dialogue: Dialogue) -> str:
-    """A short name that follows from the dialogue's text, and that reads as no number or date."""
+    """Return a short name that depends only on the dialogue's text.
+
+    It starts with a letter, so that a spreadsheet does not take it for a number or a date.
+    """
     return f"d{text_seed(dialogue.messages):012x}"
 
 
 def said_by(role: Role, messages: Iterable[Message]) -> list[Message]:
+    """Return the messages that have this role."""
     return [message for message in messages if message.role == role]
 
 
 def turns(messages: Iterable[Message]) -> list[Message]:
-    """Join each speaker's consecutive messages, and their plans, into one turn. Blank messages are no turn."""
-    joined = []
-    for _, group in groupby((message for message in messages if message.content.strip()), key=lambda m: m.role):
-        run = list(group)
-        plans = [message.plan for message in run if message.plan]
-        plan = Plan.of(act for plan in plans for act in plan.acts) if len(plans) == len(run) else None
-        content = " ".join(message.content.strip() for message in run)
-        joined.append(run[0].model_copy(update={"content": content, "plan": plan}))
-    return joined
+    """Join each speaker's consecutive messages into one turn, leaving out blank messages.
+
+    A turn has a plan only if each of its messages has one. Its other fields are those of its first message.
+    """
+    with_text = (message for message in messages if message.content.strip())
+    by_speaker = groupby(with_text, key=lambda message: message.role)
+    return [_as_one_turn(list(group)) for _, group in by_speaker]
+
+
+def _as_one_turn(messages: list[Message]) -> Message:
+    content = " ".join(message.content.strip() for message in messages)
+    plans = [message.plan for message in messages if message.plan]
+    joined_plan = None
+    if len(plans) == len(messages):
+        joined_plan = Plan.of(act for plan in plans for act in plan.acts)
+    return messages[0].model_copy(update={"content": content, "plan": joined_plan})
 
 
 def spoken_turns(messages: Iterable[Message]) -> list[Message]:
+    """Return the turns of the user and the assistant, as if there were no system messages."""
     return turns(message for message in messages if message.role != "system")
 
 
 def cut_after(dialogue: Dialogue, index: int) -> Dialogue:
-    """The dialogue up to that message, with the memory as it then stood."""
-    later = next((message.memory for message in dialogue.messages[index + 1 :] if message.memory), None)
-    if later and dialogue.memory:
-        later = Memory(profile=later.profile, states=later.states, agenda=later.agenda)
-    memory = dialogue.memory and (later or dialogue.memory)
-    return dialogue.model_copy(update={"messages": dialogue.messages[: index + 1], "memory": memory})
+    """Return a copy of the dialogue that ends with the message at `index`, and has the memory as it stood then."""
+    kept = dialogue.messages[: index + 1]
+    removed = dialogue.messages[index + 1 :]
+    later_memories = [message.memory for message in removed if message.memory]
+    memory = dialogue.memory
+    if memory and later_memories:
+        # The next turn began with the memory that the kept turns left. What it then looked up belongs to it alone.
+        following = later_memories[0]
+        memory = Memory(profile=following.profile, states=following.states, agenda=following.agenda)
+    return dialogue.model_copy(update={"messages": kept, "memory": memory})

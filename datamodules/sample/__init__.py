@@ -1,1 +1,1 @@
-"""The bundled, model-written sample corpus."""
+"""The data files of the bundled, model-written sample corpus. `corpora.sample` reads them; no code lives here."""

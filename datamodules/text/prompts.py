@@ -1,8 +1,8 @@
 """The planner's and responder's prompts, written once for training and for the agent.
 
 A turn is one short exchange appended to the dialogue: the model is asked for an analysis (where there is one), then
-a plan, the reply and the memory update. Each prompt extends the one before, and all put what is most shared first, so
-that training and decoding compute the common part once.
+a plan, the reply and the memory update. Each of these steps is called a task. Each prompt extends the one before, and
+all put what is most shared first, so that training and decoding compute the common part once.
 """
 
 import json
@@ -15,8 +15,10 @@ from pydantic import ValidationError
 
 from headway.datamodules.schema import ActName, Dialogue, EventState, Memory, Message, Plan, turns
 
-Chat = list[dict[str, str]]
+Chat = list[dict[str, str]]  # These are messages as a chat template takes them, each with a "role" and a "content".
+Answers = tuple[tuple[str, str], ...]  # These are the tasks done so far in a turn, each with its answer.
 
+# A trained model depends on the exact wording of everything below.
 ACT_MEANINGS: dict[ActName, str] = {
     "conversation_management": "greet, change the topic or close",
     "questioning_and_clarification": "ask for facts or feelings",
@@ -37,13 +39,18 @@ REQUESTS = {
     "recall": 'Sum up what in these notes bears on the last message, as JSON: {"recalled": TEXT}',
 }
 TASKS = tuple(REQUESTS)
-RECENT_TURNS, SHOWN_STATES = 16, 8  # what an agent with memory sees of the past, however long that is
-FALL = 0.05  # over an exchange, in acceptability
 _SILENCE = "(The user has not spoken yet.)"
-Answers = tuple[tuple[str, str], ...]  # a turn's tasks so far, each with its answer
+
+# However long the past is, an agent with memory sees only so many turns and event-state pairs.
+RECENT_TURNS = 16
+SHOWN_STATES = 8
+
+# The agent is told to change its plan when acceptability drops by more than this over one exchange.
+FALL = 0.05
 
 
 def system_text(goal: str, acts: Mapping[ActName, str] = ACT_MEANINGS) -> str:
+    """Return the system message, which states the goal and lists the acts. With no acts, it asks for bare replies."""
     if not acts:
         return f"Your goal in this conversation: {goal}\nReply as in a chat: briefly, and in the user's language."
     listing = "".join(f"\n{name}: {meaning}" for name, meaning in acts.items())
@@ -54,93 +61,179 @@ def system_text(goal: str, acts: Mapping[ActName, str] = ACT_MEANINGS) -> str:
 
 
 def state_text(state: EventState) -> str:
-    return f"{state.event} -> {state.emotion}" + ("" if state.intensity is None else f" ({state.intensity})")
+    """Write an event-state pair as "EVENT -> EMOTION (INTENSITY)", leaving out an unknown intensity."""
+    text = f"{state.event} -> {state.emotion}"
+    if state.intensity is None:
+        return text
+    return f"{text} ({state.intensity})"
+
+
+def _progress_text(curve: Sequence[float]) -> str:
+    """List the latest values of the progression curve, with a warning if the last exchange lowered it."""
+    if not curve:
+        return ""
+    text = ", ".join(f"{value:+.2f}" for value in curve)
+    # An exchange is two messages. A shorter curve is compared with its start.
+    before_exchange = curve[-3] if len(curve) >= 3 else curve[0]
+    if curve[-1] < before_exchange - FALL:
+        text += " (falling: change your plan)"
+    return text
 
 
 def memory_text(memory: Memory | None, task: str = "reply") -> str:
+    """Return the lines of memory that a task is shown, each ending with a newline.
+
+    The task "recall" sees only the notes that it is to sum up. The task "queries" comes before that summary exists,
+    and so does not see it.
+    """
     if memory is None:
         return ""
     if task == "recall":
         return "".join(f"Note: {note}\n" for note in memory.notes)
-    states = "; ".join(map(state_text, memory.states[-SHOWN_STATES:]))
-    parts = {"Profile": memory.profile, "Events": states, "Agenda": memory.agenda}
-    if memory.curve:
-        falling = " (falling: change your plan)" * (memory.curve[-1] < memory.curve[-3:][0] - FALL)
-        parts["Progress"] = ", ".join(f"{value:+.2f}" for value in memory.curve) + falling
-    parts["Recalled"] = None if task == "queries" else memory.recalled
+    parts = {
+        "Profile": memory.profile,
+        "Events": "; ".join(map(state_text, memory.states[-SHOWN_STATES:])),
+        "Agenda": memory.agenda,
+        "Progress": _progress_text(memory.curve),
+    }
+    if task != "queries":
+        parts["Recalled"] = memory.recalled
     return "".join(f"{name}: {text}\n" for name, text in parts.items() if text)
 
 
 def recent_start(turn_count: int) -> int:
-    """The first turn that an agent with memory sees. It moves in jumps, so that neighbouring turns share a prefix."""
-    return max(0, (turn_count - RECENT_TURNS // 2) // (RECENT_TURNS // 2) * (RECENT_TURNS // 2))
+    """Return the index of the first turn that an agent with memory sees, in a history of `turn_count` turns.
+
+    It advances by half of `RECENT_TURNS` at a time, so that the prompts of neighbouring turns share a prefix.
+    """
+    stride = RECENT_TURNS // 2
+    strides = turn_count // stride - 1
+    return max(0, strides * stride)
 
 
 def recent_history(history: Sequence[Message]) -> list[Message]:
-    """What an agent with memory sees: any opening instructions, and the turns from `recent_start` on."""
+    """Return what an agent with memory sees: any opening instructions, and the turns from `recent_start` on."""
     start = recent_start(len(history))
-    return [*(said for said in history[: min(1, start)] if said.role == "system"), *history[start:]]
+    recent = list(history[start:])
+    if start > 0 and history[0].role == "system":
+        return [history[0], *recent]
+    return recent
 
 
 def as_json(answer: Mapping[str, Any]) -> str:
+    """Write a structured answer as the model should: on one line, and with no escapes for non-ASCII text."""
     return json.dumps(answer, ensure_ascii=False)
 
 
 def plan_text(plan: Plan) -> str:
-    acts = [{"act": act.act} | ({"parameters": act.parameters} if act.parameters else {}) for act in plan.acts]
+    """Write a plan as the model should: each act's name and any parameters, without the corpus's own labels."""
+    acts = []
+    for act in plan.acts:
+        fields: dict[str, object] = {"act": act.act}
+        if act.parameters:
+            fields["parameters"] = act.parameters
+        acts.append(fields)
     return as_json({"acts": acts})
 
 
 def parse_plan(text: str) -> Plan | None:
+    """Read a plan that a model wrote, or return None if it is not valid."""
     try:
         return Plan.model_validate_json(text.strip())
     except ValidationError:
         return None
 
 
+def _chat_message(role: str, content: str) -> dict[str, str]:
+    return {"role": role, "content": content}
+
+
+def _history_message(message: Message) -> dict[str, str]:
+    """A system message in the middle of a dialogue is narrative, and is shown as context on the user's side."""
+    if message.role == "system":
+        return _chat_message("user", f"Context: {message.content}")
+    return _chat_message(message.role, message.content)
+
+
+def _alternating(chat: Chat) -> Chat:
+    """Join consecutive messages that have the same role."""
+    joined = []
+    for role, group in groupby(chat, key=lambda message: message["role"]):
+        content = "\n\n".join(message["content"] for message in group)
+        joined.append(_chat_message(role, content))
+    return joined
+
+
 def _chat(system: str, history: Sequence[Message], visible: Sequence[Message] | None, closing: Chat) -> Chat:
-    instructions = [message.content for message in takewhile(lambda m: m.role == "system", history)]
-    lines = [
-        ("user", f"Context: {message.content}") if message.role == "system" else (message.role, message.content)
-        for message in (history[len(instructions) :] if visible is None else visible)
-    ]
-    if (lines or history or not closing) and (not lines or lines[0][0] != "user"):
-        lines.insert(0, ("user", _SILENCE))  # some templates insist that the user speaks first
-    lines += [(message["role"], message["content"]) for message in closing]
-    return [
-        {"role": "system", "content": "\n\n".join([system, *instructions])},
-        *(
-            {"role": role, "content": "\n\n".join(text for _, text in run)}
-            for role, run in groupby(lines, key=lambda line: line[0])
-        ),
-    ]
+    """Assemble one system message and then the user's and assistant's messages by turns.
+
+    Args:
+        system: The start of the system message. The system messages that open `history` are added to it.
+        history: The whole dialogue so far.
+        visible: The part of the dialogue to show, or None to show it all.
+        closing: The messages that follow the dialogue.
+    """
+    opening = takewhile(lambda message: message.role == "system", history)
+    instructions = [message.content for message in opening]
+    if visible is None:
+        visible = history[len(instructions) :]
+    shown = [_history_message(message) for message in visible]
+
+    # Some chat templates insist that the user speaks first. A request that has no dialogue before it already does.
+    starts_with_user = bool(shown) and shown[0]["role"] == "user"
+    is_lone_request = bool(closing) and not history and not shown
+    if not (starts_with_user or is_lone_request):
+        shown.insert(0, _chat_message("user", _SILENCE))
+
+    system_message = _chat_message("system", "\n\n".join([system, *instructions]))
+    return [system_message, *_alternating(shown + closing)]
 
 
 class AnyPrompt(Protocol):
+    """A prompt whose history can be shortened to fit a model's context."""
+
     @property
-    def history(self) -> Sequence[Message]: ...
+    def history(self) -> Sequence[Message]:
+        """The dialogue so far."""
 
     def chat(self, visible: Sequence[Message] | None = None) -> Chat:
-        """The messages to send, with `visible` in place of a history that is too long."""
+        """Return the messages to send, with `visible` in place of a history that is too long."""
 
 
 @dataclass(frozen=True)
 class PlainPrompt:
-    """Instructions, a history that may be shortened, and a closing request that may not."""
+    """A prompt for work other than the agent's own turn, such as judging a dialogue or playing the user.
+
+    Attributes:
+        system: The instructions.
+        history: A dialogue, which may be shortened.
+        request: A closing message from the user's side, which is never shortened.
+    """
 
     system: str
     history: Sequence[Message] = ()
     request: str = ""
 
     def chat(self, visible: Sequence[Message] | None = None) -> Chat:
-        return _chat(
-            self.system, self.history, visible, [{"role": "user", "content": self.request}][: bool(self.request)]
-        )
+        """Return the messages to send, with `visible` in place of a history that is too long."""
+        closing = [_chat_message("user", self.request)] if self.request else []
+        return _chat(self.system, self.history, visible, closing)
 
 
 @dataclass(frozen=True)
 class Prompt:
-    """A request for one task of the turn that follows `history`. With no `acts`, turns are not planned."""
+    """A request for one task of the agent's next turn.
+
+    Attributes:
+        task: The task to do, one of `TASKS`.
+        goal: What the agent is trying to achieve in the conversation.
+        history: The turns so far.
+        memory: What the agent knows as the turn begins.
+        answered: The earlier tasks of this turn, with their answers.
+        acts: The acts that a plan may use, with their meanings. If there are none, turns are not planned.
+        request: Words to ask with, in place of the task's entry in `REQUESTS`.
+        draw: Which sample this is. A local model answers each draw of one prompt differently.
+    """
 
     task: str
     goal: str
@@ -148,57 +241,102 @@ class Prompt:
     memory: Memory | None = None
     answered: Answers = ()
     acts: Mapping[ActName, str] = field(default_factory=lambda: ACT_MEANINGS)
-    request: str | None = None  # in place of the task's own
-    draw: int = 0  # a local model answers each draw of one prompt differently
+    request: str | None = None
+    draw: int = 0
 
     def chat(self, visible: Sequence[Message] | None = None) -> Chat:
-        lead, closing = memory_text(self.memory, self.task), []
-        for task, answer in (*self.answered, (self.task, None)):
-            request = (answer is None and self.request) or REQUESTS[task]
-            if self.acts or lead or task != "reply":
-                closing.append({"role": "user", "content": lead + request})
-            if answer is not None:
-                closing.append({"role": "assistant", "content": answer})
-            lead = ""
+        """Return the messages to send, with `visible` in place of a history that is too long."""
         history = self.history or [Message(role="user", content=_SILENCE)]
-        return _chat(system_text(self.goal, self.acts), history, visible, closing)
+        return _chat(system_text(self.goal, self.acts), history, visible, self._closing())
+
+    def _closing(self) -> Chat:
+        """Return the turn's requests and answers so far, and then the request for this task."""
+        closing = []
+        memory = memory_text(self.memory, self.task)
+        for task, answer in self.answered:
+            closing += self._request_messages(task, memory, REQUESTS[task])
+            closing.append(_chat_message("assistant", answer))
+            memory = ""  # Only the first request shows the memory.
+        closing += self._request_messages(self.task, memory, self.request or REQUESTS[self.task])
+        return closing
+
+    def _request_messages(self, task: str, memory: str, request: str) -> Chat:
+        """A reply with neither a plan nor a memory needs no request: the model just continues the chat."""
+        if task == "reply" and not self.acts and not memory:
+            return []
+        return [_chat_message("user", memory + request)]
 
 
 def answers_of(turn: Message, planned: bool = True) -> Answers:
+    """Return the answers that make up a turn: its analysis and plan where it has them, and then its reply.
+
+    If `planned` is false, only the reply is returned.
+    """
     answers = []
-    if planned and (assessment := turn.model_dump(include={"analysis", "local_goal"}, exclude_none=True)):
-        answers.append(("analysis", as_json(assessment)))
-    if planned and turn.plan:
-        answers.append(("plan", plan_text(turn.plan)))
-    return (*answers, ("reply", turn.content))
+    if planned:
+        assessment = turn.model_dump(include={"analysis", "local_goal"}, exclude_none=True)
+        if assessment:
+            answers.append(("analysis", as_json(assessment)))
+        if turn.plan:
+            answers.append(("plan", plan_text(turn.plan)))
+    answers.append(("reply", turn.content))
+    return tuple(answers)
 
 
-def _update(before: Memory | None, after: Memory | None) -> Answers:
-    if not (before and after and len(after.states) == len(before.states) + 1):
+def _retrieval_answers(memory: Memory) -> Answers:
+    """Return the answers with which the agent searched its stored messages before a turn, if it did."""
+    answers = []
+    if memory.queries:
+        answers.append(("queries", as_json({"queries": memory.queries})))
+    if memory.notes and memory.recalled:
+        answers.append(("recall", as_json({"recalled": memory.recalled})))
+    return tuple(answers)
+
+
+def _update_answers(before: Memory, after: Memory | None) -> Answers:
+    """Recover a turn's memory update from the memories around it. There is one if they differ by exactly one state."""
+    if after is None or len(after.states) != len(before.states) + 1:
         return ()
     state = after.states[-1].model_dump(include={"event", "emotion", "intensity"})
-    return (("memory", as_json(state | {"profile": after.profile, "agenda": after.agenda})),)
+    update = state | {"profile": after.profile, "agenda": after.agenda}
+    return (("memory", as_json(update)),)
 
 
 def demonstrations(
     dialogue: Dialogue, default_goal: str, planned: bool = True
 ) -> Iterator[tuple[Prompt, str, Message]]:
-    """For each planned turn, yield each task's prompt, its answer, and the turn. Unless `planned`, bare replies."""
-    spoken, goal = turns(dialogue.messages), dialogue.goal or default_goal
-    replies = [index for index, turn in enumerate(spoken) if turn.role == "assistant"]
-    later = [*(spoken[index].memory for index in replies[1:]), dialogue.memory]
-    acts = (dialogue.acts or ACT_MEANINGS) if planned else {}
-    for index, after in zip(replies, later, strict=False):
-        turn, history = spoken[index], spoken[:index]
+    """Yield a dialogue's training examples: one for each task of each of the assistant's turns.
+
+    Args:
+        dialogue: The dialogue to learn from. Replies of the safety guard are skipped.
+        default_goal: The goal to state if the dialogue has none.
+        planned: If true, turns without a plan are skipped. If false, every turn gives one example, its bare reply.
+
+    Yields:
+        The prompt, the answer to learn, and the turn that they belong to.
+    """
+    goal = dialogue.goal or default_goal
+    acts: Mapping[ActName, str] = {}
+    if planned:
+        acts = dialogue.acts or ACT_MEANINGS
+    all_turns = turns(dialogue.messages)
+    reply_indices = [index for index, turn in enumerate(all_turns) if turn.role == "assistant"]
+    # The memory after a reply is stored on the next reply, and after the last one it is stored on the dialogue.
+    memories_after = [all_turns[index].memory for index in reply_indices[1:]]
+    memories_after.append(dialogue.memory)
+
+    for index, memory_after in zip(reply_indices, memories_after, strict=False):
+        turn = all_turns[index]
         if turn.by_guard or (planned and turn.plan is None):
             continue
-        memory, answers = turn.memory if planned else None, answers_of(turn, planned)
-        if memory and dialogue.memory:  # the agent's own record, which holds each of its steps
+        history = all_turns[:index]
+        memory = turn.memory if planned else None
+        answers = answers_of(turn, planned)
+        if memory and dialogue.memory:
+            # The agent recorded this dialogue itself, so its retrieval and its memory update can be learnt too.
             history = recent_history(history)
-            answers += _update(memory, after)
-            if memory.queries:
-                yield Prompt("queries", goal, history, memory, (), acts), as_json({"queries": memory.queries}), turn
-            if memory.notes and memory.recalled:
-                yield Prompt("recall", goal, history, memory, (), acts), as_json({"recalled": memory.recalled}), turn
-        for done, (task, answer) in enumerate(answers):
-            yield Prompt(task, goal, history, memory, answers[:done], acts), answer, turn
+            answers += _update_answers(memory, memory_after)
+            for task, answer in _retrieval_answers(memory):
+                yield Prompt(task, goal, history, memory, acts=acts), answer, turn
+        for position, (task, answer) in enumerate(answers):
+            yield Prompt(task, goal, history, memory, answered=answers[:position], acts=acts), answer, turn
