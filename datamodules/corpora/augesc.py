@@ -8,18 +8,20 @@ from pydantic import TypeAdapter, ValidationError
 from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.corpora.esconv import GOAL
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
-from headway.datamodules.reading.jsonl import read_lines
-from headway.datamodules.schema import Dialogue, Message
+from headway.datamodules.reading.json_entries import read_lines
+from headway.datamodules.schema import Dialogue, Message, Role
 
 _LINE = TypeAdapter(list[tuple[Literal["usr", "sys"], str]])
+_ROLES: dict[str, Role] = {"usr": "user", "sys": "assistant"}
 
 
 def read(path: Path) -> Reading:
+    """Read a file in which each line is one dialogue, as a JSON list of [speaker, text] pairs."""
     dialogues = []
     for number, line in read_lines(path):
         try:
-            said = _LINE.validate_json(line)
-            messages = [Message(role="user" if who == "usr" else "assistant", content=text) for who, text in said]
+            utterances = _LINE.validate_json(line)
+            messages = [Message(role=_ROLES[speaker], content=text) for speaker, text in utterances]
             dialogues.append(Dialogue(id=f"augesc-{number}", goal=GOAL, messages=messages))
         except ValidationError as error:
             raise HeadwayError(f"{path}, line {number}: {first_problem(error)}") from None

@@ -4,93 +4,144 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from headway.core.errors import HeadwayError
 from headway.core.files import read_text
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
 from headway.datamodules.reading.download import Remote
-from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Dialogue, Message
+from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Dialogue, Message, Role
 
 log = logging.getLogger(__name__)
-GAP_CHARACTERS = 150  # more narrative than this between two speeches ends a conversation
-PASSAGE_MESSAGES = 60
+
+GAP_CHARACTERS = 150  # A paragraph of narrative that is longer than this ends a conversation.
+PASSAGE_MESSAGES = 60  # A longer conversation is cut into dialogues of this many messages.
+
 _START = re.compile(r"^\*\*\* ?START OF TH(?:E|IS) PROJECT GUTENBERG.*$", re.MULTILINE | re.IGNORECASE)
 _END = re.compile(r"^(?:\*\*\* ?)?END OF (?:THE |THIS )?PROJECT GUTENBERG", re.MULTILINE | re.IGNORECASE)
 _BLANK_LINE = re.compile(r"\n\s*\n")
 _HEADING = re.compile(r"(?i:chapter|volume|book|part) [\dIVXLC]+\b.{0,80}|Produced by .*|\[Illustration.*|[^a-z]*")
-# A speech that runs over several paragraphs closes its quotation only in the last.
+_LINE_PREFIX = re.compile(r"^\[[DN]\]:\s*")
+# There is a pattern for each opening mark. The end of a paragraph also ends a quotation, because a speech that runs
+# over several paragraphs has a closing mark only in the last.
 _QUOTATIONS = {
     "“": re.compile(r"“([^”]*)(?:”|$)"),
     '"': re.compile(r'"([^"]*)(?:"|$)'),
     "‘": re.compile(r"‘(.*?)(?:(?<!\w)’|’(?!\w)|$)"),
 }
 
-Paragraph = list[tuple[bool, str]]  # its stretches, each marked as spoken or not
+
+class _Span(NamedTuple):
+    """A stretch of a paragraph that is all speech or all narrative."""
+
+    is_speech: bool
+    text: str
 
 
-def _paragraphs(text: str) -> Iterator[Paragraph]:
-    quotation = _QUOTATIONS[max(_QUOTATIONS, key=text.count)]
-    for block in _BLANK_LINE.split(text):
-        flat = " ".join(block.replace("_", "").split())  # underscores mark italics
-        if quotation.search(flat) or not _HEADING.fullmatch(flat):
-            stretches = enumerate(quotation.split(flat))
-            yield [(index % 2 == 1, stretch.strip()) for index, stretch in stretches if re.search(r"\w", stretch)]
+_Paragraph = list[_Span]
 
 
-def _conversations(paragraphs: Iterable[Paragraph]) -> Iterator[list[Paragraph]]:
-    """Group paragraphs into conversations, each led by the narrative before it."""
-    passage: list[Paragraph] = []
-    has_speech = False
+def _has_speech(paragraph: _Paragraph) -> bool:
+    return any(span.is_speech for span in paragraph)
+
+
+def _spans(text: str, quotation: re.Pattern[str]) -> _Paragraph:
+    spans = []
+    # Splitting on a pattern with one group gives narrative and quoted speech by turns.
+    for index, part in enumerate(quotation.split(text)):
+        if re.search(r"\w", part):
+            spans.append(_Span(is_speech=index % 2 == 1, text=part.strip()))
+    return spans
+
+
+def _paragraphs(book: str) -> Iterator[_Paragraph]:
+    """Yield a book's paragraphs, without its headings. Its most frequent quotation mark is taken to open speech."""
+    opening_mark = max(_QUOTATIONS, key=book.count)
+    quotation = _QUOTATIONS[opening_mark]
+    for block in _BLANK_LINE.split(book):
+        words = block.replace("_", "").split()  # Underscores mark italics.
+        text = " ".join(words)
+        if quotation.search(text) or not _HEADING.fullmatch(text):
+            yield _spans(text, quotation)
+
+
+def _conversations(paragraphs: Iterable[_Paragraph]) -> Iterator[list[_Paragraph]]:
+    """Group paragraphs into conversations, each of which starts with the narrative that leads up to it."""
+    conversation: list[_Paragraph] = []
+    speech_has_begun = False
     for paragraph in paragraphs:
-        spoken = any(is_speech for is_speech, _ in paragraph)
-        if has_speech and not spoken and sum(len(text) for _, text in paragraph) > GAP_CHARACTERS:
-            yield passage
-            passage, has_speech = [], False
-        passage.append(paragraph)
-        has_speech |= spoken
-    yield passage
+        if _has_speech(paragraph):
+            speech_has_begun = True
+        elif speech_has_begun and sum(len(span.text) for span in paragraph) > GAP_CHARACTERS:
+            yield conversation
+            conversation = []
+            speech_has_begun = False
+        conversation.append(paragraph)
+    yield conversation
 
 
-def _dialogue_file(text: str) -> Iterator[list[Paragraph]]:
-    """One utterance a line and a blank line between dialogues; "[D]: " and "[N]: " mark speech and narrative."""
+def _dialogue_file_conversations(text: str) -> Iterator[list[_Paragraph]]:
+    """Read the Gutenberg Dialogue format, which has one utterance a line and a blank line between dialogues.
+
+    A line is narrative if it starts with "[N]: ". It is speech if it starts with "[D]: " or has no prefix.
+    """
     for block in _BLANK_LINE.split(text):
-        lines = [line.strip() for line in block.splitlines() if line.strip()]
-        yield [[(not line.startswith("[N]:"), re.sub(r"^\[[DN]\]:\s*", "", line))] for line in lines]
+        conversation = []
+        for line in map(str.strip, block.splitlines()):
+            if line:
+                span = _Span(is_speech=not line.startswith("[N]:"), text=_LINE_PREFIX.sub("", line))
+                conversation.append([span])
+        yield conversation
 
 
-def _messages(passage: list[Paragraph], file: Path) -> Iterator[Message]:
-    """Speakers are taken to alternate by paragraph. Narrative has the role `system`."""
-    user_speaks = True
-    for paragraph in passage:
+def _messages(conversation: list[_Paragraph], file: Path) -> Iterator[Message]:
+    """Yield a message for each span. Speakers are taken to alternate by paragraph, and narrative is `system`."""
+    speaker: Role = "user"
+    for paragraph in conversation:
         for is_speech, text in paragraph:
             if len(text) > MAX_MESSAGE_CHARACTERS:
                 raise HeadwayError(f"{file}: the paragraph '{text[:30]}…' is over {MAX_MESSAGE_CHARACTERS} characters.")
-            yield Message(role=("user" if user_speaks else "assistant") if is_speech else "system", content=text)
-        user_speaks ^= any(is_speech for is_speech, _ in paragraph)
+            yield Message(role=speaker if is_speech else "system", content=text)
+        if _has_speech(paragraph):
+            speaker = "assistant" if speaker == "user" else "user"
 
 
-def _passages(text: str, file: Path) -> Iterator[list[Message]]:
-    if start := _START.search(text):
-        end = _END.search(text, start.end())
-        passages = _conversations(_paragraphs(text[start.end() : end.start() if end else None]))
-    else:
-        passages = _dialogue_file(text)
-    for passage in passages:
-        messages = list(_messages(passage, file))
-        yield from (messages[i : i + PASSAGE_MESSAGES] for i in range(0, len(messages), PASSAGE_MESSAGES))
+def _book_text(text: str) -> str | None:
+    """Return the book without Project Gutenberg's header and licence, or None if there is no START line."""
+    start = _START.search(text)
+    if start is None:
+        return None
+    end = _END.search(text, start.end())
+    stop = end.start() if end else len(text)
+    return text[start.end() : stop]
+
+
+def _dialogues(conversations: Iterable[list[_Paragraph]], file: Path) -> list[Dialogue]:
+    dialogues: list[Dialogue] = []
+    for conversation in conversations:
+        messages = list(_messages(conversation, file))
+        for start in range(0, len(messages), PASSAGE_MESSAGES):
+            name = f"{file.stem}-{len(dialogues) + 1}"
+            dialogues.append(Dialogue(id=name, messages=messages[start : start + PASSAGE_MESSAGES]))
+    return dialogues
 
 
 def read(path: Path) -> Reading:
-    """Read a file, or a folder's *.txt files. One without Project Gutenberg's START line is a dialogue file."""
+    """Read a file, or a folder's *.txt files. A file without Project Gutenberg's START line is a dialogue file."""
+    files = sorted(path.glob("*.txt")) if path.is_dir() else [path]
     reading = Reading({UNSPLIT: []})
-    for file in sorted(path.glob("*.txt")) if path.is_dir() else [path]:
+    for file in files:
         text = read_text(file)
-        if not _START.search(text):
+        book = _book_text(text)
+        if book is None:
             log.info("%s has no Project Gutenberg START line, so it is read as one utterance a line.", file)
             reading.licence = "not stated"
-        passages = [Dialogue(id=f"{file.stem}-{n}", messages=m) for n, m in enumerate(_passages(text, file), start=1)]
-        reading.groups[UNSPLIT] += passages
-        reading.counts[f"in {file.name}"] = len(passages)
+            conversations = _dialogue_file_conversations(text)
+        else:
+            conversations = _conversations(_paragraphs(book))
+        dialogues = _dialogues(conversations, file)
+        reading.groups[UNSPLIT] += dialogues
+        reading.counts[f"in {file.name}"] = len(dialogues)
     return reading
 
 

@@ -10,11 +10,14 @@ from headway.core.errors import HeadwayError, first_problem
 from headway.core.files import read_json
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
 from headway.datamodules.reading.download import Remote
-from headway.datamodules.schema import Attribute, Dialogue, Message
+from headway.datamodules.schema import Attribute, Dialogue, Message, Role
 
 GOAL = "Agree on how to share food, water and firewood, and leave the user satisfied."
 _SPLIT_FILES = {"casino_train.json": "train", "casino_valid.json": "validation", "casino_test.json": "test"}
-_BUTTONS = {"Submit-Deal", "Accept-Deal", "Reject-Deal", "Walk-Away"}  # logged as messages, but nobody typed them
+_ROLES: dict[str, Role] = {"mturk_agent_1": "assistant", "mturk_agent_2": "user"}
+# These button presses are logged as messages, but nobody typed them.
+_BUTTONS = {"Submit-Deal", "Accept-Deal", "Reject-Deal", "Walk-Away"}
+# The answers are in order, and count as 1 to 5.
 _Satisfaction = Literal[
     "Extremely dissatisfied", "Slightly dissatisfied", "Undecided", "Slightly satisfied", "Extremely satisfied"
 ]
@@ -39,9 +42,9 @@ class _Negotiation(BaseModel):
 
 def _dialogue(negotiation: _Negotiation) -> Dialogue:
     messages = [
-        Message(role="assistant" if said.id == "mturk_agent_1" else "user", content=said.text.strip())
-        for said in negotiation.chat_logs
-        if said.text not in _BUTTONS
+        Message(role=_ROLES[utterance.id], content=utterance.text.strip())
+        for utterance in negotiation.chat_logs
+        if utterance.text not in _BUTTONS
     ]
     attributes: dict[str, Attribute] = {
         "satisfaction": get_args(_Satisfaction).index(negotiation.user.satisfaction) + 1.0,
@@ -63,9 +66,10 @@ def _read_file(file: Path) -> Iterator[Dialogue]:
 
 
 def read(path: Path) -> Reading:
+    """Read one file of negotiations, or a folder with the publisher's three split files, whose splits are kept."""
     if not path.is_dir():
         return Reading({UNSPLIT: list(_read_file(path))})
-    if (path / "data/split").is_dir():  # a clone of the publisher's repository
+    if (path / "data/split").is_dir():  # The folder is a clone of the publisher's repository.
         path = path / "data/split"
     if not all((path / name).exists() for name in _SPLIT_FILES):
         raise HeadwayError(f"{path} must hold {', '.join(_SPLIT_FILES)}.")

@@ -9,9 +9,11 @@ from headway.datamodules.reading.jsonl import read_dialogues
 
 def read(path: Path) -> Reading:
     """Read a file, or a folder's *.jsonl files. A folder's train, validation and test files keep their splits."""
+    if not path.is_dir():
+        return Reading({UNSPLIT: list(read_dialogues(path))})
     reading = Reading({})
-    for file in sorted(path.glob("*.jsonl")) if path.is_dir() else [path]:
-        group = file.stem if path.is_dir() and file.stem in SPLITS else UNSPLIT
+    for file in sorted(path.glob("*.jsonl")):
+        group = file.stem if file.stem in SPLITS else UNSPLIT
         reading.groups.setdefault(group, []).extend(read_dialogues(file))
     return reading
 

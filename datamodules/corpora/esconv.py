@@ -1,8 +1,11 @@
-"""ESConv (Liu et al. 2021), in the three spellings in which it circulates."""
+"""ESConv (Liu et al. 2021): emotional support dialogues.
 
-from collections.abc import Iterator
+The corpus circulates in three versions, which name their speakers and fields differently. All three are read.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
@@ -11,12 +14,14 @@ from headway.core.files import read_json
 from headway.datamodules.corpora import strategies
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
 from headway.datamodules.reading.download import Remote
-from headway.datamodules.reading.jsonl import read_lines
+from headway.datamodules.reading.json_entries import read_lines
 from headway.datamodules.schema import Dialogue, Message, Plan
 
 GOAL = "Help the user feel less distressed."
 _SPLIT_FILES = {"train.txt": "train", "valid.txt": "validation", "test.txt": "test"}
-_MAIN, _FAILED = "ESConv.json", "FailedESConv.json"
+_MAIN = "ESConv.json"
+_FAILED = "FailedESConv.json"
+_SUPPORTER_NAMES = ("supporter", "listener", "sys")
 
 
 class _Utterance(BaseModel):
@@ -37,14 +42,19 @@ class _Conversation(BaseModel):
     survey: _Survey = Field(_Survey(), validation_alias=AliasPath("survey_score", "seeker"))
 
 
+def _message(utterance: _Utterance, origin: str) -> Message:
+    text = utterance.text.strip()
+    if utterance.speaker not in _SUPPORTER_NAMES:
+        return Message(role="user", content=text)
+    message = Message(role="assistant", content=text)
+    if utterance.strategy:
+        act = strategies.act_for(utterance.strategy, strategies.ESCONV, origin)
+        message.plan = Plan(acts=[act])
+    return message
+
+
 def _dialogue(conversation: _Conversation, name: str, origin: str) -> Dialogue:
-    messages = []
-    for utterance in conversation.dialog:
-        supports = utterance.speaker in ("supporter", "listener", "sys")
-        message = Message(role="assistant" if supports else "user", content=utterance.text.strip())
-        if supports and utterance.strategy:
-            message.plan = Plan(acts=[strategies.act_for(utterance.strategy, strategies.ESCONV, origin)])
-        messages.append(message)
+    messages = [_message(utterance, origin) for utterance in conversation.dialog]
     survey = conversation.survey
     attributes = survey.model_dump(exclude_none=True)
     if survey.initial_emotion_intensity is not None and survey.final_emotion_intensity is not None:
@@ -53,26 +63,47 @@ def _dialogue(conversation: _Conversation, name: str, origin: str) -> Dialogue:
 
 
 def _read_file(file: Path) -> Iterator[Dialogue]:
-    is_list = file.suffix.lower() == ".json"
-    for number, entry in enumerate(read_json(file), start=1) if is_list else read_lines(file):
-        origin = f"{file}, {'dialogue' if is_list else 'line'} {number}"
+    """A .json file holds one list of conversations. Any other file holds one conversation a line."""
+    entries: Iterable[tuple[int, Any]]
+    validate: Callable[[Any], _Conversation]
+    if file.suffix.lower() == ".json":
+        unit = "dialogue"
+        entries = enumerate(read_json(file), start=1)
+        validate = _Conversation.model_validate
+    else:
+        unit = "line"
+        entries = read_lines(file)
+        validate = _Conversation.model_validate_json
+    for number, entry in entries:
+        origin = f"{file}, {unit} {number}"
         try:
-            conversation = _Conversation.model_validate(entry) if is_list else _Conversation.model_validate_json(entry)
+            conversation = validate(entry)
         except ValidationError as error:
             raise HeadwayError(f"{origin}: {first_problem(error)}") from None
         yield _dialogue(conversation, f"{file.stem.lower()}-{number}", origin)
 
 
+def _files_in(folder: Path) -> dict[Path, str]:
+    """Return the files to read, each with the name of its split."""
+    files = {}
+    # ESConv.json holds the same dialogues as the three split files, so only one of the two is read.
+    if all((folder / name).exists() for name in _SPLIT_FILES):
+        files = {folder / name: split for name, split in _SPLIT_FILES.items()}
+    elif (folder / _MAIN).exists():
+        files = {folder / _MAIN: UNSPLIT}
+    # The failed conversations may stand alone, but not beside text files that look like some of the splits.
+    elif not (folder / _FAILED).exists() or any(folder.glob("*.txt")):
+        raise HeadwayError(f"{folder} must hold {_MAIN} or all of {', '.join(_SPLIT_FILES)}, and may add {_FAILED}.")
+    if (folder / _FAILED).exists():
+        files[folder / _FAILED] = UNSPLIT
+    return files
+
+
 def read(path: Path) -> Reading:
-    groups = {path: UNSPLIT}
-    if path.is_dir():
-        # ESConv.json holds the same dialogues as the three split files.
-        main = _SPLIT_FILES if all((path / name).exists() for name in _SPLIT_FILES) else {_MAIN: UNSPLIT}
-        groups = {path / name: group for name, group in {**main, _FAILED: UNSPLIT}.items() if (path / name).exists()}
-        if not groups or (main is not _SPLIT_FILES and path / _MAIN not in groups and any(path.glob("*.txt"))):
-            raise HeadwayError(f"{path} must hold {_MAIN} or all of {', '.join(_SPLIT_FILES)}, and may add {_FAILED}.")
+    """Read one of the corpus's files, or a folder of them. The publisher's splits are kept if the folder has them."""
+    files = _files_in(path) if path.is_dir() else {path: UNSPLIT}
     reading = Reading({})
-    for file, group in groups.items():
+    for file, group in files.items():
         dialogues = list(_read_file(file))
         reading.groups.setdefault(group, []).extend(dialogues)
         reading.counts[f"in {file.name}"] = len(dialogues)

@@ -17,14 +17,25 @@ class _Scene(BaseModel):
     content: list[dict[str, str | None]] = Field(min_length=1)
 
 
+def _messages(scene: _Scene) -> list[Message]:
+    """Each step of a scene maps a speaker to a text. Its other keys are ignored."""
+    messages = []
+    for step in scene.content:
+        for key, text in step.items():
+            if key in _SPEAKERS and text:
+                messages.append(Message(role=_SPEAKERS[key], content=text))
+    return messages
+
+
 def read(path: Path) -> Reading:
-    entries, dialogues = read_json(path), []
+    """Read a file that holds one JSON list of dialogues."""
+    entries = read_json(path)
     if not isinstance(entries, list):
         raise HeadwayError(f"{path} must hold a JSON list of dialogues.")
+    dialogues = []
     for number, entry in enumerate(entries, start=1):
         try:
-            said = (pair for step in _Scene.model_validate(entry).content for pair in step.items())
-            messages = [Message(role=_SPEAKERS[key], content=text) for key, text in said if key in _SPEAKERS and text]
+            messages = _messages(_Scene.model_validate(entry))
             dialogues.append(Dialogue(id=f"extes-{number}", goal=GOAL, messages=messages))
         except ValidationError as error:
             raise HeadwayError(f"{path}, dialogue {number}: {first_problem(error)}") from None

@@ -1,5 +1,7 @@
 """How the corpora's human strategy labels map to DyCoP's seven dialogue acts. docs/data.md has the same table."""
 
+from itertools import chain
+
 from headway.core.errors import HeadwayError, suggest
 from headway.datamodules.schema import Act, ActName
 
@@ -36,6 +38,7 @@ P4G: dict[ActName, tuple[str, ...]] = {
     ),
     "guidance_and_suggestion": ("proposition-of-donation", "foot-in-the-door", "ask-donate-more", "self-modeling"),
 }
+# These labels match none of the seven acts well.
 APPROXIMATE = {
     "other",
     "others",
@@ -49,9 +52,16 @@ APPROXIMATE = {
 
 
 def act_for(label: str, mapping: dict[ActName, tuple[str, ...]], origin: str) -> Act:
+    """Return the act for a corpus's strategy label.
+
+    Args:
+        label: The label, in any letter case.
+        mapping: The corpus's labels for each act: `ESCONV` or `P4G`.
+        origin: Where the label was read, for the error if it is unknown.
+    """
     name = label.strip().lower()
     for act, labels in mapping.items():
         if name in labels:
             return Act(act=act, source_label=label, approximate=name in APPROXIMATE)
-    known = [label for labels in mapping.values() for label in labels]
+    known = chain.from_iterable(mapping.values())
     raise HeadwayError(f"{origin}: unknown strategy '{label}'. {suggest(name, known)}")

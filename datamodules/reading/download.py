@@ -1,4 +1,4 @@
-"""Fetching a corpus's files, pinned and checksummed."""
+"""Downloading a published corpus's files, each from a pinned revision and checked against its checksum."""
 
 import os
 from collections.abc import Sequence
@@ -13,13 +13,24 @@ from headway.core.files import cache_folder
 
 @dataclass(frozen=True)
 class Remote:
-    name: str  # its path below the corpus's folder
+    """One file of a published corpus.
+
+    Attributes:
+        name: Its path below the corpus's folder.
+        url: Its address at the publisher.
+        sha256: The checksum that it must have.
+    """
+
+    name: str
     url: str
     sha256: str
 
 
 def download(corpus: str, files: Sequence[Remote]) -> Path:
-    """Return the folder that holds the files. HEADWAY_MIRROR stands in for the publishers: MIRROR/corpus/name."""
+    """Download those of a corpus's files that are not yet in the cache, and return the folder that holds them all.
+
+    If `HEADWAY_MIRROR` is set, each file comes from `MIRROR/corpus/name` instead of from its publisher.
+    """
     folder = cache_folder("corpora") / corpus
     mirror = os.environ.get("HEADWAY_MIRROR", "").rstrip("/")
     for file in files:

@@ -154,3 +154,20 @@ def test_other_names_are_given_by_flag_and_nothing_is_dropped_uncounted(tmp_path
 def test_the_column_settles_what_a_comma_means():
     assert list(map(number_reader(cells := ["1,200", "$3.50", "(2)", "n/a"]), cells)) == [1200, 3.5, -2, None]
     assert list(map(number_reader(cells := ["1,200", "3,5 €", "1.000,25"]), cells)) == [1.2, 3.5, 1000.25]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.json", '[{"id": 1}, 2]', "a.json, entry 2: it must be a JSON object"),
+        ("a.json", '[{"messages": ["Hi"]}]', "a.json, entry 1: each message must be a JSON object"),
+        ("a.json", '[\n{"id": "a', "a.json, line 2: invalid JSON: Unterminated string starting at column 8"),
+        ("a.json", "[]", "a.json is empty"),
+        ("a.jsonl", '{"id": 1}\n\n{"id": "a', "a.jsonl, line 3: invalid JSON: Unterminated string"),
+        ("a.jsonl", '{"id": ' + "1" * 5000 + "}", "a.jsonl, line 1: invalid JSON: past a limit"),
+    ],
+    ids=range(6),
+)
+def test_a_fault_in_a_json_list_or_in_json_lines_is_placed(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    assert cause in refusal(*command(tmp_path / name))

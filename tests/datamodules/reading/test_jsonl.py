@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.reading import jsonl
+from headway.datamodules.reading import json_entries
 from headway.datamodules.reading.jsonl import read_dialogues, write_dialogues
 from headway.datamodules.schema import Dialogue, turns
 from support.commands import chat, write_jsonl, write_splits
@@ -47,7 +47,7 @@ def test_a_bad_line_is_named_with_its_cause_and_not_echoed(tmp_path, line, cause
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(jsonl, "MAX_LINE_BYTES", 20)
+    monkeypatch.setattr(json_entries, "MAX_LINE_BYTES", 20)
     (tmp_path / "d.jsonl").write_text(LINE)
     with pytest.raises(HeadwayError, match="line 1: longer than the limit"):
         list(read_dialogues(tmp_path / "d.jsonl"))
