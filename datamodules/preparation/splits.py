@@ -1,4 +1,4 @@
-"""Dividing dialogues into training, validation and test sets."""
+"""Dividing dialogues into training, validation and test splits."""
 
 import random
 
@@ -6,51 +6,71 @@ from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import SPLITS, Splits
 from headway.datamodules.schema import Dialogue
 
-VALIDATION_SHARE = 0.1  # of what the test set leaves, as in the progression paper
+VALIDATION_SHARE = 0.1  # This is a share of what the test split leaves, as in the progression paper.
 
 
-def _sizes(dialogues: int, test_share: float) -> dict[str, int]:
-    least = int(dialogues >= 3)
-    test = max(least, round(dialogues * test_share))
-    return {"test": test, "validation": max(least, round((dialogues - test) * VALIDATION_SHARE))}
+def _held_out_sizes(total: int, test_share: float) -> tuple[int, int]:
+    """Return the sizes of the test and validation splits. Neither is empty if there are enough for all three splits."""
+    minimum = 1 if total >= len(SPLITS) else 0
+    test_size = max(minimum, round(total * test_share))
+    validation_size = max(minimum, round((total - test_size) * VALIDATION_SHARE))
+    return test_size, validation_size
 
 
-def _deal(groups: list[list[Dialogue]], test_share: float, seed: int) -> Splits:
-    """Fill the test and validation splits with whole groups; training takes what does not fit."""
-    room = _sizes(sum(map(len, groups)), test_share)
+def _split_groups(groups: list[list[Dialogue]], test_share: float, seed: int) -> Splits:
+    """Fill the test and validation splits with whole groups, in a random order. Training takes what does not fit."""
+    test_size, validation_size = _held_out_sizes(sum(map(len, groups)), test_share)
     splits: Splits = {split: [] for split in SPLITS}
     for group in random.Random(seed).sample(groups, len(groups)):
-        splits[next((name for name in room if len(splits[name]) + len(group) <= room[name]), "train")] += group
+        if len(splits["test"]) + len(group) <= test_size:
+            splits["test"] += group
+        elif len(splits["validation"]) + len(group) <= validation_size:
+            splits["validation"] += group
+        else:
+            splits["train"] += group
     return splits
 
 
 def split_at_random(dialogues: list[Dialogue], test_share: float, seed: int) -> Splits:
-    return _deal([[dialogue] for dialogue in dialogues], test_share, seed)
+    """Assign each dialogue to a split at random. The result depends only on their order and the seed."""
+    return _split_groups([[dialogue] for dialogue in dialogues], test_share, seed)
 
 
-def split_by_participant(dialogues: list[Dialogue], test_share: float, seed: int) -> Splits:
-    """Dialogues that a chain of shared participants links stay together, so that nobody is in two splits."""
+def _linked_groups(dialogues: list[Dialogue]) -> list[list[Dialogue]]:
+    """Group the dialogues that are linked by a chain of shared participants."""
     from scipy.cluster.hierarchy import DisjointSet
 
     linked = DisjointSet(range(len(dialogues)))
-    first_seen: dict[str, int] = {}
+    first_dialogue_of: dict[str, int] = {}
     for index, dialogue in enumerate(dialogues):
         if not dialogue.participants:
             raise HeadwayError(f'{dialogue.origin}: splitting by participant needs "participants": ["ID", ...].')
         for person in dialogue.participants:
-            linked.merge(index, first_seen.setdefault(person, index))
-    groups = [[dialogues[index] for index in group] for group in sorted(map(sorted, linked.subsets()))]
-    splits = _deal(groups, test_share, seed)
+            first_dialogue_of.setdefault(person, index)
+            linked.merge(index, first_dialogue_of[person])
+    # The subsets are sorted, within and among themselves, so that the seed alone decides the split.
+    subsets = sorted(sorted(subset) for subset in linked.subsets())
+    groups = []
+    for indices in subsets:
+        groups.append([dialogues[index] for index in indices])
+    return groups
+
+
+def split_by_participant(dialogues: list[Dialogue], test_share: float, seed: int) -> Splits:
+    """Split at random, but keep together the dialogues that share a participant, so that nobody is in two splits."""
+    groups = _linked_groups(dialogues)
+    splits = _split_groups(groups, test_share, seed)
     if not all(splits.values()):
+        largest = max(map(len, groups), default=0)
         raise HeadwayError(
-            f"Shared participants link up to {max(map(len, groups), default=0)} of the {len(dialogues)} dialogues, "
+            f"Shared participants link up to {largest} of the {len(dialogues)} dialogues, "
             "which leaves a split empty. List only the participants who must not recur, such as the users."
         )
     return splits
 
 
 def without_duplicates(groups: Splits) -> Splits:
-    """Keep the first of the dialogues that have the same text, so that none can straddle two splits."""
+    """Keep only the first of the dialogues that have the same text, so that no text can be in two splits."""
     seen: set[tuple[tuple[str, str], ...]] = set()
     kept: Splits = {name: [] for name in groups}
     for name, dialogues in groups.items():
