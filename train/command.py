@@ -9,33 +9,46 @@ from headway.train.config.recipe import flatten, load_recipe, schema_keys, shipp
 from headway.train.config.settings import AnyRecipe
 from headway.train.training import train
 
+_HELP_FLAGS = ("-h", "--help")
+_USAGE = """\
+usage: headway train RECIPE [--section.key VALUE ...]
+       accelerate launch [flags] -m headway.train RECIPE [--section.key VALUE ...]
 
-def _usage() -> str:
-    return (
-        "usage: headway train RECIPE [--section.key VALUE ...]\n"
-        "       accelerate launch [flags] -m headway.train RECIPE [--section.key VALUE ...]\n\n"
-        "Train a model. The same command, run again, resumes a run that was stopped.\n"
-        "RECIPE is a YAML file or one of these; `headway train RECIPE --help` lists its settings.\n\n  "
-    ) + "\n  ".join(shipped_names())
-
-
-def _settings_help(recipe: AnyRecipe) -> str:
-    values = flatten(recipe.model_dump())
-    fields = ((key, field) for key, field in schema_keys(type(recipe)) if key in values)
-    return "\n".join(
-        f"{f'--{key} {json.dumps(values[key], ensure_ascii=False)}':<52} {field.description or ''}".rstrip()
-        for key, field in fields
-    )
+Train a model. The same command, run again, resumes a run that was stopped.
+RECIPE is a YAML file or one of these; `headway train RECIPE --help` lists its settings.
+"""
 
 
 def train_command(arguments: Sequence[str]) -> None:
-    words = [word for word in arguments if word not in ("-h", "--help")]
-    if len(words) < len(arguments):
-        print(_settings_help(load_recipe(words[0], words[1:])) if words else _usage())
+    """Train the recipe that the first argument names, with the rest as overrides, and print the run's summary."""
+    if any(word in _HELP_FLAGS for word in arguments):
+        print(_help([word for word in arguments if word not in _HELP_FLAGS]))
         return
-    if not words or words[0].startswith("-"):
+    if not arguments or arguments[0].startswith("-"):
         raise HeadwayError(f"Name a recipe first.\n{_usage()}")
-    recipe = load_recipe(words[0], words[1:])
-    summary = train(recipe)
+    name, *overrides = arguments
+    summary = train(load_recipe(name, overrides))
     if is_main_process():
         print_json(summary)
+
+
+def _help(arguments: Sequence[str]) -> str:
+    if not arguments:
+        return _usage()
+    name, *overrides = arguments
+    return _settings_help(load_recipe(name, overrides))
+
+
+def _usage() -> str:
+    return _USAGE + "".join(f"\n  {name}" for name in shipped_names())
+
+
+def _settings_help(recipe: AnyRecipe) -> str:
+    """List each setting as a flag, with its value in this recipe and its description."""
+    values = flatten(recipe.model_dump())
+    lines = []
+    for key, field in schema_keys(type(recipe)):
+        if key in values:
+            flag = f"--{key} {json.dumps(values[key], ensure_ascii=False)}"
+            lines.append(f"{flag:<52} {field.description or ''}".rstrip())
+    return "\n".join(lines)

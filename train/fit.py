@@ -28,21 +28,64 @@ from headway.train.runs.run_folder import RunFolder
 from headway.train.runs.run_once import run_once
 
 log = logging.getLogger(__name__)
-# Headway acts on these itself.
+# Headway acts on these trainer settings itself.
 _NOT_FOR_LIGHTNING = {"fast_dev_run", "logger", "enable_checkpointing", "enable_progress_bar"}
 
 
 def fit(recipe: Recipe, launch: Launch | None = None) -> dict[str, Any]:
+    """Train or resume the recipe's run, and return its summary. Every process of the launch calls this.
+
+    Args:
+        recipe: What to train.
+        launch: How the run is spread over processes. The default is the launch that started this process.
+    """
     launch = launch or Launch.current()
     recipe = launch.apply(recipe)
-    on_gpu = recipe.trainer.accelerator == "cuda"
-    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if on_gpu else torch.device("cpu")
+    device = _own_device(recipe)
     with explained(recipe):
         together = process_group(device, wanted=launch.strategy != "single")
         return run_once(recipe, partial(_train, recipe, launch, device), together)
 
 
-def _trainer(
+def _own_device(recipe: Recipe) -> torch.device:
+    if recipe.trainer.accelerator == "cuda":
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    return torch.device("cpu")
+
+
+def _train(recipe: Recipe, launch: Launch, device: torch.device, folder: RunFolder) -> None:
+    """Train in a folder that this job has claimed, from its last checkpoint if it has one."""
+    if launch.nodes > 1:
+        _require_shared_folder(folder)
+    resume_point = on_main(lambda: folder.checkpoints.resume_point(launch.name, launch.processes))
+    module, data = assemble(recipe)
+
+    tracker = Tracker()
+    progress = Progress(recipe.trainer, tracker)
+    selection = Selection(recipe, folder.checkpoints, progress, module.selection_key)
+    callbacks: list[Callback] = [progress, selection]
+    if recipe.trainer.enable_checkpointing:
+        callbacks.insert(0, Checkpointing(folder.checkpoints, recipe.checkpoint, launch, selection))
+    trainer = _make_trainer(recipe, launch, device, data, callbacks)
+
+    module.load_network(**weight_options(recipe, launch, device))
+    _log_start(recipe, launch, device, module, data)
+    tracker.start(recipe, folder)
+    try:
+        trainer.fit(module, datamodule=data, ckpt_path=resume_point, weights_only=True)
+        peak_memory = max(gather_objects(peak_memory_gib(device)))
+        on_main(lambda: _save_results(recipe, launch, folder, module, selection, peak_memory))
+    finally:
+        tracker.finish(folder.summary())
+
+
+def _require_shared_folder(folder: RunFolder) -> None:
+    seen_by_each_process = gather_objects((folder.path / "run.json").exists())
+    if not all(seen_by_each_process):
+        raise HeadwayError(f"{folder.path} must be on a file system that every node shares.")
+
+
+def _make_trainer(
     recipe: Recipe, launch: Launch, device: torch.device, data: DialogueData[Any], callbacks: list[Callback]
 ) -> Trainer:
     options = recipe.trainer.model_dump(exclude=_NOT_FOR_LIGHTNING)
@@ -50,78 +93,79 @@ def _trainer(
         log.info("There is nothing to validate on, so the last weights will be kept.")
         options["limit_val_batches"] = 0
     if isinstance(options["val_check_interval"], int):
-        options["check_val_every_n_epoch"] = None  # counts steps across epochs
+        options["check_val_every_n_epoch"] = None  # Lightning then counts the steps across epochs.
+    if launch.strategy == "single":
+        options["plugins"] = [LightningEnvironment()]  # Lightning would otherwise act on SLURM's variables.
+    # The profiler's report is logged as INFO.
+    log_level = logging.INFO if recipe.trainer.profiler else logging.WARNING
     for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.INFO if recipe.trainer.profiler else logging.WARNING)
+        logging.getLogger(name).setLevel(log_level)
     return Trainer(
         strategy=make_strategy(launch, device),
-        plugins=[LightningEnvironment()]
-        if launch.strategy == "single"
-        else None,  # or it would act on SLURM's variables
         callbacks=callbacks,
         default_root_dir=recipe.output,
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,
         use_distributed_sampler=False,
-        inference_mode=False,  # sharded weights gathered under it could not be trained afterwards
+        inference_mode=False,  # Sharded weights that were gathered under it could not be trained afterwards.
         **options,
     )
 
 
-def _train(recipe: Recipe, launch: Launch, device: torch.device, folder: RunFolder) -> None:
-    if launch.nodes > 1 and not all(gather_objects((folder.path / "run.json").exists())):
-        raise HeadwayError(f"{folder.path} must be on a file system that every node shares.")
-    resume_point = on_main(lambda: folder.checkpoints.resume_point(launch.name, launch.processes))
-    module, data = assemble(recipe)
-    tracker = Tracker()
-    progress = Progress(recipe.trainer, tracker)
-    selection = Selection(recipe, folder.checkpoints, progress, module.selection_key)
-    callbacks: list[Callback] = [progress, selection]
-    if recipe.trainer.enable_checkpointing:
-        callbacks.insert(0, Checkpointing(folder.checkpoints, recipe.checkpoint, launch, selection))
-    trainer = _trainer(recipe, launch, device, data, callbacks)
-    module.load_network(**weight_options(recipe, launch, device))
+def _log_start(
+    recipe: Recipe, launch: Launch, device: torch.device, module: DialogueModule, data: DialogueData[Any]
+) -> None:
+    trainable = sum(parameter.numel() for parameter in module.trainable().values())
     log.info(
         "Training %s of %s weights on %d dialogues: %s, %d x %s, %s.",
-        f"{sum(parameter.numel() for parameter in module.trainable().values()):,}",
+        f"{trainable:,}",
         f"{module.network.num_parameters():,}",
         len(data.segments["train"]),
-        *(launch.name, launch.processes, device.type, recipe.trainer.precision),
+        launch.name,
+        launch.processes,
+        device.type,
+        recipe.trainer.precision,
     )
-    tracker.start(recipe, folder)
-    try:
-        trainer.fit(module, datamodule=data, ckpt_path=resume_point, weights_only=True)
-        memory = max(gather_objects(peak_memory_gib(device)))
-        on_main(lambda: _finish(recipe, launch, folder, module, selection, memory))
-    finally:
-        tracker.finish(folder.summary())
 
 
-def _finish(
-    recipe: Recipe, launch: Launch, folder: RunFolder, module: DialogueModule, selection: Selection, memory: float
+def _save_results(
+    recipe: Recipe, launch: Launch, folder: RunFolder, module: DialogueModule, selection: Selection, peak_memory: float
 ) -> None:
-    trainer, progress, data = module.trainer, selection.progress, module.data
+    """Write the chosen weights with their card, and then the summary that marks the run as finished."""
+    summary = _summary(recipe, launch, module, selection, peak_memory)
+    with folder.new_model() as draft:
+        module.save_pretrained(draft, selection.weights)
+        info = describe(recipe, summary) | {"context_tokens": module.data.context_tokens}
+        write_card(draft, info)
+    folder.finish(summary)
+
+
+def _summary(
+    recipe: Recipe, launch: Launch, module: DialogueModule, selection: Selection, peak_memory: float
+) -> dict[str, Any]:
+    steps = module.trainer.global_step
+    progress = selection.progress
     validation = {name: value for name, value in selection.best.items() if name != "step"}
-    scored = [split for split, metrics in (("validation", validation), ("test", selection.test)) if metrics]
-    summary = {
+    baselines = {}
+    if validation:
+        baselines["validation"] = module.baselines("validation")
+    if selection.test:
+        baselines["test"] = module.baselines("test")
+    return {
         "family": recipe.family,
-        "steps": trainer.global_step,
-        "best_step": selection.best_step or trainer.global_step,
+        "steps": steps,
+        "best_step": selection.best_step or steps,
         "train_seconds": progress.seconds,
         "train_tokens": progress.tokens,
-        "peak_memory_gib": memory,
+        "peak_memory_gib": peak_memory,
         "launch": {"strategy": launch.name, "processes": launch.processes, "precision": recipe.trainer.precision},
-        "dialogues": {split: len(segments) for split, segments in data.segments.items()},
-        "left_out": data.left_out,
+        "dialogues": {split: len(dialogues) for split, dialogues in module.data.segments.items()},
+        "left_out": module.data.left_out,
         "last_train_loss": progress.loss,
         "untrained": selection.untrained,
         "validation": validation,
         "test": selection.test,
-        "baselines": {split: module.baselines(split) for split in scored},
+        "baselines": baselines,
         "history": selection.history,
     }
-    with folder.new_model() as draft:
-        module.save_pretrained(draft, selection.weights)
-        write_card(draft, describe(recipe, summary) | {"context_tokens": data.context_tokens})
-    folder.finish(summary)

@@ -18,28 +18,71 @@ from headway.train.config.settings import AnyRecipe
 from headway.train.publish.export import export
 
 log = logging.getLogger(__name__)
-# An earlier push of the other kind would otherwise stay, and loaders prefer an adapter to whole weights.
-_STALE = re.compile(r"(adapter_)?(config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)")
+# This matches the config and the weights, sharded or not, of a whole model and of an adapter.
+_WEIGHTS_OR_CONFIG = re.compile(r"(adapter_)?(config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)")
+
+
+def push(model: str | Path, repo: str, merge: bool = False, public: bool = False) -> str:
+    """Upload a model in one commit, so that an interrupted push changes nothing.
+
+    Args:
+        model: A finished run, a model folder or a Hub id.
+        repo: The repository, which is created if need be. A name without an owner goes under the user's account.
+        merge: Whether to fold an adapter into its base model first.
+        public: Whether the repository may be public.
+
+    Returns:
+        The repository's full id.
+    """
+    location = locate(model)
+    base = adapter_base(location)
+    encoders = read_info(location).get("fitted", {}).get("encoders", {})
+    _require_reachable_encoders(encoders.values())
+    if not merge:
+        _require_reachable_base(base)
+    with _hub_client(repo) as api:
+        repo = _open_repository(api, repo, public)
+    with TemporaryDirectory(dir=cache_folder("uploads")) as scratch:
+        folder = Path(scratch, "model")
+        export(model, folder, merge, name=repo)
+        with _hub_client(repo) as api:
+            _commit_folder(api, repo, folder)
+    log.info("Pushed to %s.", repo)
+    return repo
+
+
+def check_recipe(recipe: AnyRecipe) -> None:
+    """Fail before training, not after it, if the recipe's push would be refused. This creates the repository."""
+    assert recipe.hub.repo is not None
+    if isinstance(recipe.model, FrozenSettings):
+        _require_reachable_encoders(recipe.model.model_dump().values())
+    elif recipe.model.lora and not recipe.hub.merge:
+        _require_reachable_base(locate(recipe.model.pretrained))
+    with _hub_client(recipe.hub.repo) as api:
+        _open_repository(api, recipe.hub.repo, recipe.hub.public)
 
 
 @contextmanager
-def _reaching(repo: str) -> Iterator[HfApi]:
+def _hub_client(repo: str) -> Iterator[HfApi]:
+    """Yield a client that has a token, and word any failure in the block as a failed push to `repo`."""
     if not get_token():
         raise HeadwayError(f"Pushing to {repo} needs a token that may write: run `hf auth login`, or set HF_TOKEN.")
     try:
         yield HfApi()
     except HeadwayError:
         raise
-    except Exception as error:  # the Hub's client, its HTTP library and Xet share no narrower class
+    except Exception as error:  # The errors of the Hub's client, its HTTP library and Xet share no narrower class.
         raise HeadwayError(f"Cannot push to {repo}: {str(error).strip()}\nIt is safe to repeat the command.") from None
 
 
 def _open_repository(api: HfApi, repo: str, public: bool) -> str:
-    """Create the repository if need be, and return its full id."""
+    """Create the repository if need be, check that the model may go there, and return its full id."""
     account = api.whoami()
-    if account.get("auth", {}).get("accessToken", {}).get("role") == "read":
+    role = account.get("auth", {}).get("accessToken", {}).get("role")
+    if role == "read":
         raise HeadwayError(f"The Hub token of {account['name']} may only read, so it cannot push to {repo}.")
-    repo = repo if "/" in repo else f"{account['name']}/{repo}"
+    if "/" not in repo:
+        repo = f"{account['name']}/{repo}"
     api.create_repo(repo, private=not public, exist_ok=True)
     api.auth_check(repo, write=True)
     if not public and not api.model_info(repo).private:
@@ -47,6 +90,19 @@ def _open_repository(api: HfApi, repo: str, public: bool) -> str:
             f"{repo} exists and is public. To publish there, add --public (in a recipe, --hub.public true)."
         )
     return repo
+
+
+def _commit_folder(api: HfApi, repo: str, folder: Path) -> None:
+    """Upload the folder's files, and delete the weights of an earlier push that they do not replace.
+
+    Loaders prefer an adapter to whole weights, so an earlier adapter would otherwise hide a merged model.
+    """
+    files = sorted(folder.iterdir())
+    earlier = {name for name in api.list_repo_files(repo) if _WEIGHTS_OR_CONFIG.fullmatch(name)}
+    stale = earlier - {file.name for file in files}
+    deletions = [CommitOperationDelete(name) for name in sorted(stale)]
+    additions = [CommitOperationAdd(file.name, file) for file in files]
+    api.create_commit(repo, [*deletions, *additions], commit_message="Upload a Headway model")
 
 
 def _require_reachable_base(base: str | None) -> None:
@@ -60,35 +116,3 @@ def _require_reachable_base(base: str | None) -> None:
 def _require_reachable_encoders(encoders: Iterable[str | None]) -> None:
     if any(name and Path(locate(name)).is_absolute() for name in encoders):
         raise HeadwayError("The model reads with an encoder in a local folder. Push that first, and fit on its Hub id.")
-
-
-def check_recipe(recipe: AnyRecipe) -> None:
-    """Fail before training, not after it, if the push would be refused."""
-    assert recipe.hub.repo is not None
-    if isinstance(recipe.model, FrozenSettings):
-        _require_reachable_encoders(recipe.model.model_dump().values())
-    elif recipe.model.lora and not recipe.hub.merge:
-        _require_reachable_base(locate(recipe.model.pretrained))
-    with _reaching(recipe.hub.repo) as api:
-        _open_repository(api, recipe.hub.repo, recipe.hub.public)
-
-
-def push(model: str | Path, repo: str, merge: bool = False, public: bool = False) -> str:
-    """Upload the model in one commit, so that an interrupted push changes nothing. Return the repository's id."""
-    base = adapter_base(locate(model))
-    _require_reachable_encoders(read_info(locate(model)).get("fitted", {}).get("encoders", {}).values())
-    _require_reachable_base(None if merge else base)
-    with _reaching(repo) as api:
-        repo = _open_repository(api, repo, public)
-    with TemporaryDirectory(dir=cache_folder("uploads")) as scratch:
-        folder = Path(scratch, "model")
-        export(model, folder, merge, name=repo)
-        with _reaching(repo) as api:
-            stale = set(filter(_STALE.fullmatch, api.list_repo_files(repo))) - {file.name for file in folder.iterdir()}
-            operations: list[CommitOperationAdd | CommitOperationDelete] = [
-                *(CommitOperationDelete(name) for name in sorted(stale)),
-                *(CommitOperationAdd(file.name, file) for file in sorted(folder.iterdir())),
-            ]
-            api.create_commit(repo, operations, commit_message="Upload a Headway model")
-    log.info("Pushed to %s.", repo)
-    return repo
