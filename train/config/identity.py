@@ -1,0 +1,42 @@
+"""Which of a recipe's settings decide its result. Two recipes that agree on those describe the same run."""
+
+from typing import Any
+
+from headway.train.config.settings import AnyRecipe
+
+# These settings and sections decide where and how a run is carried out and reported, but not what it learns. A run may
+# be resumed with other values for them. A new setting that is listed here from the start leaves every stored run
+# resumable and every pipeline stage's name as it is.
+NO_EFFECT_ON_RESULT = (
+    "output",
+    "checkpoint",
+    "wandb",
+    "hub",
+    "data.path",  # The corpus is compared by its checksums instead.
+    "data.batch_tokens",
+    "data.token_tree",
+    "model.activation_checkpointing",
+    "model.compile",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.num_nodes",
+    "trainer.enable_checkpointing",
+    "trainer.enable_model_summary",
+    "trainer.enable_progress_bar",
+    "trainer.log_every_n_steps",
+    "trainer.logger",
+    "trainer.profiler",
+    "trainer.detect_anomaly",
+)
+
+
+def result_settings(recipe: AnyRecipe) -> dict[str, Any]:
+    """Return the recipe as nested dictionaries, without the settings that have no effect on its result."""
+    settings = recipe.model_dump()
+    for key in NO_EFFECT_ON_RESULT:
+        *section_names, name = key.split(".")
+        section = settings
+        for section_name in section_names:
+            section = section.get(section_name) or {}
+        section.pop(name, None)  # Not every family has every setting.
+    return settings
