@@ -3,6 +3,7 @@
 import csv
 import time
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,24 @@ from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, t
 from headway.models.scorers.curve_metrics import curve_scores
 from headway.models.scorers.frozen import WEIGHTS_FILE, Fit
 from headway.train.callbacks.tracking import Tracker
-from headway.train.config.settings import BlendRecipe, ClustersRecipe, FrozenRecipe
+from headway.train.config.family import FrozenFamily
+from headway.train.config.settings import FrozenRecipe
+from headway.train.families import FAMILIES
 from headway.train.publish.model_card import describe, write_card
 from headway.train.runs.run_folder import RunFolder
 from headway.train.runs.run_once import run_once
 
 
+def fit_frozen(recipe: FrozenRecipe) -> dict[str, Any]:
+    """Fit the recipe's model on one process, and return the run's summary.
+
+    There are no checkpoints. A stopped run starts again, but finds the messages that it had embedded in the cache.
+    """
+    return run_once(recipe, partial(_train, recipe), nullcontext())
+
+
 def usable_splits(recipe: FrozenRecipe) -> tuple[Splits, dict[str, int]]:
-    """The dialogues to use, and how many lack an acceptability."""
+    """Return the dialogues that the recipe uses, and how many in each split are left out for lack of acceptability."""
     corpus = Corpus(recipe.data.path)
     everything = corpus.read()
     usable = with_acceptability(everything, recipe.data.outcome)
@@ -33,69 +44,77 @@ def usable_splits(recipe: FrozenRecipe) -> tuple[Splits, dict[str, int]]:
         raise HeadwayError(f"{corpus.file('train')}: no dialogue has {NEEDS_ACCEPTABILITY}.")
     left_out = {split: len(everything[split]) - len(usable[split]) for split in usable}
     splits = {split: recipe.data.subset(split, dialogues) for split, dialogues in usable.items()}
-    for split, limit in (("validation", recipe.trainer.limit_val_batches), ("test", recipe.trainer.limit_test_batches)):
-        splits[split] = [] if limit == 0 else splits[split]
+    if recipe.trainer.limit_val_batches == 0:
+        splits["validation"] = []
+    if recipe.trainer.limit_test_batches == 0:
+        splits["test"] = []
     return splits, left_out
 
 
-def _fit(recipe: FrozenRecipe, splits: Splits) -> Fit:
-    if isinstance(recipe, ClustersRecipe):
-        from headway.models.scorers.cluster_search import fit_clusters
+def _train(recipe: FrozenRecipe, folder: RunFolder) -> None:
+    """Fit and save the model in a folder that this job has claimed."""
+    family = FAMILIES[recipe.family]
+    assert isinstance(family, FrozenFamily)
+    tracker = Tracker()
+    tracker.start(recipe, folder)
+    try:
+        splits, left_out = usable_splits(recipe)
+        started = time.perf_counter()
+        fit = family.fit(recipe, splits)
+        seconds = time.perf_counter() - started
+        summary = _summary(recipe, fit, splits, left_out, seconds)
+        _save_results(recipe, folder, fit, summary)
+    finally:
+        tracker.finish(folder.summary())
 
-        return fit_clusters(recipe.model, recipe.clusters, splits, recipe.seed)
-    from headway.models.scorers.blend_fitting import fit_blend
 
-    assert isinstance(recipe, BlendRecipe)
-    return fit_blend(recipe.model, recipe.blend, splits, recipe.seed)
-
-
-def _write_search(path: Path, rows: list[dict[str, Any]]) -> None:
-    with atomic(path) as draft, draft.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(name for row in rows for name in row)))
-        writer.writeheader()
-        writer.writerows(rows)
-
-
-def _run(recipe: FrozenRecipe, folder: RunFolder) -> None:
-    splits, left_out = usable_splits(recipe)
-    started = time.perf_counter()
-    fit = _fit(recipe, splits)
-    seconds = time.perf_counter() - started
-    mean = targets(splits["train"]).mean()
-    summary = {
+def _summary(
+    recipe: FrozenRecipe, fit: Fit, splits: Splits, left_out: dict[str, int], seconds: float
+) -> dict[str, Any]:
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    peak_memory = peak_memory_gib(device)
+    test_curves = fit.scorer.curves([dialogue.messages for dialogue in splits["test"]])
+    return {
         "family": recipe.family,
         "train_seconds": seconds,
-        "peak_memory_gib": peak_memory_gib(torch.device("cuda" if torch.cuda.is_available() else "cpu")),
+        "peak_memory_gib": peak_memory,
         "dialogues": {split: len(dialogues) for split, dialogues in splits.items()},
         "left_out": left_out,
         "chosen": fit.settings["choice"],
         "untrained": {},
         "validation": fit.validation,
-        "test": curve_scores(fit.scorer.curves([d.messages for d in splits["test"]]), targets(splits["test"])),
-        "baselines": {
-            split: {"training_mean_mae": float(np.abs(targets(splits[split]) - mean).mean())}
-            for split in ("validation", "test")
-            if splits[split]
-        },
+        "test": curve_scores(test_curves, targets(splits["test"])),
+        "baselines": _baselines(splits),
     }
+
+
+def _baselines(splits: Splits) -> dict[str, dict[str, float]]:
+    """Score, on each held-out split, a model that always predicts the training split's mean."""
+    training_mean = targets(splits["train"]).mean()
+    baselines = {}
+    for split in ("validation", "test"):
+        if splits[split]:
+            errors = np.abs(targets(splits[split]) - training_mean)
+            baselines[split] = {"training_mean_mae": float(errors.mean())}
+    return baselines
+
+
+def _save_results(recipe: FrozenRecipe, folder: RunFolder, fit: Fit, summary: dict[str, Any]) -> None:
+    """Write the model with its card, and then the summary that marks the run as finished."""
     if len(fit.search) > 1:
         _write_search(folder.path / "search.csv", fit.search)
     with folder.new_model() as draft:
         draft.mkdir()
-        save_file({name: np.ascontiguousarray(array) for name, array in fit.arrays.items()}, draft / WEIGHTS_FILE)
+        arrays = {name: np.ascontiguousarray(array) for name, array in fit.arrays.items()}
+        save_file(arrays, draft / WEIGHTS_FILE)
         write_card(draft, describe(recipe, summary) | {"fitted": fit.settings})
     folder.finish(summary)
 
 
-def fit_frozen(recipe: FrozenRecipe) -> dict[str, Any]:
-    """A stopped run starts again, but finds the utterances that it had embedded in the cache."""
-
-    def work(folder: RunFolder) -> None:
-        tracker = Tracker()
-        tracker.start(recipe, folder)
-        try:
-            _run(recipe, folder)
-        finally:
-            tracker.finish(folder.summary())
-
-    return run_once(recipe, work, nullcontext())
+def _write_search(path: Path, rows: list[dict[str, Any]]) -> None:
+    """Write one row for each combination of settings that was tried. The rows need not have the same columns."""
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    with atomic(path) as draft, draft.open("w", newline="") as file:
+        writer = csv.DictWriter(file, columns)
+        writer.writeheader()
+        writer.writerows(rows)

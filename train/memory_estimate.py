@@ -1,77 +1,158 @@
 """An estimate of one process's peak memory, from the model's config alone."""
 
-from typing import Any
-
 import torch
 from torch import nn
+from transformers import PretrainedConfig, PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from headway.models.kernels.vocabulary_loss import CHUNK_LOGITS
-from headway.train.assembly import module_class
+from headway.models.settings import ModelSettings
 from headway.train.config.settings import Recipe
 from headway.train.distributed.launch import Launch
+from headway.train.families import lightning_classes
 
-RUNTIME_GIB = {"cpu": 0.8, "cuda": 0.5}  # the interpreter and its libraries, or the CUDA context
-
-
-def _weights(recipe: Recipe, launch: Launch, network: Any, on_gpu: bool) -> dict[str, float]:
-    """Bytes for the weights and for what the optimiser keeps beside them."""
-    total, lora = sum(parameter.numel() for parameter in network.parameters()), recipe.model.lora
-    half = recipe.trainer.precision != "32-true"
-    linear = {
-        name: layer.weight.shape
-        for name, layer in network.base_model.named_modules()
-        if isinstance(layer, nn.Linear | Conv1D)
-    }
-    trainable, frozen = total, 0.0
-    if lora:
-        adapted = (s for n, s in linear.items() if lora.targets == "all-linear" or n.endswith(tuple(lora.targets)))
-        trainable = sum(lora.rank * sum(shape) for shape in adapted)
-        in_four_bits = sum(shape.numel() for shape in linear.values()) if recipe.model.quantize else 0
-        frozen = (total - in_four_bits) * (2 if half else 4) + in_four_bits * 0.52
-    deepspeed = launch.strategy == "deepspeed"
-    weights = frozen + trainable * (2 if half and deepspeed else 6 if half and launch.strategy != "fsdp" else 4)
-    gradients = trainable * (2.0 if half and deepspeed else 4.0)
-    optimizer = trainable * ((8.0 if recipe.optimizer.name == "adamw" else 0.0) + (4 if deepspeed else 0))
-    stage = 3 if launch.strategy == "fsdp" else launch.zero_stage
-    offloaded = {
-        key
-        for key, to in launch.deepspeed.get("zero_optimization", {}).items()
-        if key.startswith("offload_") and on_gpu and to.get("device", "none") != "none"
-    }
-    if stage == 3:  # the embeddings, the head and two layers are whole at a time
-        embeddings = network.get_input_embeddings().weight.numel()
-        gathered = 2 * (embeddings + total / network.config.num_hidden_layers) * (2 if half else 4)
-        weights = min(weights, gathered) + (0 if "offload_param" in offloaded else weights / launch.processes)
-    return {
-        "weights": weights,
-        "gradients": gradients / (launch.processes if stage >= 2 else 1),
-        "optimiser": 0 if "offload_optimizer" in offloaded else optimizer / (launch.processes if stage >= 1 else 1),
-    }
+# The interpreter and its libraries take this much on a CPU, and the CUDA context on a GPU.
+RUNTIME_GIB = {"cpu": 0.8, "cuda": 0.5}
+# A quantised weight takes four bits, and its share of its block's scale.
+_QUANTIZED_BYTES = 0.52
 
 
-def _activations(recipe: Recipe, config: Any, tokens: int, on_gpu: bool) -> float:
-    """Bytes that one pass of `tokens` keeps for backward."""
-    hidden, heads, layers = config.hidden_size, config.num_attention_heads, config.num_hidden_layers
-    inner = getattr(config, "intermediate_size", None) or 4 * hidden
-    if hasattr(config, "num_key_value_heads"):  # Llama-like: no dropout, and a gated MLP that keeps two tensors
-        per_layer = (7 + 2 * config.num_key_value_heads / heads) * hidden + 2 * inner
-    else:
-        per_layer = 11 * hidden + 2 * inner
-        if not on_gpu and recipe.model.dropout != 0:  # with dropout, the CPU's attention keeps its weights
-            per_layer += 3 * heads * min(recipe.data.context_tokens, 512)
-    kept = layers * hidden + 2 * per_layer if recipe.model.activation_checkpointing else (layers + 1) * per_layer
-    return tokens * kept * (4 if recipe.trainer.precision == "32-true" else 2.6)  # norms stay in fp32
+def estimate_memory(recipe: Recipe, launch: Launch, config: PretrainedConfig, tokens: int) -> dict[str, float]:
+    """Estimate what one process needs at its peak.
 
+    Args:
+        recipe: The recipe after `Launch.apply`, so that its accelerator and precision are settled.
+        launch: How the run is spread over processes.
+        config: The model's config.
+        tokens: The number of tokens in the largest forward pass.
 
-def estimate_memory(recipe: Recipe, launch: Launch, config: Any, tokens: int) -> dict[str, float]:
-    """GiB by use, for a largest pass of `tokens`. The recipe's accelerator and precision must be settled."""
-    device = recipe.trainer.accelerator
+    Returns:
+        GiB for each of "weights", "gradients", "optimiser", "activations" and "runtime".
+    """
+    head = lightning_classes(recipe.family).module.head
     with torch.device("meta"):
-        network = module_class(recipe.family).head.auto_class.from_config(config)
-    parts = _weights(recipe, launch, network, device == "cuda")
-    parts["activations"] = _activations(recipe, config, tokens, device == "cuda")
-    if (head := network.get_output_embeddings()) is not None:
-        logits = min(CHUNK_LOGITS[device], tokens * len(head.weight))
-        parts["activations"] += 10 * logits + (0 if recipe.model.lora else 8 * head.weight.numel())
-    return {name: size / 2**30 for name, size in parts.items()} | {"runtime": RUNTIME_GIB[device]}
+        network = head.auto_class.from_config(config)
+    sizes = _model_state_bytes(recipe, launch, network)
+    sizes["activations"] = _activation_bytes(recipe, config, tokens) + _vocabulary_loss_bytes(recipe, network, tokens)
+    in_gib = {name: size / 2**30 for name, size in sizes.items()}
+    return in_gib | {"runtime": RUNTIME_GIB[recipe.trainer.accelerator]}
+
+
+def _model_state_bytes(recipe: Recipe, launch: Launch, network: PreTrainedModel) -> dict[str, float]:
+    """Return the bytes of the weights, gradients and optimiser state that stay on one process's device."""
+    weights, gradients, optimizer = _unsharded_bytes(recipe, launch, network)
+    # ZeRO's stages shard the optimiser state, then the gradients too, then the weights too. FSDP shards all three.
+    stage = 3 if launch.strategy == "fsdp" else launch.zero_stage
+    if stage >= 1:
+        optimizer /= launch.processes
+    if stage >= 2:
+        gradients /= launch.processes
+    if stage == 3:
+        shard = 0 if _is_offloaded("offload_param", recipe, launch) else weights / launch.processes
+        weights = min(weights, _gathered_bytes(recipe, network)) + shard
+    if _is_offloaded("offload_optimizer", recipe, launch):
+        optimizer = 0
+    return {"weights": weights, "gradients": gradients, "optimiser": optimizer}
+
+
+def _unsharded_bytes(recipe: Recipe, launch: Launch, network: PreTrainedModel) -> tuple[float, float, float]:
+    """Return the bytes of the whole model's weights, gradients and optimiser state."""
+    half = _is_half_precision(recipe)
+    deepspeed = launch.strategy == "deepspeed"
+
+    # These are the bytes for each trainable parameter.
+    if half and deepspeed:
+        weight_bytes = 2
+    elif half and launch.strategy != "fsdp":
+        weight_bytes = 6  # Autocast keeps a half-precision copy beside the fp32 weight.
+    else:
+        weight_bytes = 4
+    gradient_bytes = 2.0 if half and deepspeed else 4.0
+    optimizer_bytes = 8.0 if recipe.optimizer.name == "adamw" else 0.0
+    if deepspeed:
+        optimizer_bytes += 4  # Its optimiser keeps the fp32 weight.
+
+    trainable, frozen, quantized = _count_parameters(recipe.model, network)
+    frozen_bytes = frozen * (2 if half else 4) + quantized * _QUANTIZED_BYTES
+    return frozen_bytes + trainable * weight_bytes, trainable * gradient_bytes, trainable * optimizer_bytes
+
+
+def _count_parameters(settings: ModelSettings, network: PreTrainedModel) -> tuple[int, int, int]:
+    """Return how many parameters are trainable, how many are frozen as they are, and how many are quantised."""
+    total = _total_parameters(network)
+    lora = settings.lora
+    if lora is None:
+        return total, 0, 0
+    in_adapters = 0
+    quantized = 0
+    for name, layer in network.base_model.named_modules():
+        if not isinstance(layer, nn.Linear | Conv1D):
+            continue
+        if lora.targets == "all-linear" or name.endswith(tuple(lora.targets)):
+            in_adapters += lora.rank * sum(layer.weight.shape)
+        if settings.quantize:
+            quantized += layer.weight.numel()
+    return in_adapters, total - quantized, quantized
+
+
+def _gathered_bytes(recipe: Recipe, network: PreTrainedModel) -> float:
+    """Return the bytes of the sharded weights that are whole at one time: the embeddings, the head and two layers."""
+    embeddings = _total_parameters(network.get_input_embeddings())
+    layer = _total_parameters(network) / network.config.num_hidden_layers
+    weight_bytes = 2 if _is_half_precision(recipe) else 4
+    return 2 * (embeddings + layer) * weight_bytes
+
+
+def _is_offloaded(key: str, recipe: Recipe, launch: Launch) -> bool:
+    """Tell whether this section of DeepSpeed's config moves its part of the state off the GPU."""
+    if recipe.trainer.accelerator != "cuda":
+        return False
+    offload = launch.deepspeed.get("zero_optimization", {}).get(key, {})
+    return offload.get("device", "none") != "none"
+
+
+def _activation_bytes(recipe: Recipe, config: PretrainedConfig, tokens: int) -> float:
+    """Return the bytes that the layers keep for the backward pass."""
+    layers = config.num_hidden_layers
+    per_layer = _activations_per_layer(recipe, config)
+    if recipe.model.activation_checkpointing:
+        per_token = layers * config.hidden_size + 2 * per_layer
+    else:
+        per_token = (layers + 1) * per_layer
+    # Under half precision the mean is above two bytes, because the norms stay in fp32.
+    value_bytes = 2.6 if _is_half_precision(recipe) else 4
+    return tokens * per_token * value_bytes
+
+
+def _activations_per_layer(recipe: Recipe, config: PretrainedConfig) -> float:
+    """Return how many values one layer keeps for each token."""
+    hidden = config.hidden_size
+    heads = config.num_attention_heads
+    inner = getattr(config, "intermediate_size", None) or 4 * hidden
+    if hasattr(config, "num_key_value_heads"):
+        # A Llama-like model has no dropout, and its gated MLP keeps two tensors.
+        return (7 + 2 * config.num_key_value_heads / heads) * hidden + 2 * inner
+    values = 11 * hidden + 2 * inner
+    if recipe.trainer.accelerator != "cuda" and recipe.model.dropout != 0:
+        # With dropout, attention on a CPU keeps its weights.
+        values += 3 * heads * min(recipe.data.context_tokens, 512)
+    return values
+
+
+def _vocabulary_loss_bytes(recipe: Recipe, network: PreTrainedModel, tokens: int) -> int:
+    """Return the bytes for one chunk of logits and, if the output layer is trained, for summing its gradient."""
+    output_layer = network.get_output_embeddings()
+    if output_layer is None:
+        return 0
+    vocabulary_size = len(output_layer.weight)
+    logits = min(CHUNK_LOGITS[recipe.trainer.accelerator], tokens * vocabulary_size)
+    gradient_bytes = 0 if recipe.model.lora else 8 * output_layer.weight.numel()
+    return 10 * logits + gradient_bytes
+
+
+def _total_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def _is_half_precision(recipe: Recipe) -> bool:
+    return recipe.trainer.precision != "32-true"

@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import snapshot_download
 
@@ -9,34 +10,52 @@ from headway.core.errors import HeadwayError
 from headway.core.files import atomic, require_empty
 from headway.models.loading.location import locate, read_info
 from headway.models.loading.pretrained import adapter_base, check_weight_files, load_model, load_tokenizer
-from headway.train.assembly import module_class
+from headway.train.families import lightning_classes
 from headway.train.publish.model_card import write_card
 
-# Only what training wrote: a user may have put other things beside it.
+# Only what training wrote is exported, since a user may have put other things beside it.
 _MODEL_FILES = ["*.safetensors", "*.safetensors.index.json", "*config.json", "tokenizer.json", "chat_template.jinja"]
 
 
 def export(model: str | Path, folder: Path, merge: bool = False, name: str = ".") -> None:
-    """With `merge`, an adapter is folded into its base. `name` is what the card's snippet loads."""
+    """Write a model that Headway trained, with its card, to a folder.
+
+    Args:
+        model: A finished run, a model folder or a Hub id.
+        folder: Where to write. It must be new or empty.
+        merge: Whether to fold an adapter into its base model. Any other model is copied as it is.
+        name: What the card's code loads: the Hub id that the model will have, or "." for the folder itself.
+    """
     require_empty(folder)
     location = locate(model)
     info = read_info(location)
     if not info:
         raise HeadwayError(f"{model} is not a run, or a model that Headway trained.")
+    # A model that was fitted over frozen encoders has neither a tokenizer nor an adapter.
     tokenizer = None if "fitted" in info else load_tokenizer(location)
     with atomic(folder) as draft:
         draft.mkdir()
         if merge and tokenizer and adapter_base(location):
-            # The weights keep the precision that training used; rounding them to bf16 would blur a small update.
-            dtype = "float32" if info["recipe"]["trainer"]["precision"] == "32-true" else "auto"
-            load_model(location, module_class(info["family"]).head, dtype=dtype, use_safetensors=True).save_pretrained(
-                draft
-            )
+            _save_merged_weights(location, info, draft)
             tokenizer.save_pretrained(draft)
         else:
-            source = location if Path(location).is_dir() else snapshot_download(location, allow_patterns=_MODEL_FILES)
-            check_weight_files(Path(source))
-            for pattern in _MODEL_FILES:
-                for file in Path(source).glob(pattern):
-                    shutil.copyfile(file, draft / file.name)
+            _copy_model_files(location, draft)
         write_card(draft, info, name)
+
+
+def _save_merged_weights(location: str, info: dict[str, Any], folder: Path) -> None:
+    # The weights keep the precision that training used, since rounding them to bf16 would blur a small update.
+    dtype = "float32" if info["recipe"]["trainer"]["precision"] == "32-true" else "auto"
+    head = lightning_classes(info["family"]).module.head
+    merged = load_model(location, head, dtype=dtype, use_safetensors=True)
+    merged.save_pretrained(folder)
+
+
+def _copy_model_files(location: str, folder: Path) -> None:
+    source = Path(location)
+    if not source.is_dir():
+        source = Path(snapshot_download(location, allow_patterns=_MODEL_FILES))
+    check_weight_files(source)
+    for pattern in _MODEL_FILES:
+        for file in source.glob(pattern):
+            shutil.copyfile(file, folder / file.name)

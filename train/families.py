@@ -1,0 +1,240 @@
+"""The registry of training families. Each entry says all that training and publishing need to know about one.
+
+A family in a file of its own joins the registry by one line here, which imports its entry.
+
+Every recipe is read through this module, so it imports nothing heavy. An entry's functions import their own code.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from headway.datamodules.settings import AdaptData, CausalData, IntentData, PlannerData, PreferenceData, ProgressionData
+from headway.models.settings import BlendEncoders, BlendSettings, ClusterGrid
+from headway.train.config.family import (
+    FILL_MASK,
+    TEXT_CLASSIFICATION,
+    TEXT_GENERATION,
+    Card,
+    Family,
+    FrozenFamily,
+    LightningClasses,
+    LightningFamily,
+)
+from headway.train.config.settings import FrozenRecipe, Recipe
+
+if TYPE_CHECKING:
+    from headway.datamodules.corpus import Splits
+    from headway.models.scorers.frozen import Fit
+
+
+def _adapt_classes() -> LightningClasses:
+    from headway.datamodules.families.adapt import AdaptDataModule
+    from headway.models.families.adapt import AdaptModule
+
+    return LightningClasses(AdaptModule, AdaptDataModule)
+
+
+ADAPT = LightningFamily(
+    name="adapt",
+    recipe=Recipe[AdaptData],
+    classes=_adapt_classes,
+    card=Card(
+        task=FILL_MASK,
+        purpose="An encoder adapted to dialogue text, as a start for a progression model.",
+        example="""\
+inputs = tokenizer(f"User: How {tokenizer.mask_token} you?", return_tensors="pt")
+logits = model(**inputs).logits[inputs["input_ids"] == tokenizer.mask_token_id]
+print(tokenizer.decode(logits.argmax(-1)))""",
+    ),
+)
+
+
+def _progression_classes() -> LightningClasses:
+    from headway.datamodules.families.progression import ProgressionDataModule
+    from headway.models.families.progression import ProgressionModule
+
+    return LightningClasses(ProgressionModule, ProgressionDataModule)
+
+
+PROGRESSION = LightningFamily(
+    name="progression",
+    recipe=Recipe[ProgressionData],
+    classes=_progression_classes,
+    card=Card(
+        task=TEXT_CLASSIFICATION,
+        purpose="Scores how well a dialogue is going; higher is better.",
+        example="""\
+dialogue = "Assistant: Would you like to help?\\nUser: Yes, gladly."
+inputs = tokenizer(dialogue, truncation=True, return_tensors="pt")  # keeps the end of a long dialogue
+print(model(**inputs).logits.item())""",
+    ),
+)
+
+
+def _intent_classes() -> LightningClasses:
+    from headway.datamodules.families.intent import IntentDataModule
+    from headway.models.families.intent import IntentModule
+
+    return LightningClasses(IntentModule, IntentDataModule)
+
+
+INTENT = LightningFamily(
+    name="intent",
+    recipe=Recipe[IntentData],
+    classes=_intent_classes,
+    card=Card(
+        task=TEXT_CLASSIFICATION,
+        purpose="Tells from the user's messages whether they say that they will do what is asked.",
+        example="""\
+inputs = tokenizer("User: Hello.\\nUser: Yes, gladly.", truncation=True, return_tensors="pt")
+print(model(**inputs).logits.sigmoid().item())""",
+    ),
+)
+
+
+def _generator_classes() -> LightningClasses:
+    from headway.datamodules.families.generator import GeneratorDataModule
+    from headway.models.families.generator import GeneratorModule
+
+    return LightningClasses(GeneratorModule, GeneratorDataModule)
+
+
+GENERATOR = LightningFamily(
+    name="generator",
+    recipe=Recipe[CausalData],
+    classes=_generator_classes,
+    card=Card(
+        task=TEXT_GENERATION,
+        purpose="Continues a dialogue for either speaker, for rollouts.",
+        example="""\
+dialogue = f"<|user|>Hello!{tokenizer.eos_token}<|assistant|>"
+inputs = tokenizer(dialogue, add_special_tokens=False, return_tensors="pt")
+output = model.generate(**inputs, max_new_tokens=48, do_sample=False)
+print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))""",
+    ),
+)
+
+
+def _planner_classes() -> LightningClasses:
+    from headway.datamodules.families.planner import PlannerDataModule
+    from headway.models.families.planner import PlannerModule
+
+    return LightningClasses(PlannerModule, PlannerDataModule)
+
+
+def _planner_example(info: dict[str, Any]) -> str:
+    """Write code that asks the model as training did: for a plan, if it learned to plan, and then for the reply."""
+    from headway.datamodules.schema import Message
+    from headway.datamodules.text.prompts import ACT_MEANINGS, REQUESTS, Prompt
+
+    learned_plans = info["recipe"]["data"].get("plans", True)
+    tasks = ("plan", "reply") if learned_plans else ("reply",)
+    acts = ACT_MEANINGS if learned_plans else {}
+    # The notes hold a goal only if Headway wrote it, since a user's own may be as private as the dialogues.
+    goal = info["goal"] or "GOAL"
+    comment = "" if info["goal"] else "  # replace GOAL with the goal that training had"
+    opening = [Message(role="user", content="Hello. Can we talk?")]
+    system, request = Prompt(tasks[0], goal, opening, acts=acts).chat()
+    return f"""\
+chat = [{comment}
+    {system!r},
+    {request!r},
+]
+for _ in {tasks!r}:
+    inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, enable_thinking=False, return_tensors="pt")
+    output = model.generate(**inputs, max_new_tokens=96, do_sample=False)
+    answer = tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+    print(answer)
+    chat += [{{"role": "assistant", "content": answer}}, {{"role": "user", "content": {REQUESTS["reply"]!r}}}]"""
+
+
+PLANNER = LightningFamily(
+    name="planner",
+    recipe=Recipe[PlannerData],
+    classes=_planner_classes,
+    card=Card(
+        task=TEXT_GENERATION,
+        purpose="Plans a turn as dialogue acts, then writes the reply.",
+        example=_planner_example,
+    ),
+)
+
+
+def _preference_classes() -> LightningClasses:
+    from headway.datamodules.families.preference import PreferenceDataModule
+    from headway.models.families.preference import PreferenceModule
+
+    return LightningClasses(PreferenceModule, PreferenceDataModule)
+
+
+PREFERENCE = LightningFamily(
+    name="preference",
+    recipe=Recipe[PreferenceData],
+    classes=_preference_classes,
+    card=Card(
+        task=TEXT_GENERATION,
+        purpose="A generator that has learned which replies rollouts chose.",
+        example=GENERATOR.card.example,
+    ),
+)
+
+
+class ClustersRecipe(FrozenRecipe):
+    """A recipe for the progression paper's unsupervised model, with the settings that its search tries."""
+
+    clusters: ClusterGrid = ClusterGrid()
+
+
+def _fit_clusters(recipe: ClustersRecipe, splits: "Splits") -> "Fit":
+    from headway.models.scorers.cluster_search import fit_clusters
+
+    return fit_clusters(recipe.model, recipe.clusters, splits, recipe.seed)
+
+
+CLUSTERS = FrozenFamily(
+    name="clusters",
+    recipe=ClustersRecipe,
+    fit=_fit_clusters,
+    card=Card(
+        task=TEXT_CLASSIFICATION,
+        purpose="Scores how well a dialogue is going, by the clusters that it is near.",
+        example="""\
+said = [Message(role="assistant", content="Would you like to help?"), Message(role="user", content="Yes, gladly.")]
+print(load_scorer(name).curves([said]))""",
+    ),
+)
+
+
+class BlendRecipe(FrozenRecipe):
+    """A recipe for the linear progression model over words, numbers and what frozen encoders read in each message."""
+
+    model: BlendEncoders
+    blend: BlendSettings = BlendSettings()
+
+
+def _fit_blend(recipe: BlendRecipe, splits: "Splits") -> "Fit":
+    from headway.models.scorers.blend_fitting import fit_blend
+
+    return fit_blend(recipe.model, recipe.blend, splits, recipe.seed)
+
+
+BLEND = FrozenFamily(
+    name="blend",
+    recipe=BlendRecipe,
+    fit=_fit_blend,
+    card=Card(
+        task=TEXT_CLASSIFICATION,
+        purpose="Scores how well a dialogue is going, from frozen features of its messages.",
+        example=CLUSTERS.card.example,
+    ),
+)
+
+
+# Every entry that is defined or imported above is registered under its name, so none can be left out by mistake.
+FAMILIES: dict[str, Family] = {entry.name: entry for entry in list(globals().values()) if isinstance(entry, Family)}
+
+
+def lightning_classes(name: str) -> LightningClasses:
+    """Import and return the classes of a family that Lightning trains."""
+    family = FAMILIES[name]
+    assert isinstance(family, LightningFamily)
+    return family.classes()
