@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError
 
 from headway.core.errors import HeadwayError, first_problem, suggest
 from headway.core.files import SHIPPED
-from headway.core.yaml_entries import file_entries
+from headway.core.yaml_entries import entry_at_fault, read_extended_entries
 from headway.datamodules.schema import ActName
 from headway.datamodules.settings import Settings
 from headway.datamodules.text.prompts import ACT_MEANINGS
@@ -16,33 +16,54 @@ Text = Annotated[str, Field(min_length=1, max_length=4000)]
 
 
 class Task(Settings):
+    """What a conversation is for, as the agent, the simulated user and the judge are each told it.
+
+    Attributes:
+        goal: What the agent tries to achieve.
+        agenda: The agent's agenda at the start of a conversation.
+        acts: The dialogue acts that the agent may plan, each with its meaning.
+        user: The instructions for the simulated user.
+        metrics: The judge's rubric for each metric.
+        safety: Whether the safety guard watches the user's messages.
+        region: The region whose contact for immediate help the guard gives.
+        contact: Where to get immediate help, in place of the region's contact.
+    """
+
     goal: Text
-    agenda: Text = "Learn what the user needs."  # the first one
+    agenda: Text = "Learn what the user needs."
     acts: dict[ActName, Text] = Field(ACT_MEANINGS, min_length=1)
     user: Text
     metrics: dict[str, Text] = Field(min_length=1, max_length=50)
     safety: bool = True
     region: str = "international"
-    contact: Text | None = None  # where to get immediate help, in place of the region's
-
-
-def _find(name: str, beside: Path) -> Path:
-    shipped = {file.stem: file for file in (SHIPPED / "tasks").glob("*.yaml")}
-    file = shipped.get(name.lower()) or beside / Path(name).expanduser()
-    if not file.is_file():
-        raise HeadwayError(f"'{name}' is neither a shipped task nor a YAML file. {suggest(name, shipped)}")
-    return file
+    contact: Text | None = None
 
 
 def load_task(name: str, region: str | None = None) -> Task:
-    entries = {entry.key: entry for entry in file_entries(_find(name, Path()), _find, sections=False)}
-    for key in (key for key in entries if key not in Task.model_fields):
-        hint = suggest(key, ["extends", *Task.model_fields])
-        raise HeadwayError(f"{entries[key].origin}: a task has no key '{key}'. {hint}")
-    fields = {key: entry.value for key, entry in entries.items()}
+    """Load a shipped task or a YAML file. A `region` replaces both the task's region and its contact."""
+    entries = read_extended_entries(_find_task(name, Path()), _find_task, sections=False)
+    last_entries = {entry.key: entry for entry in entries}
+    fields = {}
+    for key, entry in last_entries.items():
+        if key not in Task.model_fields:
+            hint = suggest(key, ["extends", *Task.model_fields])
+            raise entry.error(f"a task has no key '{key}'. {hint}")
+        fields[key] = entry.value
+    if region:
+        fields |= {"region": region, "contact": None}
     try:
-        return Task.model_validate(fields | ({"region": region, "contact": None} if region else {}))
+        return Task.model_validate(fields)
     except ValidationError as error:
-        blamed = entries.get(str(error.errors()[0]["loc"][0]))
-        origin, hint = (blamed.origin, "") if blamed else (name, " Set it, or start with `extends: support`.")
-        raise HeadwayError(f"{origin}: {first_problem(error)}.{hint}") from None
+        at_fault = entry_at_fault(error, entries)
+        if at_fault:
+            raise at_fault.error(f"{first_problem(error)}.") from None
+        raise HeadwayError(f"{name}: {first_problem(error)}. Set it, or start with `extends: support`.") from None
+
+
+def _find_task(name: str, folder: Path) -> Path:
+    """Return the shipped task of this name, or else the file that it names from `folder`."""
+    shipped = {file.stem: file for file in (SHIPPED / "tasks").glob("*.yaml")}
+    file = shipped.get(name.lower()) or folder / Path(name).expanduser()
+    if not file.is_file():
+        raise HeadwayError(f"'{name}' is neither a shipped task nor a YAML file. {suggest(name, shipped)}")
+    return file

@@ -1,6 +1,6 @@
 """Reading a recipe: its YAML, the recipes it extends, and the command line's overrides."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,105 +10,177 @@ from pydantic.fields import FieldInfo
 
 from headway.core.errors import HeadwayError, first_problem, suggest
 from headway.core.files import SHIPPED
-from headway.core.yaml_entries import Entry, entries_of, file_entries
-from headway.train.config.settings import FAMILIES, SCHEMAS, UNSUPPORTED_TRAINER_KEYS, AnyRecipe
+from headway.core.yaml_entries import Entry, entries_of, entry_at_fault, read_extended_entries
+from headway.train.config.family import Family
+from headway.train.config.settings import UNSUPPORTED_TRAINER_KEYS, AnyRecipe
+from headway.train.families import FAMILIES
+
+# A user who gives one of these sections a name or a path means this setting in it.
+_MAIN_SETTINGS = {"data": "data.path", "model": "model.pretrained"}
+# Other libraries have these names for Headway's settings.
+_SYNONYMS = {"learning_rate": "lr", "epochs": "max_epochs", "r": "rank"}
+
+
+def load_recipe(name: str, overrides: Sequence[str] = (), more: Sequence[Entry] = ()) -> AnyRecipe:
+    """Load and check a recipe. Its run folder defaults to checkpoints/NAME.
+
+    Args:
+        name: A shipped recipe, such as `planner/small`, or a YAML file.
+        overrides: Command-line words, such as `["--optimizer.lr", "1e-4"]`. They win over the file.
+        more: Settings from another file, such as a pipeline's. They win over the overrides.
+    """
+    file = _find_recipe(name, Path())
+    run_name = name if name in shipped_names() else file.stem
+    output = f"checkpoints/{run_name}"
+    entries = [
+        Entry("output", output, output, name),
+        *read_extended_entries(file, _find_recipe),
+        *_override_entries(overrides),
+        *more,
+    ]
+    family = _family_of(entries, file)
+    settings = _merge(entries, family)
+    try:
+        return family.recipe.model_validate(settings | {"family": family.name})
+    except ValidationError as error:
+        at_fault = entry_at_fault(error, entries)
+        if at_fault:
+            raise at_fault.error(f"{at_fault.key}: {error.errors()[0]['msg']}.") from None
+        raise HeadwayError(f"{name}: {first_problem(error)}.") from None
 
 
 def shipped_names() -> list[str]:
-    return [f"{family}/{file.stem}" for family in FAMILIES for file in sorted((SHIPPED / family).glob("*.yaml"))]
+    """Return the names of the recipes that come with Headway, such as `planner/small`."""
+    names = []
+    for family in FAMILIES:
+        files = sorted((SHIPPED / family).glob("*.yaml"))
+        names += [f"{family}/{file.stem}" for file in files]
+    return names
 
 
 def is_recipe(name: str) -> bool:
-    """As against a model. A mistyped shipped name counts, so that the error can suggest the right one."""
-    in_a_family = name.partition("/")[0] in FAMILIES and not Path(name).is_dir()
-    return in_a_family or Path(name).suffix.lower() in (".yaml", ".yml")
+    """Tell whether a name means a recipe rather than a model.
+
+    A mistyped shipped name counts as a recipe, so that the error can suggest the right one.
+    """
+    if Path(name).suffix.lower() in (".yaml", ".yml"):
+        return True
+    folder = name.partition("/")[0]
+    looks_shipped = folder in FAMILIES and (SHIPPED / folder).is_dir()
+    return looks_shipped and not Path(name).is_dir()
 
 
 def schema_keys(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every dotted key of a schema, its sections included."""
+    """Yield every dotted key of a schema with its field. The keys of the sections themselves are included."""
     for name, field in schema.model_fields.items():
         yield prefix + name, field
-        for kind in (field.annotation, *get_args(field.annotation)):
+        for kind in (field.annotation, *get_args(field.annotation)):  # A section may be optional.
             if isinstance(kind, type) and issubclass(kind, BaseModel):
                 yield from schema_keys(kind, f"{prefix}{name}.")
 
 
-def _find(name: str, beside: Path) -> Path:
+def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested dictionaries into one dictionary with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def _find_recipe(name: str, folder: Path) -> Path:
+    """Return the shipped recipe of this name, or else the file that it names from `folder`."""
     if name in shipped_names():
         return SHIPPED / f"{name}.yaml"
-    path = beside / Path(name).expanduser()
+    path = folder / Path(name).expanduser()
     if not path.is_file():
         raise HeadwayError(f"'{name}' is neither a shipped recipe nor a YAML file. {suggest(name, shipped_names())}")
     return path
 
 
 def _override_entries(overrides: Sequence[str]) -> Iterator[Entry]:
+    """Yield the settings in words of the form `--section.key VALUE` or `--section.key=VALUE`."""
     words = iter(overrides)
     for word in words:
         if not word.startswith("--"):
             raise HeadwayError(f"Unexpected '{word}'. An override is written --section.key VALUE.")
-        flag, equals, text = word.partition("=")
-        text = text if equals else next(words, "--")
-        if text.startswith("--"):
-            raise HeadwayError(f"{flag} needs a value.")
-        key = flag[2:].replace("-", "_")
-        try:
-            node = yaml.compose(text, yaml.SafeLoader)
-        except yaml.YAMLError:
-            node = None
-        if isinstance(node, yaml.MappingNode) and text.startswith("{"):
-            yield from entries_of(node, key, flag)
+        text: str | None
+        if "=" in word:
+            flag, text = word.split("=", maxsplit=1)
         else:
-            yield Entry(key, text, next(entries_of(node, key, flag)).value if node else text, flag)
+            flag = word
+            text = next(words, None)
+        if text is None or text.startswith("--"):
+            raise HeadwayError(f"{flag} needs a value.")
+        yield from _flag_entries(flag, text)
 
 
-def _check_key(entry: Entry, family: str, known: dict[str, FieldInfo]) -> None:
-    if entry.key in ("data", "model") and isinstance(entry.value, str):
-        meant = {"data": "data.path", "model": "model.pretrained"}[entry.key]
-        raise HeadwayError(f"{entry.origin}: '{entry.key}' is a section. Did you mean '{meant}'?")
-    if entry.key in known:
+def _flag_entries(flag: str, text: str) -> list[Entry]:
+    """Read a flag's value as YAML where it is YAML, and otherwise as text."""
+    key = flag.removeprefix("--").replace("-", "_")
+    try:
+        node = yaml.compose(text, yaml.SafeLoader)
+    except yaml.YAMLError:
+        node = None
+    if node is None:
+        return [Entry(key, text, text, flag)]
+    entries = entries_of(node, key, flag)
+    # Only braces set a whole section, since a sentence with a colon in it is a YAML mapping too.
+    if isinstance(node, yaml.MappingNode) and text.startswith("{"):
+        return list(entries)
+    return [Entry(key, text, next(entries).value, flag)]
+
+
+def _family_of(entries: Sequence[Entry], file: Path) -> Family:
+    last_values = {entry.key: entry.value for entry in entries}
+    name = str(last_values.get("family", "")).lower()
+    if name not in FAMILIES:
+        raise HeadwayError(f"{file}: a recipe needs `extends`, or a known `family`. {suggest(name, FAMILIES)}")
+    return FAMILIES[name]
+
+
+def _merge(entries: Sequence[Entry], family: Family) -> dict[str, Any]:
+    """Check each entry's key, and gather the values into nested dictionaries. A later entry replaces an earlier one."""
+    fields = dict(schema_keys(family.recipe))
+    settings: dict[str, Any] = {}
+    for entry in entries:
+        _check_key(entry, family, fields)
+        if _is_empty_heading(entry, fields):
+            continue
+        takes_text = fields[entry.key].annotation in (str, str | None)
+        _set_nested(settings, entry.key, entry.as_typed if takes_text else entry.value)
+    return settings
+
+
+def _is_empty_heading(entry: Entry, known_keys: Collection[str]) -> bool:
+    """Tell whether the entry is a section's heading with nothing under it, which leaves the section as it is."""
+    is_blank = entry.text == "" and entry.value is None
+    return is_blank and any(key.startswith(f"{entry.key}.") for key in known_keys)
+
+
+def _set_nested(settings: dict[str, Any], key: str, value: Any) -> None:
+    *section_names, name = key.split(".")
+    section = settings
+    for section_name in section_names:
+        if not isinstance(section.get(section_name), dict):  # An earlier entry may have set the section to null.
+            section[section_name] = {}
+        section = section[section_name]
+    section[name] = value
+
+
+def _check_key(entry: Entry, family: Family, fields: Mapping[str, FieldInfo]) -> None:
+    """Refuse a key that the family's recipes do not have, and say what was probably meant."""
+    if entry.key in _MAIN_SETTINGS and isinstance(entry.value, str):
+        raise entry.error(f"'{entry.key}' is a section. Did you mean '{_MAIN_SETTINGS[entry.key]}'?")
+    if entry.key in fields:
         return
     section, _, name = entry.key.rpartition(".")
     if section == "trainer" and name in UNSUPPORTED_TRAINER_KEYS:
-        raise HeadwayError(f"{entry.origin}: {entry.key} cannot be set: {UNSUPPORTED_TRAINER_KEYS[name]}.")
-    name = {"learning_rate": "lr", "epochs": "max_epochs", "r": "rank"}.get(name, name)
-    elsewhere = [key for key in known if key.rpartition(".")[2] == name]
-    hint = suggest(elsewhere[0] if len(elsewhere) == 1 else entry.key, known)
-    raise HeadwayError(f"{entry.origin}: a {family} recipe has no key '{entry.key}'. {hint}")
-
-
-def load_recipe(name: str, overrides: Sequence[str] = (), more: Sequence[Entry] = ()) -> AnyRecipe:
-    """Load a shipped recipe or a YAML file. The run folder defaults to checkpoints/<name>."""
-    file = _find(name, Path())
-    output = f"checkpoints/{name if name in shipped_names() else file.stem}"
-    entries = [Entry("output", output, output, name), *file_entries(file, _find), *_override_entries(overrides), *more]
-    family = next((str(entry.value).lower() for entry in reversed(entries) if entry.key == "family"), "")
-    if family not in SCHEMAS:
-        raise HeadwayError(f"{file}: a recipe needs `extends`, or a known `family`. {suggest(family, SCHEMAS)}")
-    known = dict(schema_keys(SCHEMAS[family]))
-    tree: dict[str, Any] = {}
-    for entry in entries:
-        _check_key(entry, family, known)
-        if entry.text == "" and entry.value is None and any(key.startswith(f"{entry.key}.") for key in known):
-            continue  # a section's heading with nothing under it
-        *sections, last = entry.key.split(".")
-        branch = tree
-        for section in sections:
-            branch[section] = branch[section] if isinstance(branch.get(section), dict) else {}
-            branch = branch[section]
-        is_text = known[entry.key].annotation in (str, str | None) and entry.text and entry.value is not None
-        branch[last] = entry.text if is_text else entry.value  # a folder named 007 or 1e3 keeps its name
-    try:
-        return SCHEMAS[family].model_validate(tree | {"family": family})
-    except ValidationError as error:
-        place = ".".join(map(str, error.errors()[0]["loc"]))
-        blamed = next((entry for entry in reversed(entries) if f"{place}.".startswith(f"{entry.key}.")), None)
-        problem = f"{blamed.key}: {error.errors()[0]['msg']}" if blamed else first_problem(error)
-        raise HeadwayError(f"{blamed.origin if blamed else name}: {problem}.") from None
-
-
-def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
+        raise entry.error(f"{entry.key} cannot be set: {UNSUPPORTED_TRAINER_KEYS[name]}.")
+    name = _SYNONYMS.get(name, name)
+    # The name may be right and only its section wrong.
+    same_name = [key for key in fields if key.rpartition(".")[2] == name]
+    likeliest = same_name[0] if len(same_name) == 1 else entry.key
+    raise entry.error(f"a {family.name} recipe has no key '{entry.key}'. {suggest(likeliest, fields)}")

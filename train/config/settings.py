@@ -1,4 +1,4 @@
-"""The recipe's schema. Imports nothing heavy, so that a mistyped key fails at once."""
+"""The schema that the recipes of all families share. It imports nothing heavy, so a mistyped key fails at once."""
 
 from typing import Annotated, Generic, Literal, TypeVar
 
@@ -12,28 +12,11 @@ from pydantic import (
     model_validator,
 )
 
-from headway.datamodules.settings import (
-    AdaptData,
-    CausalData,
-    CorpusSettings,
-    DataSettings,
-    IntentData,
-    PlannerData,
-    PreferenceData,
-    ProgressionData,
-    ScoredCorpus,
-    Settings,
-)
-from headway.models.settings import (
-    BlendEncoders,
-    BlendSettings,
-    ClusterGrid,
-    FrozenSettings,
-    ModelSettings,
-    OptimizerSettings,
-)
+from headway.datamodules.settings import CorpusSettings, DataSettings, ScoredCorpus, Settings
+from headway.models.settings import FrozenSettings, ModelSettings, OptimizerSettings
 
 DataT = TypeVar("DataT", bound=DataSettings)
+# As in Lightning, a whole number counts steps, and a float is a share of an epoch.
 StepsOrShare = NonNegativeInt | Annotated[float, Field(ge=0, le=1)]
 _PRECISION_ALIASES = {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}
 Precision = Annotated[
@@ -43,12 +26,16 @@ Precision = Annotated[
 
 
 def limited(steps: int, limit: int | float | None) -> int:
-    """How many of a split's steps Lightning runs under a `limit_*_batches` setting."""
-    return steps if limit is None else min(steps, limit if isinstance(limit, int) else int(limit * steps))
+    """Return how many of a split's steps Lightning runs under a `limit_*_batches` setting."""
+    if limit is None:
+        return steps
+    if isinstance(limit, int):
+        return min(steps, limit)
+    return min(steps, int(limit * steps))
 
 
 class TrainerSettings(Settings):
-    """Lightning's Trainer arguments. One of its batches is a whole optimiser step here."""
+    """The arguments of Lightning's Trainer. What Lightning calls a batch is a whole optimiser step here."""
 
     max_epochs: PositiveInt | Literal[-1] = Field(3, description="-1 leaves the length to max_steps")
     max_steps: PositiveInt | Literal[-1] = Field(
@@ -90,32 +77,41 @@ class TrainerSettings(Settings):
         return self
 
 
-# Lightning's other Trainer arguments, and what to do instead.
+# A recipe cannot set the Trainer's other arguments. Each has the reason, or what to do instead.
 UNSUPPORTED_TRAINER_KEYS = {
     "strategy": "choose it with the flags of `accelerate launch`",
     "default_root_dir": "use --output",
     "overfit_batches": "use --data.max_dialogues",
     "barebones": "turn off trainer.logger, trainer.enable_checkpointing and trainer.enable_progress_bar",
     "model_registry": "use --hub.repo",
-    **dict.fromkeys(["callbacks", "plugins"], "they are Python objects, which a recipe cannot hold"),
-    **dict.fromkeys(["use_distributed_sampler", "reload_dataloaders_every_n_epochs"], "Headway orders the data itself"),
-    **dict.fromkeys(
-        ["limit_predict_batches", "inference_mode", "sync_batchnorm", "enable_autolog_hparams"], "it has no effect here"
-    ),
+    "callbacks": "they are Python objects, which a recipe cannot hold",
+    "plugins": "they are Python objects, which a recipe cannot hold",
+    "use_distributed_sampler": "Headway orders the data itself",
+    "reload_dataloaders_every_n_epochs": "Headway orders the data itself",
+    "limit_predict_batches": "it has no effect here",
+    "inference_mode": "it has no effect here",
+    "sync_batchnorm": "it has no effect here",
+    "enable_autolog_hparams": "it has no effect here",
 }
 
 
 class EarlyStoppingSettings(Settings):
+    """When to end a run whose validation has stopped improving."""
+
     patience: PositiveInt | None = Field(None, description="stop after this many validations without a better one")
 
 
 class CheckpointSettings(Settings):
+    """How often a run saves the state from which it can resume, and how many such checkpoints it keeps."""
+
     every_minutes: PositiveFloat | None = Field(10, description="save on this timer")
     every_steps: PositiveInt | None = Field(None, description="save after every so many steps too")
     keep: int = Field(2, ge=2, description="how many to keep; the older are the fallback")
 
 
 class WandbSettings(Settings):
+    """Whether and where Weights & Biases records the run."""
+
     mode: Literal["auto", "online", "offline", "disabled"] = Field("auto", description="auto is online if logged in")
     project: str | None = Field(None, description="null is $WANDB_PROJECT, or headway")
     entity: str | None = None
@@ -123,12 +119,16 @@ class WandbSettings(Settings):
 
 
 class HubSettings(Settings):
+    """Whether and how the finished model is pushed to the Hugging Face Hub."""
+
     repo: str | None = Field(None, description="push the finished model to this Hub repository")
     public: bool = Field(False, description="allow a public repository")
     merge: bool = Field(False, description="push merged weights instead of the adapter")
 
 
 class AnyRecipe(Settings):
+    """What every recipe has. Each entry of `train.families` names the subclass that its recipes follow."""
+
     family: str = Field(description="what is trained")
     output: str = Field(description="the run folder")
     seed: NonNegativeInt = 0
@@ -141,7 +141,7 @@ class AnyRecipe(Settings):
 
 
 class Recipe(AnyRecipe, Generic[DataT]):
-    """One that Lightning trains."""
+    """A recipe that Lightning trains. The type parameter is the family's `data` section."""
 
     model: ModelSettings
     data: DataT
@@ -150,29 +150,7 @@ class Recipe(AnyRecipe, Generic[DataT]):
 
 
 class FrozenRecipe(AnyRecipe):
-    """A progression model that is fitted in one go over frozen encoders."""
+    """A recipe for a progression model that is fitted in one go over frozen encoders."""
 
     model: FrozenSettings
     data: ScoredCorpus
-
-
-class ClustersRecipe(FrozenRecipe):
-    clusters: ClusterGrid = ClusterGrid()
-
-
-class BlendRecipe(FrozenRecipe):
-    model: BlendEncoders
-    blend: BlendSettings = BlendSettings()
-
-
-# A family's classes are headway.models.<family>.<Family>Module and headway.datamodules.<family>.<Family>DataModule.
-FAMILIES: dict[str, type[Recipe]] = {
-    "adapt": Recipe[AdaptData],
-    "progression": Recipe[ProgressionData],
-    "intent": Recipe[IntentData],
-    "generator": Recipe[CausalData],
-    "planner": Recipe[PlannerData],
-    "preference": Recipe[PreferenceData],
-}
-FROZEN_FAMILIES: dict[str, type[FrozenRecipe]] = {"clusters": ClustersRecipe, "blend": BlendRecipe}
-SCHEMAS: dict[str, type[AnyRecipe]] = {**FAMILIES, **FROZEN_FAMILIES}

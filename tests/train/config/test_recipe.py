@@ -6,9 +6,13 @@ from pytorch_lightning import Trainer
 
 from headway.core.errors import HeadwayError
 from headway.models.settings import OptimizerSettings
-from headway.train.config.recipe import SHIPPED, load_recipe, shipped_names
-from headway.train.config.settings import FAMILIES, UNSUPPORTED_TRAINER_KEYS, TrainerSettings
+from headway.train import families
+from headway.train.config.family import LightningFamily
+from headway.train.config.recipe import SHIPPED, is_recipe, load_recipe, shipped_names
+from headway.train.config.settings import UNSUPPORTED_TRAINER_KEYS, TrainerSettings
 from support.commands import headway, summary
+
+FAMILIES = [name for name, family in families.FAMILIES.items() if isinstance(family, LightningFamily)]
 
 
 def test_every_family_has_a_small_recipe_and_each_opens_with_its_command():
@@ -113,6 +117,11 @@ def test_a_file_extends_a_shipped_recipe(tmp_path):
         "checkpoints/mine",
     )
     assert recipe.trainer == base.trainer
+
+
+def test_a_hub_id_is_taken_for_a_recipe_only_if_shipped_recipes_begin_like_it():
+    assert is_recipe("planner/smal") and is_recipe("mine.YML")
+    assert not is_recipe("someone/model") and not is_recipe("blend/model")
 
 
 def test_each_of_lightnings_arguments_is_taken_or_refused_with_a_reason():

@@ -1,0 +1,114 @@
+"""Reading a pipeline's YAML file: its own settings, and a recipe for each stage that it trains."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from headway.core.errors import HeadwayError, first_problem, suggest
+from headway.core.files import SHIPPED
+from headway.core.yaml_entries import Entry, entry_at_fault, read_entries
+from headway.datamodules.settings import Preparing, Settings
+from headway.models.scoring import SCORER_FAMILIES
+from headway.train.config.recipe import load_recipe
+from headway.train.config.settings import AnyRecipe
+
+# These are the stages that train a model, in the order in which they run, each with the families that it accepts.
+TRAINED_STAGES = {
+    "adapt": ("adapt",),
+    "progression": SCORER_FAMILIES,
+    "generator": ("generator",),
+    "planner": ("planner",),
+}
+# As on the command line, these options of `prepare` may be written as names with commas between them.
+_LIST_OPTIONS = ("attributes", "sentiment_labels", "assistant", "user")
+
+
+class _Evaluation(Settings):
+    report: bool = True
+
+
+class PipelineSettings(Settings):
+    """What a pipeline's file says outside the sections of its trained stages.
+
+    Attributes:
+        output: The pipeline's folder.
+        task: The agent's task, as a shipped name or a file.
+        goal: The agent's goal. The default is the corpus's goal, or else the task's.
+        prepare: The options of `headway prepare`.
+        evaluation: Whether the progression model's evaluation includes an HTML report.
+    """
+
+    output: Path
+    task: str = "support"
+    goal: str | None = None
+    prepare: Preparing
+    evaluation: _Evaluation = _Evaluation()
+
+
+class PipelineFile:
+    """A pipeline's YAML file, or the shipped one of that name. `output` replaces the folder that the file gives.
+
+    Attributes:
+        path: The file.
+        settings: The pipeline's own settings.
+        trained_stages: The stages that the file asks to train, in its own order.
+    """
+
+    def __init__(self, path: Path, output: Path | None = None) -> None:
+        shipped = SHIPPED / "pipelines" / f"{path}.yaml"
+        self.path = shipped if shipped.is_file() and not path.is_file() else path
+        self._stage_entries: dict[str, list[Entry]] = {}
+        own_entries = []
+        for entry in read_entries(self.path):
+            section, _, key = entry.key.partition(".")
+            if section in TRAINED_STAGES:
+                # `planner: NAME` is short for `planner: {recipe: NAME}`.
+                self._stage_entries.setdefault(section, []).append(entry._replace(key=key or "recipe"))
+            elif section in PipelineSettings.model_fields:
+                own_entries.append(entry)
+            else:
+                hint = suggest(section, [*PipelineSettings.model_fields, *TRAINED_STAGES])
+                raise entry.error(f"a pipeline has no key '{section}'. {hint}")
+        self.settings = _validated_settings(own_entries, self.path, output)
+        self.trained_stages = list(self._stage_entries)
+
+    def recipe(self, stage: str, defaults: Sequence[str] = ()) -> AnyRecipe:
+        """Load a trained stage's recipe, which is STAGE/small unless the file names another.
+
+        Args:
+            stage: One of `trained_stages`.
+            defaults: Overrides in the form of the command line. The stage's settings in the file win over them.
+        """
+        entries = self._stage_entries[stage]
+        named = next((entry.value for entry in entries if entry.key == "recipe"), None)
+        name = str(named or f"{stage}/small")
+        settings = [entry for entry in entries if entry.key != "recipe"]
+        recipe = load_recipe(name, defaults, settings)
+        if recipe.family not in TRAINED_STAGES[stage]:
+            raise entries[0].error(f"{name} is no recipe for the {stage} stage.")
+        return recipe
+
+
+def _validated_settings(entries: Sequence[Entry], file: Path, output: Path | None) -> PipelineSettings:
+    settings: dict[str, Any] = {"output": Path("checkpoints", file.stem)}
+    for entry in entries:
+        section, _, key = entry.key.partition(".")
+        value = entry.as_typed  # Pydantic converts the text wherever the setting is no string.
+        if key in _LIST_OPTIONS and isinstance(value, str):
+            value = [name.strip() for name in value.split(",")]
+        if key:
+            settings.setdefault(section, {})[key] = value
+        elif section == "prepare":
+            settings[section] = {"corpus": value}  # `prepare: NAME` is short for `prepare: {corpus: NAME}`.
+        else:
+            settings[section] = value
+    if output:
+        settings["output"] = output
+    try:
+        return PipelineSettings.model_validate(settings)
+    except ValidationError as error:
+        at_fault = entry_at_fault(error, entries)
+        origin = at_fault.origin if at_fault else file
+        raise HeadwayError(f"{origin}: {first_problem(error)}.") from None
