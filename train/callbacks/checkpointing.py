@@ -5,62 +5,127 @@ import signal
 import sys
 import threading
 import time
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 
 from headway.core.errors import HeadwayError
 from headway.core.processes import gather_objects, on_main
+from headway.datamodules.batching.steps import Step
 from headway.train.callbacks.selection import Selection
 from headway.train.config.settings import CheckpointSettings
 from headway.train.distributed.launch import Launch
+from headway.train.distributed.weight_access import WeightAccess, strategy_of
 from headway.train.runs.checkpoint_store import CheckpointStore
 
 log = logging.getLogger(__name__)
 
 
+class _Triggers(NamedTuple):
+    """The reasons to save on which processes can disagree."""
+
+    timer_expired: bool
+    terminated: bool
+
+
 class Checkpointing(Callback):
-    """Saves just before a step. The step before is then wholly over, with its validation and its epoch's end."""
+    """Saves a checkpoint just before a step, when one is due.
+
+    The step before is then wholly over, with its validation and the end of its epoch, so a resumed run has nothing
+    half done to finish. Lightning's `ModelCheckpoint` does not serve: its timer and its step count save before the
+    step's validation, and it writes no checksums.
+    """
 
     def __init__(
         self, store: CheckpointStore, settings: CheckpointSettings, launch: Launch, selection: Selection
     ) -> None:
-        self.store, self.settings, self.launch, self.selection = store, settings, launch, selection
-        self.terminated = False
+        self.store = store
+        self.settings = settings
+        self.launch = launch
+        self.selection = selection
+        self._terminated = False
+        self._saved_step = 0
+        self._saved_time = 0.0
 
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self.saved_step, self.saved_time = trainer.global_step, time.monotonic()
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """Start the timer, and take over SIGTERM.
+
+        Lightning's handler exits without saving. Lightning has no setting against it, and runs it beside any handler
+        that was set earlier, so it is replaced here. Lightning puts the original handler back when training ends.
+        """
+        self._restart_timer(trainer.global_step)
+        # Python lets only the main thread set a handler.
         if threading.current_thread() is threading.main_thread():
-            # Replaces Lightning's handler, which exits without saving. Lightning puts the original back.
-            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
+            signal.signal(signal.SIGTERM, self._note_sigterm)
 
-    def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, index: int) -> None:
-        step, settings = trainer.global_step, self.settings
-        overdue = settings.every_minutes and time.monotonic() - self.saved_time >= 60 * settings.every_minutes
-        # Clocks and signals differ between processes, and all must act alike.
-        overdue_on, terminated_on = zip(*gather_objects((overdue, self.terminated)), strict=True)
-        counted = settings.every_steps and step % settings.every_steps == 0
-        if step > self.saved_step and (counted or overdue_on[0] or any(terminated_on)):
-            self._save(trainer, module)
-        if any(terminated_on):
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Step, index: int) -> None:
+        """Save if a checkpoint is due, and then exit if any process has received SIGTERM."""
+        step = trainer.global_step
+        triggers = self._agree_on_triggers()
+        every_steps = self.settings.every_steps
+        step_is_due = every_steps is not None and step % every_steps == 0
+        due = step_is_due or triggers.timer_expired or triggers.terminated
+        if due and step > self._saved_step:
+            self._save(trainer)
+        if triggers.terminated:
             log.info("Stopped by SIGTERM after step %d. The same command resumes from there.", step)
             sys.exit(128 + signal.SIGTERM)
 
-    def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        # Lightning has already counted the coming step. If it was an epoch's last, a resumed run would skip it.
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        """Make the checkpoint say that the coming step has not begun.
+
+        Lightning has no hook between one step's validation and the fetching of the next batch. By the time of
+        `on_train_batch_start` it has counted the coming step, and if that step is an epoch's last, a resumed run would
+        skip it. Only the saved copy of the counters is corrected, and the running loop is left alone.
+        """
         progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
         progress["is_last_batch"] = False
         for counts in (progress["total"], progress["current"]):
             counts["ready"] = counts["completed"]
 
-    def _save(self, trainer: Trainer, module: Any) -> None:
-        step, strategy = trainer.global_step, module.trainer.strategy
-        strategy.settle()
-        if not all(gather_objects(all(strategy.shard(p).isfinite().all() for p in module.trainable().values()))):
+    def _note_sigterm(self, signal_number: int, frame: FrameType | None) -> None:
+        self._terminated = True
+
+    def _restart_timer(self, step: int) -> None:
+        self._saved_step = step
+        self._saved_time = time.monotonic()
+
+    def _agree_on_triggers(self) -> _Triggers:
+        """All processes must act alike, so the main process's clock counts, and so does a signal to any of them."""
+        minutes = self.settings.every_minutes
+        timer_expired = minutes is not None and time.monotonic() - self._saved_time >= 60 * minutes
+        by_rank = gather_objects(_Triggers(timer_expired, self._terminated))
+        return _Triggers(
+            timer_expired=by_rank[0].timer_expired,
+            terminated=any(triggers.terminated for triggers in by_rank),
+        )
+
+    def _save(self, trainer: Trainer) -> None:
+        step = trainer.global_step
+        strategy = strategy_of(trainer)
+        strategy.reshard()
+        # A checkpoint of ruined weights would push out the good ones.
+        if not _weights_are_finite(strategy):
             raise HeadwayError(f"The weights are not finite after step {step}. Lower optimizer.lr.")
         draft = self.store.draft(step)
         draft.parent.mkdir(parents=True, exist_ok=True)
-        trainer.save_checkpoint(draft, weights_only=False)  # False: with the optimiser's state
-        best_step = self.selection.best_step
-        on_main(lambda: self.store.commit(step, best_step, self.launch.name, self.launch.processes, self.settings.keep))
-        self.saved_step, self.saved_time = step, time.monotonic()
+        trainer.save_checkpoint(draft, weights_only=False)  # The optimiser's state is saved too.
+        on_main(lambda: self._commit(step))
+        self._restart_timer(step)
+
+    def _commit(self, step: int) -> None:
+        self.store.commit(
+            step,
+            best_step=self.selection.best_step,
+            strategy=self.launch.name,
+            processes=self.launch.processes,
+            keep=self.settings.keep,
+        )
+
+
+def _weights_are_finite(strategy: WeightAccess) -> bool:
+    """Check the trainable weights of all processes, each of which looks at its own shards."""
+    parameters = strategy.dialogue_module.trainable().values()
+    finite_here = all(strategy.local_shard(parameter).isfinite().all() for parameter in parameters)
+    return all(gather_objects(finite_here))

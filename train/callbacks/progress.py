@@ -3,9 +3,11 @@
 import math
 import sys
 import time
+from collections.abc import Iterable
 from typing import Any
 
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.utilities.types import STEP_OUTPUT
 from tqdm import tqdm
 
 from headway.core.console import is_main_process
@@ -13,55 +15,80 @@ from headway.core.errors import HeadwayError
 from headway.core.host_memory import peak_memory_gib, release_free_memory
 from headway.core.progress_bars import progress_bar
 from headway.datamodules.batching.steps import Step
+from headway.models.families.base import DialogueModule
 from headway.train.callbacks.tracking import Tracker
 from headway.train.config.settings import TrainerSettings
 
 
 class Progress(Callback):
+    """Times each step and reports its loss, and stops a run whose loss is not finite.
+
+    Checkpoints hold the three attributes below under the name of this class, so the totals span all of a run's
+    attempts.
+
+    Attributes:
+        seconds: The time spent in training steps alone, without evaluation or saving.
+        tokens: The number of tokens trained on, by all processes together.
+        loss: The mean loss of the last step.
+    """
+
     def __init__(self, settings: TrainerSettings, tracker: Tracker) -> None:
-        self.settings, self.tracker = settings, tracker
-        self.seconds = 0.0  # in training steps alone
+        self.settings = settings
+        self.tracker = tracker
+        self.seconds = 0.0
         self.tokens = 0
         self.loss = math.nan
+        self._training_bar: tqdm | None = None
+        self._step_started = 0.0
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the totals for a checkpoint."""
         return {"seconds": self.seconds, "tokens": self.tokens, "loss": self.loss}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.seconds, self.tokens, self.loss = state["seconds"], state["tokens"], state["loss"]
+        """Take up the totals of a checkpoint."""
+        self.seconds = state["seconds"]
+        self.tokens = state["tokens"]
+        self.loss = state["loss"]
 
-    def bar(self, iterable: Any = None, **options: Any) -> tqdm:
+    def bar(self, steps: Iterable[Step] | None = None, **options: Any) -> tqdm:
+        """Return a bar that counts steps, which only the main process shows. `options` go to tqdm."""
         shown = self.settings.enable_progress_bar and is_main_process()
-        return progress_bar(iterable, 0, unit="step", disable=not shown, **options)
+        return progress_bar(steps, delay=0, unit="step", disable=not shown, **options)
 
     def report(self, split: str, step: int, metrics: dict[str, float]) -> None:
+        """Send the metrics of one evaluation, if there are any, to W&B and to the terminal."""
         if metrics and is_main_process():
-            self.tracker.log(step, {f"{split}/{name}": value for name, value in metrics.items()})
+            self._track(split, step, metrics)
             figures = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
             tqdm.write(f"step {step}, {split}: {figures}", file=sys.stderr)
 
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self.steps: tqdm | None = None  # made at the first step, so that the first evaluation does not skew its rate
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, step: Step, index: int) -> None:
+        """Start the step's clock."""
+        # The bar is made only now, so that the evaluation before the first step does not skew its rate.
+        if self._training_bar is None:
+            total = trainer.estimated_stepping_batches
+            self._training_bar = self.bar(desc="training", total=total, initial=trainer.global_step)
+        self._step_started = time.perf_counter()
 
-    def on_train_batch_start(self, trainer: Trainer, module: Any, step: Step, index: int) -> None:
-        if self.steps is None:
-            self.steps = self.bar(
-                desc="training", total=trainer.estimated_stepping_batches, initial=trainer.global_step
-            )
-        self.started = time.perf_counter()
-
-    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, step: Step, index: int) -> None:
-        self.loss = trainer.strategy.reduce(module.step_loss.clone(), reduce_op="sum").item()  # waits for the device
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: STEP_OUTPUT, step: Step, index: int
+    ) -> None:
+        """Add the step to the totals, and report it."""
+        assert isinstance(module, DialogueModule)
+        # Reading the loss waits for the device, so it must come before the clock is read.
+        self.loss = trainer.strategy.reduce(module.step_loss.clone(), reduce_op="sum").item()
         if module.device.type == "cpu":
             release_free_memory()
-        seconds = time.perf_counter() - self.started
+        seconds = time.perf_counter() - self._step_started
         if not math.isfinite(self.loss):
             raise HeadwayError(f"The loss is {self.loss} at step {trainer.global_step}. Lower optimizer.lr.")
         self.seconds += seconds
         self.tokens += step.tokens
-        assert self.steps is not None
-        self.steps.set_postfix(epoch=trainer.current_epoch + 1, loss=f"{self.loss:.3f}", refresh=False)
-        self.steps.update()
+
+        assert self._training_bar is not None
+        self._training_bar.set_postfix(epoch=trainer.current_epoch + 1, loss=f"{self.loss:.3f}", refresh=False)
+        self._training_bar.update()
         if trainer.global_step % self.settings.log_every_n_steps == 0:
             figures = {
                 "loss": self.loss,
@@ -69,8 +96,13 @@ class Progress(Callback):
                 "tokens_per_second": step.tokens / seconds,
                 "peak_memory_gib": peak_memory_gib(module.device),
             }
-            self.tracker.log(trainer.global_step, {f"train/{name}": value for name, value in figures.items()})
+            self._track("train", trainer.global_step, figures)
 
-    def on_train_end(self, trainer: Trainer, module: Any) -> None:
-        if self.steps is not None:
-            self.steps.close()
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """Close the bar. There is none if a resumed run had no step left to take."""
+        if self._training_bar is not None:
+            self._training_bar.close()
+            self._training_bar = None
+
+    def _track(self, split: str, step: int, figures: dict[str, float]) -> None:
+        self.tracker.log(step, {f"{split}/{name}": value for name, value in figures.items()})
