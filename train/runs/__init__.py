@@ -1,1 +1,6 @@
-"""."""
+"""A run's life on disk: claiming its folder, keeping its checkpoints, and telling the user why it stopped.
+
+Nothing here needs a Lightning `Trainer`, so the families that are fitted without one use this package too.
+
+This package may import `core`, `datamodules`, `train.config` and `train.publish`.
+"""

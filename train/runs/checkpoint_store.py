@@ -2,87 +2,134 @@
 
 import logging
 from pathlib import Path
+from typing import TypedDict, cast
 
 from headway.core.errors import HeadwayError
 from headway.core.files import draft_of, publish, read_json, read_versioned, remove, sha256, write_json
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
+_STATE = "state"
 
 
-def _layout(strategy: str, processes: int) -> str:
-    """Two launches can read each other's checkpoints if this is the same."""
-    if strategy in ("single", "ddp"):
-        return "one process or --multi_gpu"
-    return "FSDP" if strategy == "fsdp" else f"DeepSpeed {strategy} on {processes} processes"
+class _Manifest(TypedDict):
+    """What launch wrote a checkpoint, and the SHA-256 of each file that it needs, by its path from the checkpoint."""
+
+    format_version: int
+    strategy: str
+    processes: int
+    files: dict[str, str]
 
 
 class CheckpointStore:
+    """The `checkpoints` folder of a run, which holds entries such as these.
+
+    ```
+    step-00000120/state          Lightning's checkpoint: a file, or a folder of shards
+    step-00000120/manifest.json  the launch that wrote it, and checksums
+    best-00000080.safetensors    trainable weights that validated best, shared by the checkpoints that go back to them
+    .step-00000160.partial/      a draft, which is being written or deleted
+    ```
+
+    The methods that change the folder are for the main process alone.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def folders(self) -> list[Path]:
-        """Oldest first."""
+        """Return the folders of the committed checkpoints, oldest first."""
         return sorted(self.path.glob("step-*"))
 
     def best_weights(self, step: int) -> Path:
+        """Return the file for the weights that became the best at `step`."""
         return self.path / f"best-{step:08d}.safetensors"
 
-    def _folder(self, step: int) -> Path:
-        return self.path / f"step-{step:08d}"
-
     def draft(self, step: int) -> Path:
-        """Where Lightning writes the state, which `commit` turns into a checkpoint."""
-        return draft_of(self._folder(step)) / "state"
+        """Return where Lightning should write its state, which `commit` then turns into a checkpoint."""
+        return draft_of(self._folder(step)) / _STATE
 
     def commit(self, step: int, best_step: int | None, strategy: str, processes: int, keep: int) -> None:
+        """Turn a written draft into a checkpoint, and delete what is no longer needed.
+
+        Args:
+            step: The step whose draft is complete.
+            best_step: The step of the best weights so far, if any. The checkpoint needs their file.
+            strategy: The name of the launch that wrote the draft.
+            processes: The number of processes in that launch.
+            keep: How many of the newest checkpoints to keep, counting this one.
+        """
         draft = self.draft(step).parent
         checksums = {str(file.relative_to(draft)): sha256(file) for file in draft.rglob("*") if file.is_file()}
         if best_step is not None:
-            checksums[f"../{self.best_weights(best_step).name}"] = sha256(self.best_weights(best_step))
-        manifest = {"format_version": FORMAT_VERSION, "strategy": strategy, "processes": processes, "files": checksums}
-        write_json(draft / "manifest.json", manifest)
+            best = self.best_weights(best_step)
+            checksums[f"../{best.name}"] = sha256(best)
+        manifest = _Manifest(format_version=FORMAT_VERSION, strategy=strategy, processes=processes, files=checksums)
+        write_json(draft / _MANIFEST, manifest)
         publish(draft, self._folder(step))
         for old in self.folders()[:-keep]:
             _discard(old)
         self.prune_best(best_step)
 
     def prune_best(self, best_step: int | None) -> None:
-        """Delete the weights that were the best once and that no checkpoint goes back to."""
-        wanted = "".join(file.read_text(errors="replace") for file in self.path.glob("step-*/manifest.json"))
+        """Delete the weights that were the best once, unless a checkpoint goes back to them."""
+        current = self.best_weights(best_step) if best_step else None
+        # The manifests are searched as text, so that a damaged one cannot stop the run.
+        manifests = "".join(file.read_text(errors="replace") for file in self.path.glob(f"step-*/{_MANIFEST}"))
         for file in self.path.glob("best-*"):
-            if file.name not in wanted and file != self.best_weights(best_step or -1):
+            if file != current and file.name not in manifests:
                 file.unlink()
 
     def resume_point(self, strategy: str, processes: int) -> Path | None:
-        """The state of the newest intact checkpoint. Damaged newer ones and unfinished drafts are deleted."""
+        """Return Lightning's state in the newest intact checkpoint, or None if there are no checkpoints.
+
+        Unfinished drafts are deleted, and so are damaged checkpoints that are newer than the one returned.
+
+        Args:
+            strategy: The name of the launch that is to resume.
+            processes: The number of processes in that launch.
+
+        Raises:
+            HeadwayError: If every checkpoint is damaged, or this launch cannot read the newest intact one.
+        """
         for draft in self.path.glob(".*.partial"):
             remove(draft)
-        damaged = []
+        damaged: list[Path] = []
         for folder in reversed(self.folders()):
-            if not _is_json(folder / "manifest.json"):
-                broken = ["manifest.json"]
-            else:
-                manifest = read_versioned(folder / "manifest.json", FORMAT_VERSION)
-                broken = [
-                    n
-                    for n, digest in manifest["files"].items()
-                    if not (folder / n).is_file() or sha256(folder / n) != digest
-                ]
-            if broken:
-                log.warning("The checkpoint %s is damaged (%s), so it is passed over.", folder, ", ".join(broken))
+            bad_files = _damaged_files(folder)
+            if bad_files:
+                log.warning("The checkpoint %s is damaged (%s), so it is passed over.", folder, ", ".join(bad_files))
                 damaged.append(folder)
                 continue
-            written, wanted = _layout(manifest["strategy"], manifest["processes"]), _layout(strategy, processes)
-            if written != wanted:
-                raise HeadwayError(f"{folder} can only be resumed with {written}, and this launch is {wanted}.")
+            _require_same_layout(folder, strategy, processes)
             for newer in damaged:
                 _discard(newer)
             log.info("Resuming from %s.", folder)
-            return folder / "state"
+            return folder / _STATE
         if damaged:
             raise HeadwayError(f"Every checkpoint in {self.path} is damaged. Delete that folder to start again.")
         return None
+
+    def _folder(self, step: int) -> Path:
+        return self.path / f"step-{step:08d}"
+
+
+def _read_manifest(folder: Path) -> _Manifest:
+    return cast(_Manifest, read_versioned(folder / _MANIFEST, FORMAT_VERSION))
+
+
+def _damaged_files(folder: Path) -> list[str]:
+    """Return the names of a checkpoint's files that are missing or have changed."""
+    # This is checked apart from the version, because a manifest from a later release is refused and not passed over.
+    if not _is_json(folder / _MANIFEST):
+        return [_MANIFEST]
+    damaged = []
+    for name, checksum in _read_manifest(folder)["files"].items():
+        file = folder / name
+        if not file.is_file() or sha256(file) != checksum:
+            damaged.append(name)
+    return damaged
 
 
 def _is_json(file: Path) -> bool:
@@ -93,5 +140,24 @@ def _is_json(file: Path) -> bool:
     return True
 
 
+def _layout(strategy: str, processes: int) -> str:
+    """Describe how a launch lays out its checkpoints. Launches with the same layout can read each other's."""
+    if strategy in ("single", "ddp"):
+        return "one process or --multi_gpu"
+    if strategy == "fsdp":
+        return "FSDP"
+    return f"DeepSpeed {strategy} on {processes} processes"
+
+
+def _require_same_layout(folder: Path, strategy: str, processes: int) -> None:
+    manifest = _read_manifest(folder)
+    written = _layout(manifest["strategy"], manifest["processes"])
+    wanted = _layout(strategy, processes)
+    if written != wanted:
+        raise HeadwayError(f"{folder} can only be resumed with {written}, and this launch is {wanted}.")
+
+
 def _discard(folder: Path) -> None:
-    remove(folder.rename(draft_of(folder)))  # renamed first, so that a kill leaves no half-deleted checkpoint
+    """Delete a checkpoint. It becomes a draft first, so that a kill cannot leave a half-deleted checkpoint."""
+    draft = folder.rename(draft_of(folder))
+    remove(draft)

@@ -1,4 +1,4 @@
-"""Wording the failures that libraries report in their own terms."""
+"""Turning the failures that libraries report in their own terms into advice that the user can act on."""
 
 import errno
 import logging
@@ -10,6 +10,8 @@ from headway.core.errors import HeadwayError
 from headway.train.config.settings import Recipe
 
 log = logging.getLogger(__name__)
+
+# PyTorch and its back ends raise general exceptions for these failures, so only their words tell them apart.
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 _WRITE_FAILED = (
     os.strerror(errno.ENOSPC),
@@ -20,34 +22,53 @@ _WRITE_FAILED = (
 )
 _PEER_LOST = ("Connection closed by peer", "Connection reset by peer", "remote process exited", "Broken pipe")
 
-
-def _memory_advice(recipe: Recipe) -> str:
-    advice = [f"lower --data.batch_tokens (now {recipe.data.batch_tokens})"]
-    if not recipe.model.activation_checkpointing:
-        advice.append("set --model.activation_checkpointing true")
-    advice.append(f"lower --data.context_tokens (now {recipe.data.context_tokens})")
-    if not recipe.model.quantize:
-        advice.append("set --model.quantize true" if recipe.model.lora else "train adapters with --model.lora.rank 16")
-    advice.append("or shard with ZeRO-3 or FSDP")
-    return f"Out of memory. In this order: {'; '.join(advice)}. `headway preview` estimates the need."
+_HOW_TO_RESUME = "Earlier checkpoints are intact, and the same command resumes."
 
 
 @contextmanager
 def explained(recipe: Recipe) -> Iterator[None]:
+    """Raise a `HeadwayError` with advice if the block runs out of memory or disk space, or loses another process.
+
+    Ctrl-C comes out as a `KeyboardInterrupt`, and any other exception passes unchanged.
+    """
     try:
         yield
     except (KeyboardInterrupt, SystemExit) as stop:
-        if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning turns Ctrl-C into a silent exit
+        # Lightning turns Ctrl-C into a silent exit, and has no setting against that.
+        if isinstance(stop.__context__, KeyboardInterrupt):
             log.info("Interrupted. The same command resumes from the last checkpoint, if there is one.")
             raise stop.__context__ from None
         raise
-    except BaseException as error:  # torch's CheckpointException is no Exception
-        text = f"{error} {error.__context__ or ''}"
-        if isinstance(error, MemoryError) or any(sign in text for sign in _OUT_OF_MEMORY):
-            raise HeadwayError(_memory_advice(recipe)) from None
-        resume = "Earlier checkpoints are intact, and the same command resumes."
-        if sign := next((sign for sign in _WRITE_FAILED if sign in text), None):
-            raise HeadwayError(f"Could not write to {recipe.output} ({sign}). Free some disk space. {resume}") from None
-        if isinstance(error, RuntimeError) and any(sign in text for sign in _PEER_LOST):
-            raise HeadwayError(f"Another process of this run has died. {resume}") from None
-        raise
+    except BaseException as error:  # PyTorch's CheckpointException does not derive from Exception.
+        advice = _advice(error, recipe)
+        if advice is None:
+            raise
+        raise HeadwayError(advice) from None
+
+
+def _advice(error: BaseException, recipe: Recipe) -> str | None:
+    """Return what to tell the user, or None for a failure of no known kind."""
+    text = f"{error} {error.__context__ or ''}"
+    if isinstance(error, MemoryError) or any(phrase in text for phrase in _OUT_OF_MEMORY):
+        return _memory_advice(recipe)
+    for phrase in _WRITE_FAILED:
+        if phrase in text:
+            return f"Could not write to {recipe.output} ({phrase}). Free some disk space. {_HOW_TO_RESUME}"
+    if isinstance(error, RuntimeError) and any(phrase in text for phrase in _PEER_LOST):
+        return f"Another process of this run has died. {_HOW_TO_RESUME}"
+    return None
+
+
+def _memory_advice(recipe: Recipe) -> str:
+    """List the ways to save memory that the recipe does not use yet, in the order in which to try them."""
+    remedies = [f"lower --data.batch_tokens (now {recipe.data.batch_tokens})"]
+    if not recipe.model.activation_checkpointing:
+        remedies.append("set --model.activation_checkpointing true")
+    remedies.append(f"lower --data.context_tokens (now {recipe.data.context_tokens})")
+    if not recipe.model.quantize:
+        if recipe.model.lora:
+            remedies.append("set --model.quantize true")
+        else:
+            remedies.append("train adapters with --model.lora.rank 16")
+    remedies.append("or shard with ZeRO-3 or FSDP")
+    return f"Out of memory. In this order: {'; '.join(remedies)}. `headway preview` estimates the need."

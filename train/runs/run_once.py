@@ -15,16 +15,27 @@ log = logging.getLogger(__name__)
 
 
 def run_once(
-    recipe: AnyRecipe, work: Callable[[RunFolder], None], together: AbstractContextManager[Any]
+    recipe: AnyRecipe, work: Callable[[RunFolder], None], together: AbstractContextManager[object]
 ) -> dict[str, Any]:
-    """Return the run's summary. The processes share the work inside `together`."""
+    """Do a recipe's work in its run folder, unless that run has already finished.
+
+    Args:
+        recipe: The recipe, whose `output` names the folder.
+        work: Trains the model, and must end by writing the folder's summary. Every process calls it.
+        together: The context in which the processes can communicate. The folder stays locked until it has ended.
+
+    Returns:
+        The run's summary, on every process.
+    """
     folder = RunFolder(recipe.output)
     try:
         with together:
+            # A push that would be refused should fail before the training and not after it.
             if recipe.hub.repo:
                 on_main(lambda: hub.check_recipe(recipe))
             on_main(lambda: folder.claim(recipe, Corpus(recipe.data.path).checksums()))
-            if on_main(folder.summary):
+            already_finished = on_main(folder.summary)
+            if already_finished:
                 log.info("%s has already finished.", folder.path)
             else:
                 work(folder)
