@@ -1,3 +1,5 @@
+"""What a run sends to W&B, read back from the files of an offline run."""
+
 import json
 import struct
 
@@ -10,13 +12,17 @@ from support.servers import serving
 
 def records(file):
     """A run file is a 7-byte header, then frames that never cross a 32 KiB block; types 1 and 4 end a record."""
-    data, at, pending = file.read_bytes(), 7, b""
+    data = file.read_bytes()
+    at = 7
+    pending = b""
     while at + 7 <= len(data):
-        if -at % 32768 in range(1, 7):
-            at += -at % 32768
+        left_in_block = -at % 32768
+        if 0 < left_in_block < 7:  # No frame's header fits here, so the rest is padding.
+            at += left_in_block
             continue
         _, length, kind = struct.unpack_from("<IHB", data, at)
-        pending, at = pending + data[at + 7 : at + 7 + length], at + 7 + length
+        pending += data[at + 7 : at + 7 + length]
+        at += 7 + length
         if kind in (1, 4):
             yield Record.FromString(pending)
             pending = b""
@@ -47,9 +53,8 @@ def test_two_processes_without_a_login_make_one_offline_run_in_bf16(arguments, c
     steps = [row for row in rows if "train/loss" in row]
     assert [row["step"] for row in steps] == [1, 2, 3, 4]
     assert all(row["train/tokens_per_second"] > 0 and row["train/peak_memory_gib"] > 0 for row in steps)
-    assert [row["validation/loss"] for row in rows if "validation/loss" in row][-1] == summary(tmp_path)["validation"][
-        "loss"
-    ]
+    validation_losses = [row["validation/loss"] for row in rows if "validation/loss" in row]
+    assert validation_losses[-1] == summary(tmp_path)["validation"]["loss"]
     sent = b"".join(record.SerializeToString() for record in found)
     assert not any(m["content"].encode() in sent for d in read_jsonl(corpus / "train.jsonl") for m in d["messages"])
 
