@@ -1,12 +1,17 @@
-"""Playing the self-play experiment of the progression paper's section 4.3, in shares that resume."""
+"""Playing the self-play experiment of the progression paper's section 4.3, in shares that resume.
+
+A context is the opening of a real dialogue. A generator continues each context once for every seed and every mode of
+lookahead, and speaks for both sides.
+"""
 
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypedDict
 
-from headway.agents.environments.selfplay import play
+from headway.agents.environments.selfplay import Played, play
 from headway.agents.generator import Generator
 from headway.agents.rollouts import RolloutPlanner
 from headway.agents.settings import Lookahead
@@ -22,38 +27,104 @@ from headway.models.scorers.regressor import IntentClassifier
 from headway.models.scoring import load_scorer
 from headway.models.settings import Sampling
 
-Key = tuple[str, int, str]  # mode, seed and the context's fingerprint
+INTENT_THRESHOLD = 0.5  # Above this probability, the intent classifier says that the user has agreed.
+_POLL_SECONDS = 2
+
+
+class PlayKey(NamedTuple):
+    """Names one dialogue of an experiment. `context` is the context's fingerprint."""
+
+    mode: str
+    seed: int
+    context: str
+
+
+class PlayNotes(TypedDict):
+    """What a stored dialogue holds under `selfplay`: its key, and the tokens generated for the assistant's replies."""
+
+    mode: str
+    seed: int
+    context: str
+    tokens: int
+
+
+def notes_of(dialogue: Dialogue) -> PlayNotes:
+    """Return the notes with which a played dialogue was stored."""
+    return (dialogue.model_extra or {})["selfplay"]
 
 
 def choose_contexts(
     corpus: Corpus, split: str, length: int, intent: IntentClassifier | None
 ) -> tuple[list[Dialogue], dict[str, int]]:
-    """The split's openings in which the user has not yet agreed, and the count after each filter."""
+    """Return the split's openings in which the user has not yet agreed, and the count after each filter.
+
+    Args:
+        corpus: A prepared corpus.
+        split: The split whose dialogues are opened.
+        length: The number of utterances in an opening.
+        intent: Tells whether the user has agreed, for a corpus that has no rule of its own for that.
+    """
     dialogues = corpus.read()[split]
-    openings = [
-        Dialogue(id=dialogue.id, messages=[Message(role=turn.role, content=turn.content) for turn in spoken[:length]])
-        for dialogue in dialogues
-        if len(spoken := spoken_turns(dialogue.messages)) >= length
-    ]
-    openings = list({fingerprint(opening): opening for opening in openings}.values())
+    openings = _distinct_openings(dialogues, length)
     counts = {"in the split": len(dialogues), f"with {length} utterances": len(openings)}
-    name = corpus.manifest.get("corpus")
-    if name in published() and (pledges := source_named(name).pledges):
-        openings = [d for d in openings if not any(pledges(m.content) for m in said_by("user", d.messages))]
+
+    pledged = _early_pledges(openings, corpus, intent)
+    if pledged is not None:
+        openings = [opening for opening, has_pledge in zip(openings, pledged, strict=True) if not has_pledge]
         counts["without an early pledge"] = len(openings)
-    elif intent:
-        chances = intent.probabilities([opening.messages for opening in openings])
-        openings = [opening for opening, chance in zip(openings, chances, strict=True) if chance <= 0.5]
-        counts["without an early pledge"] = len(openings)
+
     if not openings:
-        filters = ", ".join(f"{count} {name}" for name, count in counts.items())
-        raise HeadwayError(f"{corpus.file(split)} gives no context: {filters}. Try a lower --context.")
+        raise HeadwayError(f"{corpus.file(split)} gives no context: {counts_text(counts)}. Try a lower --context.")
     return openings, counts
+
+
+def counts_text(counts: dict[str, int]) -> str:
+    """Word the counts of `choose_contexts`, as in "9 in the split, 7 with 10 utterances"."""
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
+
+
+def _distinct_openings(dialogues: Sequence[Dialogue], length: int) -> list[Dialogue]:
+    """Return the first `length` utterances of each dialogue that has so many, without their annotations."""
+    by_fingerprint = {}
+    for dialogue in dialogues:
+        utterances = spoken_turns(dialogue.messages)
+        if len(utterances) >= length:
+            messages = [Message(role=turn.role, content=turn.content) for turn in utterances[:length]]
+            opening = Dialogue(id=dialogue.id, messages=messages)
+            by_fingerprint[fingerprint(opening)] = opening
+    return list(by_fingerprint.values())
+
+
+def _early_pledges(openings: Sequence[Dialogue], corpus: Corpus, intent: IntentClassifier | None) -> list[bool] | None:
+    """Tell for each opening whether the user has agreed in it. Return None if nothing can tell."""
+    name = corpus.manifest.get("corpus")
+    is_pledge = source_named(name).pledges if name in published() else None
+    if is_pledge:
+        user_messages = [said_by("user", opening.messages) for opening in openings]
+        return [any(is_pledge(message.content) for message in messages) for messages in user_messages]
+    if intent:
+        probabilities = intent.probabilities([opening.messages for opening in openings])
+        return [probability > INTENT_THRESHOLD for probability in probabilities]
+    return None
 
 
 @dataclass
 class Experiment:
-    """Modes, seeds and contexts may be added to a folder later. The rest must stay as it was."""
+    """The dialogues to play, and the folder that keeps those that have been played.
+
+    Modes, seeds and contexts may be added to a folder later. The other settings must stay as they were.
+
+    Attributes:
+        folder: Holds the settings, and one journal of dialogues for each process.
+        contexts: The openings to continue.
+        modes: The ways of looking ahead that are compared.
+        seeds: How often each mode plays each context.
+        generator: The model that speaks for both sides.
+        progression: The model that ranks the assistant's candidates.
+        sampling: How the generator decodes.
+        utterances: How many utterances are generated after each context.
+        int8: Whether both models run in int8.
+    """
 
     folder: Path
     contexts: Sequence[Dialogue]
@@ -65,51 +136,87 @@ class Experiment:
     utterances: int = 10
     int8: bool = False
 
-    def keys(self) -> Iterator[Key]:
-        for seed in range(self.seeds):
-            yield from ((str(mode), seed, fingerprint(context)) for mode in self.modes for context in self.contexts)
+    def planned(self) -> list[PlayKey]:
+        """Return the key of every dialogue of the experiment, ordered by seed, then by mode, then by context."""
+        fingerprints = [fingerprint(context) for context in self.contexts]
+        combinations = product(range(self.seeds), self.modes, fingerprints)
+        return [PlayKey(str(mode), seed, context) for seed, mode, context in combinations]
+
+    def played(self) -> dict[PlayKey, Dialogue]:
+        """Read every dialogue that any process has stored in the folder so far."""
+        found = {}
+        for path in self._journals():
+            for dialogue in read_journal(path, parse_dialogue):
+                notes = notes_of(dialogue)
+                found[PlayKey(notes["mode"], notes["seed"], notes["context"])] = dialogue
+        return found
+
+    def run(self, rank: int = 0, processes: int = 1) -> None:
+        """Play this process's share of the missing dialogues, and store each as it ends."""
+        self._claim_folder()
+        with open_journal(self.folder / f"dialogues-{rank}.jsonl") as journal:
+            done = self.played()
+            share = self.planned()[rank::processes]
+            missing = [key for key in share if key not in done]
+            if not missing:
+                return
+            generator = Generator(self.generator, self.sampling, self.int8)
+            scorer = load_scorer(self.progression, self.int8)
+            for mode in self.modes:
+                planner = RolloutPlanner(generator, scorer, mode)
+                keys = [key for key in missing if key.mode == str(mode)]
+                for dialogue in self._play(planner, keys, show_progress=rank == 0):
+                    journal.add(as_line(dialogue))
+
+    def wait(self) -> dict[PlayKey, Dialogue]:
+        """Return every dialogue of the experiment, once the other processes have played theirs."""
+        planned = self.planned()
+        while True:
+            found = self.played()
+            if all(key in found for key in planned):
+                return {key: found[key] for key in planned}
+            time.sleep(_POLL_SECONDS)
 
     def _journals(self) -> list[Path]:
         return sorted(self.folder.glob("dialogues-*.jsonl"))
 
-    def played(self) -> dict[Key, Dialogue]:
-        found = {}
-        for dialogue in (dialogue for path in self._journals() for dialogue in read_journal(path, parse_dialogue)):
-            notes: Any = (dialogue.model_extra or {})["selfplay"]
-            found[notes["mode"], notes["seed"], notes["context"]] = dialogue
-        return found
-
-    def run(self, rank: int = 0, processes: int = 1) -> None:
-        """Play this process's share of what is missing."""
-        models = {"generator": identity(self.generator), "progression": identity(self.progression)}
-        settings = models | asdict(self.sampling) | {"utterances": self.utterances, "int8": self.int8}
+    def _claim_folder(self) -> None:
+        """Store the settings in a new folder, and refuse a folder that was played with other settings."""
+        settings = {
+            "generator": identity(self.generator),
+            "progression": identity(self.progression),
+            **asdict(self.sampling),
+            "utterances": self.utterances,
+            "int8": self.int8,
+        }
         claim(self.folder / "selfplay.json", settings, self._journals(), "Choose another --output.")
-        with open_journal(self.folder / f"dialogues-{rank}.jsonl") as journal:
-            done = self.played()
-            missing = [key for key in list(self.keys())[rank::processes] if key not in done]
-            if not missing:
-                return
-            generator, scorer = (
-                Generator(self.generator, self.sampling, self.int8),
-                load_scorer(self.progression, self.int8),
-            )
-            contexts = {fingerprint(context): context for context in self.contexts}
-            for mode in self.modes:
-                planner, keys = RolloutPlanner(generator, scorer, mode), [key for key in missing if key[0] == str(mode)]
-                jobs = (play(planner, contexts[context].messages, self.utterances, seed) for _, seed, context in keys)
-                results = generator.decoder.run_together(jobs, planner.dialogues_at_once)
-                bar = progress_bar(
-                    results, 0, desc=str(mode), total=len(keys), unit="dialogue", disable=rank > 0 or not keys
-                )
-                for index, played in bar:
-                    _, seed, context = keys[index]
-                    notes = {"mode": str(mode), "seed": seed, "context": context, "tokens": played.tokens}
-                    name = f"{contexts[context].id}/{mode}/{seed}"
-                    fields = {"id": name, "messages": played.messages, "participants": [context], "selfplay": notes}
-                    journal.add(as_line(Dialogue.model_validate(fields)))
 
-    def wait(self) -> dict[Key, Dialogue]:
-        """Every dialogue of the experiment, once the other processes have played theirs."""
-        while not (found := self.played()).keys() >= set(self.keys()):
-            time.sleep(2)
-        return {key: found[key] for key in self.keys()}
+    def _play(self, planner: RolloutPlanner, keys: Sequence[PlayKey], show_progress: bool) -> Iterator[Dialogue]:
+        """Play the dialogues of one mode, several at once, and yield each as it ends."""
+        contexts = {fingerprint(context): context for context in self.contexts}
+        jobs = (play(planner, contexts[key.context].messages, self.utterances, key.seed) for key in keys)
+        finished = planner.generator.decoder.run_together(jobs, planner.dialogues_at_once)
+        bar = progress_bar(
+            finished,
+            delay=0,
+            desc=str(planner.lookahead),
+            total=len(keys),
+            unit="dialogue",
+            disable=not (show_progress and keys),
+        )
+        for index, played in bar:
+            key = keys[index]
+            yield _stored_dialogue(key, contexts[key.context], played)
+
+
+def _stored_dialogue(key: PlayKey, context: Dialogue, played: Played) -> Dialogue:
+    notes = PlayNotes(mode=key.mode, seed=key.seed, context=key.context, tokens=played.tokens)
+    return Dialogue.model_validate(
+        {
+            "id": f"{context.id}/{key.mode}/{key.seed}",
+            "messages": played.messages,
+            # A split by participant then keeps all the plays of one context together.
+            "participants": [key.context],
+            "selfplay": notes,
+        }
+    )
