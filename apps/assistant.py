@@ -8,10 +8,12 @@ from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
+
+import numpy as np
 
 from headway.agents.backend import Backends, endpoint_of
-from headway.agents.backends.base import Backend, BackendOptions, Listener, T
+from headway.agents.backends.base import Backend, BackendOptions, Listener
 from headway.agents.backends.models_thread import on_models_thread, release_workers
 from headway.agents.dycop import Agent, Conversation
 from headway.agents.generator import Generator
@@ -22,31 +24,69 @@ from headway.agents.settings import DEFAULT_EMBEDDER, VARIANTS, Lookahead, Parts
 from headway.agents.steering import Steering
 from headway.apps.pipeline import products_of
 from headway.core.errors import HeadwayError
-from headway.datamodules.schema import Message, turns
+from headway.datamodules.schema import Message, Plan, turns
 from headway.datamodules.tasks import Task, load_task
 from headway.models.loading.location import locate, read_info
-from headway.models.scoring import load_scorer
+from headway.models.scoring import Scorer, load_scorer
 from headway.models.settings import DECODINGS
 
-OPEN_CONVERSATIONS = 64  # each holds its history's keys and values; an older one is read again from the store
+# Each open conversation holds its history's keys and values. An older one is read again from the store.
+OPEN_CONVERSATIONS = 64
+
 Messages = Sequence[Message | Mapping[str, Any]]
+Result = TypeVar("Result")
 
 
 @dataclass
 class Turn:
+    """One reply, and what lay behind it. What the agent lacks is None or empty.
+
+    Attributes:
+        reply: The text for the user.
+        plan: The dialogue acts that the reply carries out.
+        analysis: The agent's reading of the situation.
+        local_goal: What the agent wanted from this turn.
+        memory: The agent's memory of the user, as it was before this turn.
+        progression: One value for each message so far, this reply included.
+        candidates: The replies that were considered, best first, each with its text, score, rollouts and plan.
+        safety: Whether the safety guard replied in place of the agent.
+        states: The dialogue's state after each message, each of shape [features]. They give its path on the map.
+    """
+
     reply: str
     plan: dict[str, Any] | None
     analysis: str | None
     local_goal: str | None
-    memory: dict[str, Any] | None  # as it was before this turn
-    progression: list[float]  # one value a message, this reply's too
-    candidates: list[dict[str, Any]]  # best first, each with its text, score, rollouts and plan
+    memory: dict[str, Any] | None
+    progression: list[float]
+    candidates: list[dict[str, Any]]
     safety: bool
-    states: list[Any]  # for the map
+    states: list[np.ndarray]
 
 
 class Assistant:
-    """Give a pipeline's folder, or the models. What is named takes the place of the pipeline's."""
+    """An agent with its models loaded, which keeps a conversation with each user.
+
+    Give a pipeline's folder, or the models. Whatever is named takes the place of the pipeline's. The work runs on an
+    event loop in a thread of its own, so `reply` and `score` may be called from several threads. Use the assistant in
+    a `with` block, or call `close`.
+
+    Args:
+        pipeline: The output folder of a finished pipeline.
+        agent: The chat model that plans and replies: a Hub id, a folder, a planner run or NAME@URL.
+        generator: The model that plays the rollouts. Without an agent, it also replies.
+        progression: The model that scores the dialogue and chooses among replies.
+        rollouts: How far to look ahead, as candidates x rollouts x utterances.
+        task: A shipped task's name, or a YAML file. The default is `support`.
+        goal: A goal in place of the task's.
+        region: The region whose help lines the safety guard names.
+        memory: The SQLite file that keeps users' dialogues. Without it, nothing is written to disk.
+        embedder: The sentence encoder for retrieval and the safety guard.
+        parts: Which of the agent's memory, retriever and planner are on.
+        options: How the chat model is asked.
+        cache_until_first_message: Lets `scorer` use the disk cache that training filled, so that a map of the corpus
+            is quick to draw. The cache is switched off before any message is read.
+    """
 
     def __init__(
         self,
@@ -63,102 +103,179 @@ class Assistant:
         embedder: str | None = None,
         parts: Parts = VARIANTS["dycop"],
         options: BackendOptions | None = None,
+        cache_until_first_message: bool = False,
     ) -> None:
-        made, lookahead = products_of(Path(pipeline)) if pipeline else {}, Lookahead.parse(rollouts)
-        agent, generator = agent or made.get("planner"), generator or made.get("generator")
-        progression, goal = progression or made.get("progression"), goal or made.get("goal")
-        if not (agent or (generator and progression)) or (generator and not progression):
+        products = products_of(Path(pipeline)) if pipeline else {}
+        lookahead = Lookahead.parse(rollouts)
+        agent = agent or products.get("planner")
+        generator = generator or products.get("generator")
+        progression = progression or products.get("progression")
+        task = task or products.get("task") or "support"
+        goal = goal or products.get("goal")
+        if not (agent or generator) or (generator and not progression):
             raise HeadwayError("Name a pipeline's folder, an --agent, or a --generator with its --progression model.")
-        chosen = load_task(task or made.get("task") or "support", region)
-        if not agent or not (
-            endpoint_of(agent) or read_info(locate(agent)).get("recipe", {}).get("data", {}).get("plans", True)
-        ):
-            parts = VARIANTS["prompted"]  # it was tuned on bare replies, or is the generator
-        self.backends, self.progression = Backends(options or BackendOptions()), progression
-        self.scorer, steering = load_scorer(progression) if progression else None, None
-        if self.scorer:
-            planner = generator and RolloutPlanner(Generator(generator, DECODINGS["sample"]), self.scorer, lookahead)
-            steering = Steering(self.scorer, lookahead.candidates if agent else 0, planner or None)
+        chosen_task = _with_goal(load_task(task, region), goal)
+        if not agent or _tuned_on_bare_replies(agent):
+            # Neither such a model nor a generator can plan or keep a memory.
+            parts = VARIANTS["prompted"]
+
+        self.backends = Backends(options or BackendOptions())
+        self.progression = progression
+        self.scorer = load_scorer(progression, cache=cache_until_first_message) if progression else None
+        self._scorer_caches = cache_until_first_message
+        steering = _steering(self.scorer, generator, lookahead, has_agent=bool(agent)) if self.scorer else None
         backend = self.backends[agent] if agent else Backend(self.backends.options)
-        if goal and goal != chosen.goal:  # the task's first agenda was for its own goal
-            chosen = chosen.model_copy(update={"goal": goal, "agenda": Task.model_fields["agenda"].default})
-        self._agent = Agent(backend, chosen, parts, MemoryStore(memory), embedder or DEFAULT_EMBEDDER, steering)
-        self._passing = self._agent.with_store(MemoryStore())  # for dialogues that name no user
+        self._agent = Agent(backend, chosen_task, parts, MemoryStore(memory), embedder or DEFAULT_EMBEDDER, steering)
+        # Dialogues that name no user go to a store of their own, which is never on disk.
+        self._anonymous_agent = self._agent.with_store(MemoryStore())
         self._conversations: OrderedDict[str, Conversation] = OrderedDict()
+
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
-    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+    def reply(self, text: str, user: str = "user", on_text: Listener | None = None) -> Turn:
+        """Reply to a user's next message, and store the exchange.
+
+        `on_text` is called, on another thread, with each piece of the reply as it is written.
+        """
+        messages = [{"role": "user", "content": text}]
+        return self.submit(self.answer(messages, user, on_text)).result()
+
+    def score(self, messages: Messages) -> list[float]:
+        """Return the progression after each message of any dialogue. Nothing is stored."""
+        return self.submit(self.curve(messages)).result()
+
+    def submit(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
+        """Start a call of `answer` or `curve` on the assistant's event loop, without waiting for it."""
         release_workers()
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    def _conversation(self, user: str) -> Conversation:
-        conversation = self._conversations[user] = self._conversations.get(user) or self._agent.talk_to(user)
-        self._conversations.move_to_end(user)
-        for name in list(self._conversations)[:-OPEN_CONVERSATIONS]:
-            if not self._conversations[name].busy:
-                del self._conversations[name]
-        return conversation
-
     async def answer(self, messages: Messages, user: str | None, on_text: Listener | None = None) -> Turn:
-        """Of a known user, only the last message is read. Without a user, nothing is kept."""
+        """Reply to the last of `messages`. Run this through `submit`.
+
+        For a user whose dialogue is stored, only the last message is read. For a new user, the earlier messages
+        become the history. Without a user, nothing is kept.
+        """
+        self._stop_caching()
         spoken = turns(map(Message.model_validate, messages))
         if not spoken or spoken[-1].role != "user":
             raise HeadwayError("The last message must be the user's, and have text.")
         *earlier, last = spoken
-        conversation = self._passing.talk_to(uuid.uuid4().hex) if user is None else self._conversation(user)
-        store, name = conversation.agent.store, conversation.user
+
+        remember = user is not None
+        conversation = self._conversation_with(user)
+        store = conversation.agent.store
         try:
-            if earlier and not conversation.busy and not store.count(name):
-                store.add_turns(name, 0, earlier, notes_of(earlier))
-            said = await conversation.reply(last.content, user is not None, on_text)
+            if earlier and not conversation.busy and not store.count(conversation.user):
+                store.add_turns(conversation.user, 0, earlier, notes_of(earlier))
+            reply = await conversation.reply(last.content, remember, on_text)
         finally:
-            if user is None:
-                store.erase(name)
-        fields, course = said.model_dump(exclude_none=True), conversation.course
-        candidates = [
-            asdict(candidate) | {"plan": plan and plan.model_dump(exclude_defaults=True)}
-            for candidate, plan in conversation.ranking
-        ]
-        plan = said.plan.model_dump(exclude_defaults=True) if said.plan else None
-        values, states = (list(course.values), list(course.states)) if course else ([], [])
-        return Turn(
-            said.content,
-            plan,
-            said.analysis,
-            said.local_goal,
-            fields.get("memory"),
-            values,
-            candidates,
-            said.by_guard,
-            states,
-        )
+            if not remember:
+                store.erase(conversation.user)
+        return _turn_of(reply, conversation)
 
     async def curve(self, messages: Messages) -> list[float]:
+        """Return the progression after each message. Run this through `submit`."""
         if self.scorer is None:
             raise HeadwayError("Scoring needs a progression model.")
-        return (await on_models_thread(self.scorer.curves, [list(map(Message.model_validate, messages))]))[0]
-
-    def reply(self, text: str, user: str = "user", on_text: Listener | None = None) -> Turn:
-        """`on_text` is called, on another thread, with each piece of the reply as it is written."""
-        return self.submit(self.answer([{"role": "user", "content": text}], user, on_text)).result()
-
-    def score(self, messages: Messages) -> list[float]:
-        return self.submit(self.curve(messages)).result()
+        self._stop_caching()
+        history = [Message.model_validate(message) for message in messages]
+        curves = await on_models_thread(self.scorer.curves, [history])
+        return curves[0]
 
     def close(self) -> None:
-        """Wait for the memory updates that are under way."""
-
-        async def finish() -> None:
-            for conversation in list(self._conversations.values()):
-                await conversation.settle(quietly=True)
-            await self.backends.keep_only()
-
-        self.submit(finish()).result()
+        """Wait for the memory updates that are under way, and then close the chat model and stop the event loop."""
+        self.submit(self._finish()).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
 
-    def __enter__(self) -> "Assistant":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _conversation_with(self, user: str | None) -> Conversation:
+        """Return the user's conversation, and drop idle ones beyond the most recently used."""
+        if user is None:
+            return self._anonymous_agent.talk_to(uuid.uuid4().hex)
+        if user not in self._conversations:
+            self._conversations[user] = self._agent.talk_to(user)
+        self._conversations.move_to_end(user)
+        for older_user in list(self._conversations)[:-OPEN_CONVERSATIONS]:
+            if not self._conversations[older_user].busy:
+                del self._conversations[older_user]
+        return self._conversations[user]
+
+    def _stop_caching(self) -> None:
+        """Make sure that nothing computed from a user's words reaches the disk cache."""
+        if self.scorer and self._scorer_caches:
+            _detach_disk_cache(self.scorer)
+            self._scorer_caches = False
+
+    async def _finish(self) -> None:
+        for conversation in list(self._conversations.values()):
+            await conversation.settle(quietly=True)
+        await self.backends.keep_only()
+
+
+def _with_goal(task: Task, goal: str | None) -> Task:
+    """Give the task another goal. Its first agenda goes too, because that was written for its own goal."""
+    if not goal or goal == task.goal:
+        return task
+    return task.model_copy(update={"goal": goal, "agenda": Task.model_fields["agenda"].default})
+
+
+def _tuned_on_bare_replies(agent: str) -> bool:
+    if endpoint_of(agent):
+        return False
+    recipe = read_info(locate(agent)).get("recipe", {})
+    return not recipe.get("data", {}).get("plans", True)
+
+
+def _steering(scorer: Scorer, generator: str | None, lookahead: Lookahead, has_agent: bool) -> Steering:
+    """Set up the choice among replies. Without an agent to propose any, the generator proposes its own."""
+    planner = None
+    if generator:
+        planner = RolloutPlanner(Generator(generator, DECODINGS["sample"]), scorer, lookahead)
+    agent_candidates = lookahead.candidates if has_agent else 0
+    return Steering(scorer, agent_candidates, planner)
+
+
+def _detach_disk_cache(scorer: Scorer) -> None:
+    """Stop the scorer's frozen encoders from reading and writing their cache. A fine-tuned scorer has none."""
+    from headway.models.encoders.utterances import UtteranceModel
+    from headway.models.scorers.blend import BlendScorer
+    from headway.models.scorers.clusters import ClusterScorer
+    from headway.models.scorers.regressor import Regressor
+
+    encoders: list[UtteranceModel | None] = []
+    if isinstance(scorer, BlendScorer):
+        encoders = [scorer.readers.embedder, scorer.readers.sentiment]
+    elif isinstance(scorer, ClusterScorer):
+        encoders = [scorer.embedder]
+    else:
+        assert isinstance(scorer, Regressor), "a scorer of an unknown kind might write users' messages to its cache"
+    for encoder in encoders:
+        if encoder is not None:
+            encoder._cache_file = None
+
+
+def _plan_as_json(plan: Plan | None) -> dict[str, Any] | None:
+    return plan.model_dump(exclude_defaults=True) if plan else None
+
+
+def _turn_of(reply: Message, conversation: Conversation) -> Turn:
+    """Describe the reply that the conversation has just given."""
+    candidates = [asdict(candidate) | {"plan": _plan_as_json(plan)} for candidate, plan in conversation.ranking]
+    course = conversation.course
+    return Turn(
+        reply=reply.content,
+        plan=_plan_as_json(reply.plan),
+        analysis=reply.analysis,
+        local_goal=reply.local_goal,
+        memory=reply.model_dump(exclude_none=True).get("memory"),
+        progression=list(course.values) if course else [],
+        candidates=candidates,
+        safety=reply.by_guard,
+        states=list(course.states) if course else [],
+    )

@@ -17,7 +17,7 @@ from headway.datamodules.tasks import load_task
 from headway.datamodules.text.prompts import Prompt, plan_text
 from headway.models.scoring import load_scorer
 
-PIPELINE = Path("demo")
+PIPELINE = Path("demo")  # This names the shipped recipes/pipelines/demo.yaml.
 NEXT_STEPS = """
 The sample is model-written and tiny, so expect curves that miss and odd replies. For real corpora:
 
@@ -32,34 +32,46 @@ and on GPUs:
   accelerate launch --multi_gpu -m headway.train planner/qwen2.5-7b-lora"""
 
 
-def _show_curve(run: Path, dialogue: Dialogue) -> None:
-    print(f"\nProgression through a held-out dialogue, whose true acceptability is {dialogue.acceptability:+.2f}:\n")
-    for value, message in zip(load_scorer(run).curves([dialogue.messages])[0], dialogue.messages, strict=True):
-        print(f"  {value:+.2f}  {message.role}: {message.content}")
-
-
-def _show_planned_turn(run: Path, goal: str, history: Sequence[Message]) -> None:
-    task = load_task("support").model_copy(update={"goal": goal, "safety": False})  # the dialogue is the sample's own
-    agent = Agent(Backends(BackendOptions(temperature=0, max_tokens=80))[str(run)], task, Parts(False, False))
-    conversation = agent.talk_to("demo")
-    turn = asyncio.run(conversation.respond(Situation(Prompt("plan", goal, history), {})))
-    print(f"\nAfter message {len(history)}, the planner's plan and its reply:\n")
-    print(f"  {printable(plan_text(turn.plan) if turn.plan else '')}\n  {printable(turn.content)}")
-
-
-def _show_rollouts(folder: Path, history: Sequence[Message]) -> None:
-    decision = RolloutPlanner.load(folder / "generator", folder / "progression", "3x2x3").decide(history)
-    print("\nAt the same point, the generator's candidates, by the mean progression at the end of their rollouts:\n")
-    for rank, candidate in enumerate(decision.candidates):
-        print(f"  {candidate.score:+.2f}  {'rejected' if rank else 'chosen  '}  {printable(candidate.text)}")
-
-
 def demo(folder: Path) -> None:
-    scores, data = Pipeline(PIPELINE, folder).run(), folder / "data"
+    """Train the demo's models in `folder`, unless they are there already, and show what each of them does."""
+    scores = Pipeline(PIPELINE, folder).run()
     print(f"\n{score_lines(scores)}")
-    dialogue = Corpus(data).read()["test"][0]
-    history = dialogue.messages[: 3 if dialogue.messages[0].role == "user" else 4]
+
+    dialogue = Corpus(folder / "data").read()["test"][0]
+    # The history ends with the user's second message, so that the assistant speaks next.
+    history_length = 3 if dialogue.messages[0].role == "user" else 4
+    history = dialogue.messages[:history_length]
     _show_curve(folder / "progression", dialogue)
     _show_planned_turn(folder / "planner", dialogue.goal or "", history)
     _show_rollouts(folder, history)
     print(NEXT_STEPS)
+
+
+def _show_curve(run: Path, dialogue: Dialogue) -> None:
+    print(f"\nProgression through a held-out dialogue, whose true acceptability is {dialogue.acceptability:+.2f}:\n")
+    curve = load_scorer(run).curves([dialogue.messages])[0]
+    for value, message in zip(curve, dialogue.messages, strict=True):
+        print(f"  {value:+.2f}  {message.role}: {message.content}")
+
+
+def _show_planned_turn(run: Path, goal: str, history: Sequence[Message]) -> None:
+    # The dialogue is the sample's own and not a user's, so it needs no safety guard.
+    task = load_task("support").model_copy(update={"goal": goal, "safety": False})
+    backends = Backends(BackendOptions(temperature=0, max_tokens=80))
+    agent = Agent(backends[str(run)], task, Parts(memory=False, retriever=False))
+    conversation = agent.talk_to("demo")
+    situation = Situation(Prompt("plan", goal, history), {})
+    turn = asyncio.run(conversation.respond(situation))
+
+    plan = plan_text(turn.plan) if turn.plan else ""
+    print(f"\nAfter message {len(history)}, the planner's plan and its reply:\n")
+    print(f"  {printable(plan)}\n  {printable(turn.content)}")
+
+
+def _show_rollouts(folder: Path, history: Sequence[Message]) -> None:
+    planner = RolloutPlanner.load(folder / "generator", folder / "progression", "3x2x3")
+    decision = planner.decide(history)
+    print("\nAt the same point, the generator's candidates, by the mean progression at the end of their rollouts:\n")
+    for rank, candidate in enumerate(decision.candidates):
+        verdict = "chosen" if rank == 0 else "rejected"
+        print(f"  {candidate.score:+.2f}  {verdict:<8}  {printable(candidate.text)}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from headway.datamodules.preparation.prepare import prepare
 from headway.datamodules.schema import Dialogue
@@ -14,4 +15,18 @@ def _label_sentiment(dialogues: Sequence[Dialogue], model: str, labels: Sequence
     Sentiment(model, labels, cache=True).annotate(dialogues)
 
 
+# This takes the arguments of `prepare`, and can also label sentiment.
 prepare_corpus = partial(prepare, label_sentiment=_label_sentiment)
+
+
+def short_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Return a manifest for the terminal: without empty entries, and with only the names of acceptability's terms.
+
+    The manifest's file keeps each term's statistics.
+    """
+    short = {key: value for key, value in manifest.items() if value is not None}
+    formula = manifest["acceptability"]
+    if formula:
+        other_terms = list(formula["terms"])[1:]
+        short["acceptability"] = {"primary": formula["primary"], "others": ", ".join(other_terms)}
+    return short

@@ -10,7 +10,7 @@ import socket
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
@@ -24,33 +24,233 @@ from headway.apps.assistant import Assistant, Turn
 from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Role, joined_parts
 
+if TYPE_CHECKING:
+    from headway.evaluation.progression.state_map import StateMap
+
 log = logging.getLogger(__name__)
-MAX_REQUEST_BYTES, MAX_MESSAGES, BODY_SECONDS = 2**20, 1000, 30
-KEY_VARIABLE, MODEL = "HEADWAY_SERVE_KEY", "headway"
+
+MAX_REQUEST_BYTES = 2**20
+MAX_MESSAGES = 1000
+BODY_SECONDS = 30  # A request's body must arrive within this time.
+KEY_VARIABLE = "HEADWAY_SERVE_KEY"
+MODEL = "headway"  # Clients see the assistant under this name.
+_END_OF_REPLY = ""  # No piece of a reply is empty, so this can mark the end of the pieces.
+
+Json = dict[str, Any]
 
 
-class _Said(BaseModel):
-    role: Annotated[Role, BeforeValidator(lambda role: "system" if role == "developer" else role)]
+def _developer_as_system(role: object) -> object:
+    """Accept `developer`, which is OpenAI's newer name for the system role."""
+    return "system" if role == "developer" else role
+
+
+class _ChatMessage(BaseModel):
+    role: Annotated[Role, BeforeValidator(_developer_as_system)]
     content: Annotated[str, Field(max_length=MAX_MESSAGE_CHARACTERS), BeforeValidator(joined_parts)]
 
 
-class _Asked(BaseModel):
-    messages: list[_Said] = Field(min_length=1, max_length=MAX_MESSAGES)
+class _ChatRequest(BaseModel):
+    """The fields of an OpenAI request that the server reads. It ignores the others."""
+
+    messages: list[_ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
     user: str | None = Field(None, min_length=1, max_length=256)
     stream: bool | None = None
     n: int | None = Field(None, ge=1, le=1)
 
+    def plain_messages(self) -> list[Json]:
+        return [message.model_dump() for message in self.messages]
 
-def _error(status: int, message: str) -> dict[str, Any]:
+
+def _error(status: int, message: str) -> Json:
+    """Word an error as OpenAI's API does."""
     kind = "server_error" if status >= 500 else "invalid_request_error"
     return {"error": {"message": message, "type": kind, "code": status}}
 
 
-def _refusal(status: int, message: str) -> Response:
-    return JSONResponse(_error(status, message), status, {"Retry-After": "1"} if status == 429 else None)
+def _error_response(status: int, message: str) -> Response:
+    headers = {"Retry-After": "1"} if status == 429 else None
+    return JSONResponse(_error(status, message), status, headers)
+
+
+def _event(data: Json) -> str:
+    """Format one server-sent event."""
+    return f"data: {json.dumps(data)}\n\n"
+
+
+def _chunk(header: Json, delta: dict[str, str]) -> Json:
+    """Build one chunk of a streamed completion. An empty `delta` makes it the last."""
+    choice = {"index": 0, "delta": delta, "finish_reason": None if delta else "stop"}
+    return header | {"object": "chat.completion.chunk", "choices": [choice]}
+
+
+async def _read_body(request: Request) -> bytes:
+    """Read the body, but stop as soon as it is over the limit."""
+    body = bytearray()
+    async for part in request.stream():
+        body += part
+        if len(body) > MAX_REQUEST_BYTES:
+            break
+    return bytes(body)
+
+
+class _Api:
+    """The handlers of the routes, with the checks that come before them. `build_app` explains the arguments."""
+
+    def __init__(
+        self, assistant: Assistant, key: str, queue: int, page: str | None, state_map: "StateMap | None"
+    ) -> None:
+        self.assistant = assistant
+        self.key = key
+        self.queue = queue
+        self.page = page
+        self.state_map = state_map
+        # This holds the requests being handled, and the streamed turns that go on after their handler has returned.
+        self.under_way: set[object] = set()
+
+    async def completions(self, request: Request) -> Response:
+        return await self._check_and_handle(request, self._complete)
+
+    async def score(self, request: Request) -> Response:
+        return await self._check_and_handle(request, self._score)
+
+    async def models(self, request: Request) -> Response:
+        refusal = self._refuse_stranger(request)
+        if refusal:
+            return refusal
+        model = {"id": MODEL, "object": "model", "created": 0, "owned_by": MODEL}
+        return JSONResponse({"object": "list", "data": [model]})
+
+    async def home(self, request: Request) -> Response:
+        # A browser cannot send a key when it opens a page. So the page is served without one, and asks for it.
+        refusal = None if self.key else self._refuse_stranger(request)
+        if refusal:
+            return refusal
+        return HTMLResponse(self.page, headers={"X-Frame-Options": "DENY"})
+
+    def _refuse_stranger(self, request: Request) -> Response | None:
+        """Return the refusal of a client that may not use the server, or None for one that may."""
+        if self.key:
+            given = request.headers.get("authorization", "")
+            if not hmac.compare_digest(given.encode(), f"Bearer {self.key}".encode()):
+                return _error_response(401, "The key is missing or wrong.")
+        elif not is_loopback(request.url.hostname or ""):
+            # Without a key, a web page could reach this server through a name of its own.
+            return _error_response(403, "Use localhost or 127.0.0.1.")
+        return None
+
+    async def _check_and_handle(
+        self, request: Request, handle: Callable[[_ChatRequest], Awaitable[Response]]
+    ) -> Response:
+        """Admit and parse a POST request, give it to `handle`, and turn any failure into its HTTP status."""
+        refusal = self._refuse_stranger(request)
+        if refusal:
+            return refusal
+        # No HTML form can send this type, so no other site's form can post here.
+        if not request.headers.get("content-type", "").startswith("application/json"):
+            return _error_response(415, "Send application/json.")
+        if len(self.under_way) >= self.queue:
+            return _error_response(429, f"The server is busy: it takes {self.queue} at once.")
+
+        place = object()
+        self.under_way.add(place)
+        try:
+            body = await asyncio.wait_for(_read_body(request), BODY_SECONDS)
+            if len(body) > MAX_REQUEST_BYTES:
+                return _error_response(413, f"A request may have {MAX_REQUEST_BYTES // 2**20} MiB.")
+            return await handle(_ChatRequest.model_validate_json(body))
+        except TimeoutError:
+            return _error_response(408, "The request came too slowly.")
+        except ValidationError as error:
+            return _error_response(400, f"{first_problem(error)}.")
+        except StepFailure as failure:
+            return _error_response(502, str(failure))
+        except HeadwayError as error:
+            return _error_response(400, str(error))
+        finally:
+            self.under_way.remove(place)
+
+    async def _score(self, asked: _ChatRequest) -> Response:
+        scoring = self.assistant.submit(self.assistant.curve(asked.plain_messages()))
+        return JSONResponse({"curve": await asyncio.wrap_future(scoring)})
+
+    async def _complete(self, asked: _ChatRequest) -> Response:
+        header = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
+        if asked.stream:
+            return await self._stream(asked, header)
+        turn = await self._start_turn(asked)
+        choice = {"index": 0, "message": {"role": "assistant", "content": turn.reply}, "finish_reason": "stop"}
+        completion = header | {"object": "chat.completion", "choices": [choice]}
+        return JSONResponse(completion | self._extra_fields(turn))
+
+    def _start_turn(self, asked: _ChatRequest, on_text: Listener | None = None) -> asyncio.Future[Turn]:
+        """Start the turn on the assistant's event loop, and return a future that the server's loop can await."""
+        answering = self.assistant.answer(asked.plain_messages(), asked.user, on_text)
+        return asyncio.wrap_future(self.assistant.submit(answering))
+
+    async def _stream(self, asked: _ChatRequest, header: Json) -> Response:
+        """Start the turn, and respond as soon as the first piece of the reply is there."""
+        loop = asyncio.get_running_loop()
+        pieces: asyncio.Queue[str] = asyncio.Queue()
+
+        def hand_over(piece: str) -> None:
+            # This is called on another thread, and the queue is not thread-safe.
+            loop.call_soon_threadsafe(pieces.put_nowait, piece)
+
+        turn = self._start_turn(asked, hand_over)
+        turn.add_done_callback(lambda _: pieces.put_nowait(_END_OF_REPLY))
+        first_piece = await pieces.get()
+        if first_piece == _END_OF_REPLY:
+            turn.result()  # This raises if the turn failed, so a failure before the first word still gets its status.
+        self.under_way.add(turn)
+        turn.add_done_callback(self.under_way.remove)
+        return StreamingResponse(self._events(header, first_piece, pieces, turn), media_type="text/event-stream")
+
+    async def _events(
+        self, header: Json, first_piece: str, pieces: asyncio.Queue[str], turn: asyncio.Future[Turn]
+    ) -> AsyncIterator[str]:
+        """Yield an event for each piece of the reply, and then one with the extra fields or with the turn's error."""
+        yield _event(_chunk(header, {"role": "assistant", "content": first_piece}))
+        while (piece := await pieces.get()) != _END_OF_REPLY:
+            yield _event(_chunk(header, {"content": piece}))
+        try:
+            yield _event(_chunk(header, {}) | self._extra_fields(turn.result()))
+        except HeadwayError as error:
+            yield _event(_error(502, str(error)))
+        yield "data: [DONE]\n\n"
+
+    def _extra_fields(self, turn: Turn) -> Json:
+        """Return what Headway adds to OpenAI's answer. The states are sent only as a path on the map."""
+        fields = {name: value for name, value in vars(turn).items() if name not in ("reply", "states")}
+        if self.state_map and turn.states:
+            fields["path"] = self.state_map.path(np.stack(turn.states))
+        return fields
+
+
+def build_app(
+    assistant: Assistant, key: str, queue: int, page: str | None = None, state_map: "StateMap | None" = None
+) -> Starlette:
+    """Build the web application.
+
+    Args:
+        assistant: The agent that answers.
+        key: The key that clients must send. If it is empty, they must address the server as localhost instead.
+        queue: How many requests may be under way at once. Any more get the status 429.
+        page: The HTML to serve at `/`.
+        state_map: The map on which each answer gives the dialogue's path.
+    """
+    api = _Api(assistant, key, queue, page, state_map)
+    routes = [
+        Route("/v1/chat/completions", api.completions, methods=["POST"]),
+        Route("/v1/score", api.score, methods=["POST"]),
+        Route("/v1/models", api.models),
+    ]
+    if page:
+        routes.append(Route("/", api.home))
+    return Starlette(routes=routes)
 
 
 def is_loopback(host: str) -> bool:
+    """Tell whether a host name or an address can be reached only from this machine."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -58,127 +258,25 @@ def is_loopback(host: str) -> bool:
 
 
 def server_key(host: str) -> str:
+    """Return the key from the environment. It may be empty only if no other machine can reach `host`."""
     key = os.environ.get(KEY_VARIABLE, "").strip()
-    if not (key or is_loopback(host)):
+    if not key and not is_loopback(host):
         raise HeadwayError(f"Other machines can reach {host or 'that address'}. Set {KEY_VARIABLE} to a key for them.")
     return key
 
 
-def _event(head: dict[str, Any], delta: dict[str, str], **extra: Any) -> str:
-    choice = {"index": 0, "delta": delta, "finish_reason": None if delta else "stop"}
-    return f"data: {json.dumps(head | {'object': 'chat.completion.chunk', 'choices': [choice]} | extra)}\n\n"
-
-
-def build_app(assistant: Assistant, key: str, queue: int, page: str | None = None, state_map: Any = None) -> Starlette:
-    under_way: set[object] = set()  # requests, and turns that go on after their request has its response
-
-    def stranger(request: Request) -> Response | None:
-        if key:
-            known = hmac.compare_digest(request.headers.get("authorization", "").encode(), f"Bearer {key}".encode())
-            return None if known else _refusal(401, "The key is missing or wrong.")
-        # Without a key, a web page could reach this server through a name of its own.
-        return None if is_loopback(request.url.hostname or "") else _refusal(403, "Use localhost or 127.0.0.1.")
-
-    async def body_of(request: Request) -> bytes:
-        body = bytearray()
-        async for part in request.stream():
-            body += part
-            if len(body) > MAX_REQUEST_BYTES:
-                break
-        return bytes(body)
-
-    def guarded(work: Callable[[_Asked], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
-        async def handle(request: Request) -> Response:
-            if refusal := stranger(request):
-                return refusal
-            if not request.headers.get("content-type", "").startswith("application/json"):  # no form can send that
-                return _refusal(415, "Send application/json.")
-            if len(under_way) >= queue:
-                return _refusal(429, f"The server is busy: it takes {queue} at once.")
-            under_way.add(place := object())
-            try:
-                if len(body := await asyncio.wait_for(body_of(request), BODY_SECONDS)) > MAX_REQUEST_BYTES:
-                    return _refusal(413, f"A request may have {MAX_REQUEST_BYTES // 2**20} MiB.")
-                return await work(_Asked.model_validate_json(body))
-            except TimeoutError:
-                return _refusal(408, "The request came too slowly.")
-            except ValidationError as error:
-                return _refusal(400, f"{first_problem(error)}.")
-            except HeadwayError as error:
-                return _refusal(502 if isinstance(error, StepFailure) else 400, str(error))
-            finally:
-                under_way.remove(place)
-
-        return handle
-
-    def beside_the_reply(turn: Turn) -> dict[str, Any]:
-        extra = {name: value for name, value in vars(turn).items() if name not in ("reply", "states")}
-        return extra | ({"path": state_map.path(np.stack(turn.states))} if state_map and turn.states else {})
-
-    def answering(asked: _Asked, on_text: Listener | None = None) -> asyncio.Future[Turn]:
-        work = assistant.answer(asked.model_dump()["messages"], asked.user, on_text)
-        return asyncio.wrap_future(assistant.submit(work))
-
-    async def stream(asked: _Asked, head: dict[str, Any]) -> Response:
-        pieces: asyncio.Queue[str] = asyncio.Queue()
-
-        def hand_over(piece: str) -> None:
-            loop.call_soon_threadsafe(pieces.put_nowait, piece)
-
-        async def events(piece: str) -> AsyncIterator[str]:
-            yield _event(head, {"role": "assistant", "content": piece})
-            while piece := await pieces.get():
-                yield _event(head, {"content": piece})
-            try:
-                yield _event(head, {}, **beside_the_reply(turn.result()))
-            except HeadwayError as error:
-                yield f"data: {json.dumps(_error(502, str(error)))}\n\n"
-            yield "data: [DONE]\n\n"
-
-        loop, turn = asyncio.get_running_loop(), answering(asked, hand_over)
-        turn.add_done_callback(lambda _: pieces.put_nowait(""))
-        if not (first := await pieces.get()):
-            turn.result()  # a failure before the first word still gets its status
-        under_way.add(turn)
-        turn.add_done_callback(under_way.remove)
-        return StreamingResponse(events(first), media_type="text/event-stream")
-
-    async def complete(asked: _Asked) -> Response:
-        head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
-        if asked.stream:
-            return await stream(asked, head)
-        turn = await answering(asked)
-        choice = {"index": 0, "message": {"role": "assistant", "content": turn.reply}, "finish_reason": "stop"}
-        return JSONResponse(head | {"object": "chat.completion", "choices": [choice]} | beside_the_reply(turn))
-
-    async def score(asked: _Asked) -> Response:
-        return JSONResponse(
-            {"curve": await asyncio.wrap_future(assistant.submit(assistant.curve(asked.model_dump()["messages"])))}
-        )
-
-    async def models(request: Request) -> Response:
-        model = {"id": MODEL, "object": "model", "created": 0, "owned_by": MODEL}
-        return stranger(request) or JSONResponse({"object": "list", "data": [model]})
-
-    async def home(request: Request) -> Response:
-        return (not key and stranger(request)) or HTMLResponse(page, headers={"X-Frame-Options": "DENY"})
-
-    routes = [
-        Route("/v1/chat/completions", guarded(complete), methods=["POST"]),
-        Route("/v1/score", guarded(score), methods=["POST"]),
-        Route("/v1/models", models),
-    ]
-    return Starlette(routes=routes + [Route("/", home)] * bool(page))
-
-
 def listen(host: str, port: int) -> socket.socket:
-    """Before the models load, so that a port in use fails at once."""
-    return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    """Take the port. Call this before the models load, so that a port in use fails at once."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family)
 
 
 def serve(app: Starlette, listener: socket.socket) -> None:
+    """Serve the application on a socket from `listen`, until Ctrl-C."""
     import uvicorn
 
     host, port = listener.getsockname()[:2]
-    log.info("Listening on http://%s:%d. Ctrl-C stops it.", f"[{host}]" if ":" in host else host, port)
-    uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off")).run([listener])
+    host_in_url = f"[{host}]" if ":" in host else host
+    log.info("Listening on http://%s:%d. Ctrl-C stops it.", host_in_url, port)
+    config = uvicorn.Config(app, log_level="warning", lifespan="off")
+    uvicorn.Server(config).run([listener])
