@@ -1,3 +1,5 @@
+"""`python -m headway.cli`, which is also how `accelerate launch` starts a command."""
+
 from headway.cli.main import main
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from accelerate.commands.launch import launch_command_parser
 
-from headway.cli.grammar import build_parser
+from headway.cli.main import build_parser
 from headway.datamodules import corpora
 from headway.datamodules.tasks import load_task
 from headway.train.config.recipe import is_recipe, load_recipe
@@ -33,7 +33,8 @@ BRIEFLY = {
 def briefly(words):
     if words[0] == "compare":
         trains = any(is_recipe(word.rpartition(":")[2]) for word in words[1:] if "/" in word)
-        return [*BRIEFLY["simulate"], "--limit=1", "--seeds=1", *_ONE_STEP * trains]
+        own_flags = [*BRIEFLY["simulate"], "--limit=1"] if "--cards" in words else ["--seeds=1"]
+        return [*own_flags, *_ONE_STEP * trains]
     if words[0] != "train":
         return BRIEFLY.get(words[0], [])
     more = {"planner": ["--data.generated_plans=0"], "clusters": ["--clusters.k=3", "--clusters.recency=0"]}

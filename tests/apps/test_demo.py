@@ -4,7 +4,7 @@ import shlex
 import yaml
 
 from headway.apps import demo
-from headway.cli.grammar import build_parser
+from headway.cli.main import build_parser
 from headway.train.config.recipe import SHIPPED, load_recipe
 from support.commands import headway
 

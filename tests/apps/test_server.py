@@ -19,9 +19,10 @@ import uvicorn
 from headway.apps.assistant import Assistant
 from headway.apps.chat import chat_page
 from headway.apps.server import build_app, listen
-from headway.models.scoring import Scorer, Trace
+from headway.core.files import cache_folder
+from headway.models.scoring import Scorer, Trace, load_scorer
 from support.browser import opened
-from support.commands import finish, refusal, start
+from support.commands import finish, headway, refusal, start
 from support.servers import events
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
@@ -196,3 +197,33 @@ def test_the_page_shows_a_turn_and_markup_as_text(assistant, sample):
         assert page.locator("#curves .point").count() == 4 and "this chat" in page.text_content("#map-2")
         assert page.locator("#candidates li").count() == 3 and "profile" in page.inner_text("#memory")
         assert "conversation management" in page.inner_text("#plan")
+
+
+@pytest.mark.parametrize("recipe", ["best", "unsupervised"])
+def test_the_pages_one_progression_model_caches_the_corpus_and_never_a_chat(
+    recipe, frozen, endpoint, tiny, sample, tmp_path, monkeypatch
+):
+    progression = frozen(recipe)
+    loaded = []
+    answers = []
+
+    def load_and_count(model, **options):
+        loaded.append(model)
+        return load_scorer(model, **options)
+
+    def cached():
+        return {file.name: file.read_bytes() for file in cache_folder("utterances").iterdir()}
+
+    def talk(app, _listener):
+        after_the_map = cached()
+        with served(app) as url:
+            answers.append(say(client_of(url), "Hello zebra."))
+        assert after_the_map and cached() == after_the_map
+
+    monkeypatch.setenv("HEADWAY_CACHE", str(tmp_path))
+    monkeypatch.setattr("headway.apps.assistant.load_scorer", load_and_count)
+    monkeypatch.setattr("headway.apps.server.serve", talk)
+    models = ["--agent", endpoint.model, "--progression", progression, "--embedder", tiny("roberta")]
+    headway("chat", "--web", *models, "--data", sample, "--port=0")
+    assert loaded == [str(progression)]
+    assert len(answers[0].path["2"]) == 2

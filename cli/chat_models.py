@@ -1,0 +1,83 @@
+"""The flags of the commands that ask chat models, whether those are local or at an endpoint."""
+
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from headway.cli.flags import FlagGroup
+from headway.cli.values import positive_number, whole_number
+
+if TYPE_CHECKING:
+    from headway.agents.backends.base import BackendOptions
+    from headway.agents.settings import Parts
+
+
+def add_chat_model_flag(group: FlagGroup, flag: str, required: bool = True) -> None:
+    """Add a flag that names a chat model, such as `--agent` or `--judge`."""
+    group.add_argument(
+        flag,
+        required=required,
+        metavar="MODEL",
+        help="a Hub id, a folder, a planner run, or NAME@URL for an OpenAI-compatible endpoint",
+    )
+
+
+def add_without_flag(group: FlagGroup) -> None:
+    """Add `--without`, which switches parts of the agent off. `parts_of` reads it."""
+    group.add_argument(
+        "--without", nargs="+", choices=("memory", "retriever", "planner"), default=[], help="parts to switch off"
+    )
+
+
+def add_region_flag(group: FlagGroup) -> None:
+    """Add `--region`, which chooses the help lines that the safety guard names."""
+    group.add_argument("--region", help="of the help lines: international, us, ca, uk, au or cn")
+
+
+def add_embedder_flag(group: FlagGroup) -> None:
+    """Add `--embedder`, the agent's sentence encoder."""
+    group.add_argument("--embedder", metavar="MODEL", help="for retrieval and the safety guard")
+
+
+def add_task_flag(group: FlagGroup) -> None:
+    """Add `--task`, which gives the agent its goal and the judge its metrics."""
+    group.add_argument("--task", help="support (default), persuasion, tutoring or a YAML file")
+
+
+def add_backend_flags(group: FlagGroup) -> None:
+    """Add the flags that say how chat models are asked. `backend_options_of` reads them."""
+    group.add_argument("--seed", type=whole_number, default=0, metavar="N", help="of local models (default: 0)")
+    group.add_argument("--temperature", type=float, metavar="T", help="default: 0.7")
+    group.add_argument(
+        "--max-new-tokens",
+        dest="max_tokens",
+        type=positive_number,
+        metavar="N",
+        help="in a local model's message (default: 256)",
+    )
+    group.add_argument(
+        "--precision", choices=("auto", "fp32", "bf16", "int8"), help="of local models; auto is bf16 on a GPU"
+    )
+    group.add_argument(
+        "--concurrency", type=positive_number, metavar="N", help="dialogues, and requests, at once (default: 16)"
+    )
+    group.add_argument("--timeout", type=float, metavar="SECONDS", help="of an endpoint's answer (default: 120)")
+    group.add_argument("--retries", type=whole_number, metavar="N", help="of an endpoint's request (default: 4)")
+
+
+def backend_options_of(options: Namespace) -> "BackendOptions":
+    """Return the back ends' options. One whose flag was left out keeps the library's default."""
+    from dataclasses import fields
+
+    from headway.agents.backends.base import BackendOptions
+
+    values = {field.name: getattr(options, field.name, None) for field in fields(BackendOptions)}
+    given = {name: value for name, value in values.items() if value is not None}
+    return BackendOptions(**given)
+
+
+def parts_of(options: Namespace) -> "Parts":
+    """Return the parts of the agent that `--without` leaves on."""
+    from headway.agents.settings import Parts
+
+    switched_off = dict.fromkeys(options.without, False)
+    return Parts(**switched_off)

@@ -1,0 +1,28 @@
+"""The `headway chat` command."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from headway.cli import serving
+
+HELP = "talk to an agent, in the terminal or a browser"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Declare where to talk and as whom, and the assistant."""
+    parser.add_argument("--web", action="store_true", help="serve a page with the curve, map, plan and candidates")
+    parser.add_argument("--name", help="the user whose memory to go on with (default in a terminal: user)")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="a prepared corpus, for the page's map")
+    serving.add_assistant_flags(parser)
+
+
+def run(options: Namespace) -> None:
+    """Serve the chat page, or talk in the terminal until the input ends."""
+    if options.web:
+        serving.serve_assistant(options, with_page=True)
+        return
+
+    from headway.apps.chat import chat_in_terminal
+
+    with serving.open_assistant(options) as assistant:
+        chat_in_terminal(assistant, options.name or "user")

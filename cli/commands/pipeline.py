@@ -1,0 +1,32 @@
+"""The `headway pipeline` command."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from headway.cli import flags
+
+HELP = "prepare, train and evaluate by one YAML file, skipping what has not changed"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the pipeline's file and its output."""
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--output", type=Path, metavar="DIR", help="in place of the file's")
+    flags.add_json_flag(parser)
+
+
+def run(options: Namespace) -> None:
+    """Run the stages, and print each one's test scores."""
+    import logging
+
+    from headway.apps.pipeline import Pipeline, score_lines
+    from headway.core.console import print_json
+
+    pipeline = Pipeline(options.file, options.output)
+    results = pipeline.run()
+    if options.json:
+        print_json(results)
+    else:
+        print(score_lines(results))
+    if "generator" in pipeline.stages or "planner" in pipeline.stages:
+        logging.getLogger(__name__).info("Talk to it: headway chat %s", pipeline.folder)

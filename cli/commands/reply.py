@@ -1,0 +1,44 @@
+"""The `headway reply` command."""
+
+from argparse import ArgumentParser, Namespace
+
+from headway.cli import decoding, flags
+from headway.cli.values import whole_number
+
+HELP = "choose each dialogue's next reply by rollouts"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the dialogues, the lookahead, the two models and their decoding."""
+    flags.add_dialogue_file(parser)
+    decoding.add_rollouts_flag(parser, default="3x3x5")
+    parser.add_argument("--seed", type=whole_number, default=0, metavar="N", help="default: %(default)s")
+    decoding.add_rollout_model_flags(parser)
+    decoding.add_decoding_flags(parser)
+    flags.add_int8_flag(parser)
+
+
+def run(options: Namespace) -> None:
+    """Print one JSON line for each dialogue, with the chosen reply and all the candidates."""
+    from dataclasses import asdict
+
+    from headway.agents.settings import Lookahead
+    from headway.core.console import print_json
+    from headway.datamodules.reading.jsonl import count_dialogues, read_dialogues
+    from headway.models.loading.location import require_family
+    from headway.models.scoring import require_scorer
+
+    lookahead = Lookahead.parse(options.rollouts)
+    sampling = decoding.sampling_of(options, default=lookahead.decoding)
+    total = count_dialogues(options.file)
+    require_family(options.generator, "generator")
+    require_scorer(options.progression)
+
+    from headway.agents.rollouts import RolloutPlanner
+    from headway.core.progress_bars import progress_bar
+
+    planner = RolloutPlanner.load(options.generator, options.progression, options.rollouts, sampling, options.int8)
+    # A pipe has no total, and gets each answer before it sends more.
+    decisions = planner.decide_all(read_dialogues(options.file), options.seed, together=total is not None)
+    for dialogue, decision in progress_bar(decisions, total=total, unit="dialogue"):
+        print_json({"id": dialogue.id, **asdict(decision)}, indent=None)

@@ -1,0 +1,17 @@
+"""The `headway serve` command."""
+
+from argparse import ArgumentParser, Namespace
+
+from headway.cli import serving
+
+HELP = "serve an agent through an OpenAI-compatible API"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the assistant and its address."""
+    serving.add_assistant_flags(parser)
+
+
+def run(options: Namespace) -> None:
+    """Serve the API until Ctrl-C."""
+    serving.serve_assistant(options, with_page=False)

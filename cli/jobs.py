@@ -1,0 +1,110 @@
+"""What the commands share in which chat models work through many role cards or dialogues."""
+
+from argparse import Namespace
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from headway.cli.chat_models import add_backend_flags, add_region_flag, add_task_flag, backend_options_of
+from headway.cli.flags import FlagGroup
+from headway.cli.values import positive_number, whole_number
+
+if TYPE_CHECKING:
+    from headway.agents.synthesis.datasets import DatasetBuilder
+    from headway.agents.synthesis.jobs import Outcome
+    from headway.datamodules.reading.cards import Card
+    from headway.datamodules.schema import Dialogue
+
+Result = TypeVar("Result")
+
+
+def add_out_flag(group: FlagGroup) -> None:
+    """Add `--out`, the file to which a job appends each dialogue as it finishes."""
+    group.add_argument("--out", type=Path, required=True, metavar="FILE", help="the same command resumes it")
+
+
+def add_card_flags(group: FlagGroup, required: bool = True) -> None:
+    """Add the flags that choose role cards, and say how they are played."""
+    group.add_argument("--cards", type=Path, required=required, metavar="FILE", help="role cards")
+    group.add_argument("--user", metavar="MODEL", help="plays the user (default: haidequanbu/ESC-Role)")
+    group.add_argument("--turns", type=positive_number, default=5, metavar="N", help="exchanges a card (default: 5)")
+    group.add_argument("--skip", type=whole_number, default=0, metavar="N", help="leave out the first N cards")
+    group.add_argument("--without-source", nargs="+", default=[], metavar="CORPUS", help="leave out its cards")
+    add_region_flag(group)
+
+
+def add_job_flags(group: FlagGroup) -> None:
+    """Add the flags that every job takes: `--limit`, `--task` and those of the back ends."""
+    group.add_argument("--limit", type=positive_number, metavar="N", help="only the first N")
+    add_task_flag(group)
+    add_backend_flags(group)
+
+
+def chosen_cards(options: Namespace, without_corpora: Sequence[str] = ()) -> list["Card"]:
+    """Read the role cards that the flags choose. Those derived from `without_corpora` are left out too."""
+    from headway.core.errors import HeadwayError
+    from headway.datamodules.reading.cards import read_cards
+
+    cards = read_cards(options.cards, [*options.without_source, *without_corpora])
+    remaining = cards[options.skip :]
+    if not remaining:
+        raise HeadwayError(f"--skip {options.skip} leaves none of the {len(cards)} cards.")
+    return remaining[: options.limit]
+
+
+def chosen_dialogues(options: Namespace) -> list["Dialogue"]:
+    """Read the file's dialogues, and keep the first `--limit` of them."""
+    from headway.datamodules.reading.jsonl import some_dialogues
+
+    dialogues = list(some_dialogues(options.file))
+    return dialogues[: options.limit]
+
+
+def run_with_builder(
+    options: Namespace, job: Callable[["DatasetBuilder"], Awaitable[Result]], models: Sequence[str | None]
+) -> Result:
+    """Run an asynchronous job to its end, and close the models that it opened.
+
+    Args:
+        options: The parsed flags, which include those of `add_job_flags`.
+        job: The work. It is given a builder with the task and the back ends that the flags describe.
+        models: The chat models that the user named, with None for a flag that was left out. They are checked first,
+            so that a wrong name fails before any other model has worked.
+    """
+    import asyncio
+
+    from headway.agents.backend import Backends, backend_identity
+    from headway.agents.settings import DEFAULT_EMBEDDER
+    from headway.agents.synthesis.datasets import DatasetBuilder
+    from headway.datamodules.tasks import load_task
+
+    # Not every job has these two flags.
+    region = getattr(options, "region", None)
+    embedder = getattr(options, "embedder", None) or DEFAULT_EMBEDDER
+
+    task = load_task(options.task or "support", region)
+    for model in models:
+        if model:
+            backend_identity(model)
+
+    async def run_job() -> Result:
+        async with Backends(backend_options_of(options)) as backends:
+            return await job(DatasetBuilder(backends, task, embedder))
+
+    return asyncio.run(run_job())
+
+
+def require_no_failure(failed: int) -> None:
+    """End the command with an error if any dialogue failed, so that a script can tell."""
+    from headway.core.errors import HeadwayError
+
+    if failed:
+        raise HeadwayError(f"{failed} failed, and nothing was stored of them. The same command tries those again.")
+
+
+def report_outcome(outcome: "Outcome") -> None:
+    """Print a job's summary, and then end with an error if any dialogue failed."""
+    from headway.core.console import print_json
+
+    print_json(outcome.summary)
+    require_no_failure(outcome.summary["failed"])
