@@ -1,62 +1,150 @@
-"""Choosing and opening the back end that a model's name calls for."""
+"""Choosing and opening the back end that a model's name calls for.
+
+`KINDS` is the one place that tells back ends apart. A new one is a file in `backends/` and a line in that table.
+"""
 
 import gc
+import pkgutil
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 from headway.agents.backends.base import Backend, BackendOptions
 from headway.core.errors import HeadwayError
-from headway.models.loading.location import identity, locate
+from headway.models.loading.location import identity, locate, read_info
 
 
-def endpoint_of(model: str) -> tuple[str, str] | None:
-    """The name and the address in NAME@URL."""
+@dataclass(frozen=True)
+class BackendKind:
+    """One way to ask a chat model. Each function here is given the model's name as the user typed it.
+
+    Attributes:
+        backend: The `Backend` subclass, as "module:Class" within `backends/`. It is imported when a model is first
+            opened, so that nobody waits for a library that they do not use.
+        takes: Says whether a name is of this kind. It may raise `HeadwayError` for one that is malformed.
+        arguments: Gives the class's arguments before the options. The default is the name alone.
+        identity: Gives what a job stores of the model. A job resumes only while this stays the same.
+        short_name: Gives the name without anything that may change between runs, for use in file names.
+        local: Whether the names are runs, folders and Hub ids, whose files can be read.
+    """
+
+    backend: str
+    takes: Callable[[str], bool]
+    arguments: Callable[[str], Sequence[str]] = lambda model: [model]
+    identity: Callable[[str], str] = str
+    short_name: Callable[[str], str] = str
+    local: bool = False
+
+    def open(self, model: str, options: BackendOptions) -> Backend:
+        """Import the back end's class, and make one for this model."""
+        backend_class = pkgutil.resolve_name(f"headway.agents.backends.{self.backend}")
+        return backend_class(*self.arguments(model), options)
+
+
+def _is_endpoint(model: str) -> bool:
+    """Say whether a name has the form NAME@URL, and refuse one that is a faulty attempt at it."""
     if model.startswith(("http://", "https://")):
         raise HeadwayError("Name the endpoint's model too: NAME@http://host:port/v1.")
-    if not (found := re.fullmatch(r"(.+?)@(https?://.+)", model)):
-        return None
-    if re.search("[@?#]", found[2]):
+    found = re.fullmatch(r".+?@(?P<address>https?://.+)", model)
+    if found and re.search("[@?#]", found["address"]):
         raise HeadwayError("An endpoint's address takes no password or query. Put the key in HEADWAY_API_KEY.")
-    return found[1], found[2]
+    return found is not None
+
+
+def _name_and_address(model: str) -> tuple[str, str]:
+    name, _, address = model.rpartition("@")  # The name may hold an @ too, but the address may not.
+    return name, address
+
+
+def _served_name(model: str) -> str:
+    name, _ = _name_and_address(model)
+    return name
+
+
+_ENDPOINT = BackendKind(
+    "endpoint:Endpoint",
+    takes=_is_endpoint,
+    arguments=_name_and_address,
+    identity=lambda model: f"{_served_name(model)} at an endpoint",  # The address is left out, as a server may move.
+    short_name=_served_name,
+)
+_LOCAL = BackendKind(
+    "local:LocalModel",
+    takes=lambda model: True,
+    arguments=lambda model: [locate(model)],
+    identity=identity,
+    local=True,
+)
+
+# The first kind that takes a name gets it. The local kind takes every name, so it stays last.
+KINDS = [
+    _ENDPOINT,
+    _LOCAL,
+]
+
+
+def kind_of(model: str) -> BackendKind:
+    """Return the kind of back end that a model's name calls for."""
+    return next(kind for kind in KINDS if kind.takes(model))
 
 
 def backend_identity(model: str) -> str:
-    """What a job's results depend on. A server may move."""
-    return f"{endpoint[0]} at an endpoint" if (endpoint := endpoint_of(model)) else identity(model)
+    """Return what a job's results depend on, of this model."""
+    return kind_of(model).identity(model)
+
+
+def short_name(model: str) -> str:
+    """Return the model's name without any address, so that files named after it are found again if a server moves."""
+    return kind_of(model).short_name(model)
+
+
+def training_info(model: str) -> dict[str, Any]:
+    """Return Headway's notes on how a model was trained. They are empty if it did not, or if the model is not local."""
+    return read_info(locate(model)) if kind_of(model).local else {}
+
+
+def endpoint_of(model: str) -> tuple[str, str] | None:
+    """Return the name and the address in NAME@URL, or None for a name of another form."""
+    return _name_and_address(model) if _is_endpoint(model) else None
 
 
 class Backends:
-    """Opens each model once, when it is first asked for."""
+    """Opens each model once, when it is first asked for, and closes them all at the end of an `async with`.
+
+    Example:
+        async with Backends(BackendOptions()) as backends:
+            text = await backends["HuggingFaceTB/SmolLM2-360M-Instruct"].text(prompt)
+    """
 
     def __init__(self, options: BackendOptions) -> None:
         self.options = options
         self._open: dict[str, Backend] = {}
-        self._counts: list[Counter[str]] = []
+        self._token_counts: list[Counter[str]] = []  # These outlive their back ends, so that closed models count too.
 
     def __getitem__(self, model: str) -> Backend:
         if model not in self._open:
-            if endpoint := endpoint_of(model):
-                from headway.agents.backends.endpoint import Endpoint
-
-                self._open[model] = Endpoint(*endpoint, self.options)
-            else:
-                from headway.agents.backends.local import LocalModel
-
-                self._open[model] = LocalModel(locate(model), self.options)
-            self._counts.append(self._open[model].tokens)
+            backend = kind_of(model).open(model, self.options)
+            self._open[model] = backend
+            self._token_counts.append(backend.tokens)
         return self._open[model]
 
     @property
     def tokens(self) -> dict[str, int]:
-        return {kind: sum(count[kind] for count in self._counts) for kind in ("prompt", "completion")}
+        """The "prompt" and "completion" tokens that all the models have used so far."""
+        return {
+            "prompt": sum(count["prompt"] for count in self._token_counts),
+            "completion": sum(count["completion"] for count in self._token_counts),
+        }
 
     async def keep_only(self, *models: str) -> None:
-        """Give the other models' memory back."""
+        """Close every other model, to give its memory back."""
         for model in self._open.keys() - set(models):
             await self._open.pop(model).close()
         gc.collect()
 
-    async def __aenter__(self) -> "Backends":
+    async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -1,1 +1,5 @@
-"""."""
+"""The ways to ask a chat model, one a file, behind the interface in `base`.
+
+`headway.agents.backend` chooses among them, and imports each only when a model needs it. This package may import
+`core`, `datamodules` and `models`, and nothing else of `agents`.
+"""

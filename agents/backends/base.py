@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,16 +14,30 @@ from headway.datamodules.text.prompts import AnyPrompt
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 Listener = Callable[[str], None]
+# Whatever a back end keeps between the requests of one dialogue. Only the back end that made it knows its type.
+Cache: TypeAlias = Any
 
 
 class StepFailure(HeadwayError):
-    """One request got no usable answer. Others may."""
+    """One request got no usable answer. Other requests may still succeed, so a job goes on after this."""
 
 
 @dataclass(frozen=True)
 class BackendOptions:
+    """How chat models are asked.
+
+    Attributes:
+        temperature: The sampling temperature. At 0, the likeliest token is always taken.
+        max_tokens: The limit on a local model's free text. A structured answer is bounded by its schema instead.
+        concurrency: How many dialogues a job works on at once, and how many requests an endpoint gets at once.
+        timeout: For how many seconds an endpoint may be silent.
+        retries: How often a failed request to an endpoint is repeated.
+        precision: The number format of a local model's weights.
+        seed: The seed of a local model's sampling, and of any rollouts.
+    """
+
     temperature: float = 0.7
-    max_tokens: int = 256  # of a local model's free text; a schema bounds the rest
+    max_tokens: int = 256
     concurrency: int = 16
     timeout: float = 120
     retries: int = 4
@@ -31,64 +45,102 @@ class BackendOptions:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not (0 <= self.temperature <= 2 and 0 < self.timeout <= 86_400 and self.concurrency <= 1024):
+        within_limits = 0 <= self.temperature <= 2 and 0 < self.timeout <= 86_400 and self.concurrency <= 1024
+        if not within_limits:
             raise HeadwayError("The limits are: --temperature 0 to 2, --timeout up to 86400, --concurrency up to 1024.")
 
 
 @dataclass(frozen=True)
 class Request:
+    """One question to a chat model.
+
+    Attributes:
+        prompt: The messages to send.
+        cache: The dialogue's cache from `Backend.new_cache`, or None.
+        schema: The JSON schema that the answer must fit, or None for free text.
+        watch: Is called with the whole answer so far, each time that it grows.
+    """
+
     prompt: AnyPrompt
-    cache: Any = None  # whatever the back end keeps between the requests of one dialogue
+    cache: Cache = None
     schema: dict[str, Any] | None = None
-    watch: Listener | None = None  # is given the answer so far, as it grows
+    watch: Listener | None = None
+
+
+class _TextReader:
+    """Checks a free-text answer, and passes each new part of it to a listener exactly once."""
+
+    def __init__(self, on_text: Listener | None) -> None:
+        self._on_text = on_text
+        self._characters_sent = 0
+
+    def _send(self, text: str) -> None:
+        if self._on_text and len(text) > self._characters_sent:
+            self._on_text(text[self._characters_sent :])
+            self._characters_sent = len(text)
+
+    def watch(self, text: str) -> None:
+        """Pass on what is new in an unfinished answer, unless the answer may turn out to be JSON."""
+        if text.lstrip().startswith(("{", "`")):
+            return
+        # A character may span several tokens, and decodes as U+FFFD until the last of them has come.
+        self._send(text.rstrip("\ufffd").strip())
+
+    def parse(self, answer: str) -> str:
+        """Return the finished answer, and pass on the rest of it."""
+        text = answer.strip()
+        if not text:
+            raise StepFailure("the answer is empty")
+        # After planning in JSON, a small model may go on in it.
+        if re.match(r'\s*(```json|\{\s*")', answer):
+            raise StepFailure("the answer is JSON, and not a message")
+        self._send(text)
+        return text
 
 
 class Backend:
+    """A chat model. Callers use `text`, `structured` and `likelihoods`, and a subclass need only write `complete`.
+
+    Attributes:
+        tokens: The "prompt" and "completion" tokens used so far. A subclass adds to them if it can count them.
+    """
+
     def __init__(self, options: BackendOptions) -> None:
         self.options = options
         self.tokens: Counter[str] = Counter(prompt=0, completion=0)
 
-    def new_cache(self) -> Any:
+    def new_cache(self) -> Cache:
+        """Return a cache to pass with every request of one dialogue, or None if this back end keeps nothing."""
         return None
 
     async def complete(self, request: Request, parse: Callable[[str], T]) -> T:
+        """Get the model's answer, and return what `parse` makes of it.
+
+        `parse` raises `StepFailure` for an unusable answer. The back end may then ask again, or let it through.
+        """
         raise NotImplementedError
 
     async def likelihoods(self, prompts: Sequence[AnyPrompt], answers: Sequence[str]) -> list[list[float]] | None:
-        """[prompt][answer]: the log-probability of each whole answer, or None if the back end cannot tell."""
+        """Return each whole answer's log-probability, as [prompt][answer], or None if the back end cannot tell."""
         return None
 
     async def close(self) -> None:
-        pass
+        """Release whatever the back end holds open."""
 
-    async def text(self, prompt: AnyPrompt, cache: Any = None, on_text: Listener | None = None) -> str:
-        """`on_text` is given the answer piece by piece."""
-        sent = 0
+    async def text(self, prompt: AnyPrompt, cache: Cache = None, on_text: Listener | None = None) -> str:
+        """Ask for a message in free text. `on_text` is given it piece by piece, as it is written."""
+        reader = _TextReader(on_text)
+        request = Request(prompt, cache, watch=reader.watch if on_text else None)
+        return await self.complete(request, reader.parse)
 
-        def send(text: str) -> None:
-            nonlocal sent
-            if on_text and len(text) > sent:
-                on_text(text[sent:])
-                sent = len(text)
+    async def structured(self, prompt: AnyPrompt, shape: type[M], cache: Cache = None) -> M:
+        """Ask for JSON that fits the pydantic class `shape`, and return it as an instance of that class."""
 
-        def watch(text: str) -> None:
-            if not text.lstrip().startswith(("{", "`")):  # that may turn out to be JSON
-                send(text.rstrip("\ufffd").strip())  # a character may span tokens
-
-        def parse(answer: str) -> str:
-            if not answer.strip():
-                raise StepFailure("the answer is empty")
-            if re.match(r'\s*(```json|\{\s*")', answer):  # after planning in JSON, a small model may go on in it
-                raise StepFailure("the answer is JSON, and not a message")
-            send(answer.strip())
-            return answer.strip()
-
-        return await self.complete(Request(prompt, cache, watch=watch if on_text else None), parse)
-
-    async def structured(self, prompt: AnyPrompt, shape: type[M], cache: Any = None) -> M:
         def parse(answer: str) -> M:
-            try:  # a server that ignores the schema often wraps its JSON in a code fence
-                return shape.model_validate_json(re.sub(r"^```\w*|```$", "", answer.strip()))
+            # A server that ignores the schema often wraps its JSON in a code fence.
+            unfenced = re.sub(r"^```\w*|```$", "", answer.strip())
+            try:
+                return shape.model_validate_json(unfenced)
             except ValidationError as error:
                 raise StepFailure(f"the answer does not fit its schema ({first_problem(error)})") from None
 

@@ -1,14 +1,17 @@
-"""The one thread on which local models compute. They take turns, and leave the event loop free."""
+"""The one thread on which local models compute. They take turns there, and leave the event loop free."""
 
 import asyncio
 import ctypes
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar, TypeVarTuple
 
 T = TypeVar("T")
-_THREAD = ThreadPoolExecutor(1, "models")
-_PROCESS, _SOFT_PAUSE = ctypes.CDLL(None), 1
+Arguments = TypeVarTuple("Arguments")
+
+_THREAD = ThreadPoolExecutor(max_workers=1, thread_name_prefix="models")
+_PROCESS = ctypes.CDLL(None)  # This has the symbols of the loaded libraries, OpenMP's among them.
+_OMP_PAUSE_SOFT = 1
 
 
 def release_workers() -> None:
@@ -17,9 +20,10 @@ def release_workers() -> None:
     While a process has more workers than cores, they sleep between operations, and a token takes half as long again.
     """
     if hasattr(_PROCESS, "omp_pause_resource_all"):
-        _PROCESS.omp_pause_resource_all(_SOFT_PAUSE)
+        _PROCESS.omp_pause_resource_all(_OMP_PAUSE_SOFT)
 
 
-async def on_models_thread(work: Callable[..., T], *arguments: Any) -> T:
+async def on_models_thread(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Call `work(*arguments)` on the models' thread, after the work that is already waiting, and return its result."""
     release_workers()
     return await asyncio.get_running_loop().run_in_executor(_THREAD, work, *arguments)
