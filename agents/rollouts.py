@@ -1,13 +1,18 @@
-"""Choosing a reply by its simulated futures: the progression paper's section 3.3, and successive halving."""
+"""Choosing a reply by its simulated futures: the progression paper's section 3.3, and successive halving.
+
+Functions that return a `Job` are generators. They yield the searches that they need, and the decoder resumes them when
+those have ended, so that many decisions can share each forward pass.
+"""
 
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from headway.agents.generator import Generator
 from headway.agents.settings import Lookahead
@@ -18,131 +23,249 @@ from headway.models.decoding.tree_decoder import Job
 from headway.models.scoring import History, Scorer, load_scorer
 from headway.models.settings import DECODINGS, Sampling
 
+# About this many hypotheses fill one forward pass.
+_GPU_HYPOTHESES = 1024
+_CPU_HYPOTHESES = 96
+_MAX_DIALOGUES_AT_ONCE = 32
+
 
 @dataclass
 class Rollout:
-    messages: list[dict[str, str]] = field(default_factory=list)  # the role and content of each, after the candidate
+    """One simulated future of a candidate.
+
+    Attributes:
+        messages: The role and content of each message after the candidate.
+        score: The progression after the last of them, or None until that is scored.
+    """
+
+    messages: list[dict[str, str]] = field(default_factory=list)
     score: float | None = None
 
 
 @dataclass
 class Candidate:
+    """A reply that the assistant could give.
+
+    Attributes:
+        text: The reply.
+        score: The mean of its rollouts' scores or, if it has no rollouts, the progression right after it.
+        drawn: How often it was proposed. Identical candidates are rolled out once.
+        rounds: How many rounds of rollouts it took part in. Under a budget, the weaker candidates drop out early.
+        rollouts: Its simulated futures.
+    """
+
     text: str
-    score: float | None = None  # the mean of its rollouts' scores; without any, the progression right after it
-    drawn: int = 1  # identical candidates are rolled out once
-    rounds: int = 0  # of rollouts that it took part in; under a budget, the weaker drop out early
+    score: float | None = None
+    drawn: int = 1
+    rounds: int = 0
     rollouts: list[Rollout] = field(default_factory=list)
 
 
 @dataclass
 class Decision:
+    """A chosen reply, with its rivals and its cost.
+
+    Attributes:
+        reply: The best candidate's text.
+        candidates: All the candidates, best first.
+        seconds: How long the decision took.
+        tokens: How many tokens were generated, over all beams.
+    """
+
     reply: str
-    candidates: list[Candidate]  # the chosen one first
+    candidates: list[Candidate]
     seconds: float
-    tokens: int  # generated, over all beams
+    tokens: int
+
+
+def _continued(history: History, candidate: Candidate, rollout: Rollout | None = None) -> list[Message]:
+    """Return the history, followed by the candidate and then by the rollout's messages."""
+    messages = [*history, Message(role="assistant", content=candidate.text)]
+    if rollout:
+        messages += [Message.model_validate(message) for message in rollout.messages]
+    return messages
+
+
+def score_candidates(scorer: Scorer, history: History, candidates: Sequence[Candidate]) -> None:
+    """Set each candidate's score, with one call to the scorer. Rollouts that have a score are not scored again."""
+    unscored: list[tuple[Candidate | Rollout, History]] = []
+    for candidate in candidates:
+        if not candidate.rollouts:
+            unscored.append((candidate, _continued(history, candidate)))
+    for candidate in candidates:
+        for rollout in candidate.rollouts:
+            if rollout.score is None:
+                unscored.append((rollout, _continued(history, candidate, rollout)))
+
+    values = scorer.final_values([messages for _, messages in unscored])
+    for (candidate_or_rollout, _), value in zip(unscored, values, strict=True):
+        candidate_or_rollout.score = value
+
+    for candidate in candidates:
+        if candidate.rollouts:
+            candidate.score = fmean(rollout.score or 0 for rollout in candidate.rollouts)
+            candidate.rounds += 1
+
+
+def best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Sort candidates by the rounds that they lasted, and then by score, as different rounds' scores do not compare."""
+    return sorted(candidates, key=lambda candidate: (-candidate.rounds, -(candidate.score or 0)))
+
+
+class _Utterance(NamedTuple):
+    """A message that is to be generated. Its `key` sets its random numbers apart from the decision's others."""
+
+    history: History
+    role: Role
+    key: tuple[int, int]
 
 
 class _Deliberation:
-    """One decision's work."""
+    """The work of one decision: proposing candidates, rolling them out, and keeping to the budget."""
 
     def __init__(self, planner: "RolloutPlanner", history: History, tree: TokenTree, seed: int) -> None:
-        self.generator, self.scorer, self.lookahead = planner.generator, planner.scorer, planner.lookahead
-        self.history, self.tree, self.seed = history, tree, (seed, text_seed(history))
-        self.searches: list[Search] = []  # holding them keeps their tokens in the tree
+        self.generator = planner.generator
+        self.scorer = planner.scorer
+        self.lookahead = planner.lookahead
+        self.history = history
+        self.tree = tree
+        self.seed = (seed, text_seed(history))
+        self.searches: list[Search] = []  # Holding the searches keeps their tokens in the tree.
         self.started = time.perf_counter()
+        self._scoring_cost = 0.0  # A time budget keeps this much back for the last scoring.
 
     @property
     def tokens(self) -> int:
+        """The tokens generated so far, over all beams."""
         return sum(search.spent for search in self.searches)
 
-    def speak(
-        self, requests: Sequence[tuple[History, Role, Sequence[int]]], halt: Callable[[], bool] | None = None
-    ) -> Job[list[Message]]:
-        """Empty if it was halted."""
-        searches = [self.generator.search(self.tree, h, role, (*self.seed, *key), halt) for h, role, key in requests]
+    @property
+    def seconds(self) -> float:
+        """The time taken so far."""
+        return time.perf_counter() - self.started
+
+    def _generate(self, utterances: Sequence[_Utterance], halt: Callable[[], bool] | None = None) -> Job[list[Message]]:
+        """Return a message for each utterance, or none at all if `halt` stopped any of them."""
+        searches = [
+            self.generator.search(self.tree, history, role, (*self.seed, *key), halt)
+            for history, role, key in utterances
+        ]
         self.searches += searches
         self.tree.kept = self.searches
         yield searches
         if not all(search.tokens for search in searches):
             return []
-        return [self.generator.message(search, request[1]) for search, request in zip(searches, requests, strict=True)]
-
-    def propose(self) -> Job[list[str]]:
-        said = yield from self.speak([(self.history, "assistant", (0, i)) for i in range(self.lookahead.candidates)])
-        return [message.content for message in said]
-
-    def _after(self, candidate: Candidate, rollout: Rollout | None = None) -> list[Message]:
         return [
-            *self.history,
-            Message(role="assistant", content=candidate.text),
-            *(map(Message.model_validate, rollout.messages) if rollout else ()),
+            self.generator.message(search, utterance.role)
+            for search, utterance in zip(searches, utterances, strict=True)
         ]
 
+    def propose(self) -> Job[list[str]]:
+        """Generate the candidates' texts."""
+        count = self.lookahead.candidates
+        utterances = [_Utterance(self.history, "assistant", key=(0, number)) for number in range(count)]
+        messages = yield from self._generate(utterances)
+        return [message.content for message in messages]
+
     def deepen(self, candidates: Sequence[Candidate], halt: Callable[[], bool] | None = None) -> Job[bool]:
-        """Add an utterance to each candidate's newest rollouts, or start new ones if those are at full depth."""
-        count, depth = self.lookahead.rollouts, self.lookahead.depth
+        """Add an utterance to each candidate's newest rollouts, or start new rollouts if those are at full depth.
+
+        Returns:
+            Whether that was done. If `halt` stopped it, every candidate is left as it was.
+        """
+        # The candidates advance in step, so the first one's rollouts show where all of them stand.
         earlier = candidates[0].rollouts
-        anew = not earlier or len(earlier[-1].messages) == depth
-        first = len(earlier) if anew else len(earlier) - count
-        work = [(c, Rollout() if anew else c.rollouts[first + i], first + i) for c in candidates for i in range(count)]
-        level = len(work[0][1].messages)
+        anew = not earlier or len(earlier[-1].messages) == self.lookahead.depth
+        level = 0 if anew else len(earlier[-1].messages)
+        first_number = len(earlier) if anew else len(earlier) - self.lookahead.rollouts
         role: Role = "assistant" if level % 2 else "user"
-        # Every candidate's nth rollout has the same random numbers, which takes some noise out of comparing them.
-        said = yield from self.speak([(self._after(c, r), role, (1 + level, number)) for c, r, number in work], halt)
-        for (candidate, rollout, _), message in zip(work, said, strict=False):
-            candidate.rollouts += [rollout] * anew
+
+        growing: list[tuple[Candidate, Rollout]] = []
+        utterances = []
+        for candidate in candidates:
+            for number in range(first_number, first_number + self.lookahead.rollouts):
+                rollout = Rollout() if anew else candidate.rollouts[number]
+                growing.append((candidate, rollout))
+                # Every candidate's nth rollout has the same random numbers, which makes comparing them less noisy.
+                key = (1 + level, number)
+                utterances.append(_Utterance(_continued(self.history, candidate, rollout), role, key))
+
+        messages = yield from self._generate(utterances, halt)
+        if not messages:
+            return False
+        for (candidate, rollout), message in zip(growing, messages, strict=True):
+            if anew:
+                candidate.rollouts.append(rollout)
             rollout.messages.append({"role": message.role, "content": message.content})
             rollout.score = None
-        return bool(said)
-
-    def score(self, candidates: Sequence[Candidate]) -> None:
-        bare = [candidate for candidate in candidates if not candidate.rollouts]
-        new = [(c, rollout) for c in candidates for rollout in c.rollouts if rollout.score is None]
-        values = self.scorer.final_values([*map(self._after, bare), *(self._after(*pair) for pair in new)])
-        for scored, value in zip([*bare, *(rollout for _, rollout in new)], values, strict=True):
-            scored.score = value  # type: ignore[attr-defined]
-        for candidate in candidates:
-            if candidate.rollouts:
-                candidate.score = fmean(rollout.score or 0 for rollout in candidate.rollouts)
-                candidate.rounds += 1
-
-    def _spent(self) -> float:
-        return self.tokens if self.lookahead.seconds is None else time.perf_counter() - self.started
+        return True
 
     def halve(self, candidates: list[Candidate]) -> Job[None]:
         """Drop the worse half of the candidates, spend a share of the budget on the rest, and repeat."""
-        lookahead = self.lookahead
-        budget = (lookahead.tokens or 0) if lookahead.seconds is None else lookahead.seconds
-        proposed = self._spent()
-        self.score(candidates)
-        reserve = self._spent() - proposed  # for the last scoring; tokens are not spent on it
+        before_scoring = self._spent()
+        score_candidates(self.scorer, self.history, candidates)
+        self._scoring_cost = self._spent() - before_scoring
 
-        def exhausted() -> bool:
-            step = len(candidates) * lookahead.rollouts * self.generator.sampling.beams  # at most, in tokens
-            return self._spent() + (step if lookahead.seconds is None else reserve) > budget
-
-        while len(candidates) > 2 or (len(candidates) == 2 and not exhausted()):
-            candidates = _best_first(candidates)[: max(2, math.ceil(len(candidates) / 2))]
-            share_ends = self._spent() + (budget - self._spent()) / math.ceil(math.log2(len(candidates)))
-            levels, before = 0, self._spent()
-            # A level goes ahead if, at this round's cost so far, at least half of it fits in the round's share.
-            while not exhausted() and self._spent() + (self._spent() - before) / max(1, 2 * levels) < share_ends:
-                if not (yield from self.deepen(candidates, exhausted)):
-                    break
-                levels += 1
-            if levels:
-                self.score(candidates)
-            if not levels or len(candidates) == 2:
+        while len(candidates) > 2 or (len(candidates) == 2 and not self._exhausted(len(candidates))):
+            survivors = max(2, math.ceil(len(candidates) / 2))
+            candidates = best_first(candidates)[:survivors]
+            levels = yield from self._spend_round(candidates)
+            if not levels:
+                return
+            score_candidates(self.scorer, self.history, candidates)
+            if len(candidates) == 2:
                 return
 
+    def _spend_round(self, candidates: Sequence[Candidate]) -> Job[int]:
+        """Deepen the rollouts within one round's share of the budget, and return how many levels were added."""
+        rounds_left = math.ceil(math.log2(len(candidates)))
+        round_start = self._spent()
+        round_end = round_start + (self._budget() - round_start) / rounds_left
+        exhausted = partial(self._exhausted, len(candidates))
+        levels = 0
+        while not exhausted():
+            # A level goes ahead if, at this round's cost so far, at least half of it fits in the round's share.
+            spent = self._spent()
+            half_a_level = (spent - round_start) / max(1, 2 * levels)
+            if spent + half_a_level >= round_end:
+                break
+            deepened = yield from self.deepen(candidates, halt=exhausted)
+            if not deepened:
+                break
+            levels += 1
+        return levels
 
-def _best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
-    return sorted(candidates, key=lambda candidate: (-candidate.rounds, -(candidate.score or 0)))
+    def _budget(self) -> float:
+        """Return the budget in its own unit, seconds or tokens."""
+        if self.lookahead.seconds is not None:
+            return self.lookahead.seconds
+        return self.lookahead.tokens or 0
+
+    def _spent(self) -> float:
+        """Return the cost so far, in the budget's unit."""
+        return self.tokens if self.lookahead.seconds is None else self.seconds
+
+    def _exhausted(self, candidate_count: int) -> bool:
+        """Say whether going on with this many candidates could overrun the budget."""
+        if self.lookahead.seconds is not None:
+            return self.seconds + self._scoring_cost > self._budget()
+        # Scoring costs no tokens, but the next step may generate one for every beam of every rollout.
+        next_step = candidate_count * self.lookahead.rollouts * self.generator.sampling.beams
+        return self.tokens + next_step > self._budget()
 
 
 class RolloutPlanner:
+    """Chooses the assistant's reply: a generator proposes candidates and plays them on, and a scorer judges the ends.
+
+    Example:
+        planner = RolloutPlanner.load("checkpoints/generator/small", "checkpoints/progression/best", "2x2x3")
+        reply = planner.decide([{"role": "user", "content": "Why should I give?"}]).reply
+    """
+
     def __init__(self, generator: Generator, scorer: Scorer, lookahead: Lookahead) -> None:
-        self.generator, self.scorer, self.lookahead = generator, scorer, lookahead
+        self.generator = generator
+        self.scorer = scorer
+        self.lookahead = lookahead
         self._tree = TokenTree()
 
     @classmethod
@@ -154,28 +277,47 @@ class RolloutPlanner:
         sampling: Sampling | None = None,
         int8: bool = False,
     ) -> "RolloutPlanner":
+        """Make a planner from trained models.
+
+        Args:
+            generator: The generator's run, folder or Hub id.
+            progression: The progression model's run, folder or Hub id.
+            rollouts: How far to look ahead, in a form that `Lookahead.parse` reads.
+            sampling: How to decode. The default depends on `rollouts`.
+            int8: Whether to quantise both models.
+        """
         lookahead = Lookahead.parse(rollouts)
-        return cls(
-            Generator(generator, sampling or DECODINGS[lookahead.decoding], int8),
-            load_scorer(progression, int8),
-            lookahead,
-        )
+        sampling = sampling or DECODINGS[lookahead.decoding]
+        return cls(Generator(generator, sampling, int8), load_scorer(progression, int8), lookahead)
 
     def deciding(
         self, history: History, tree: TokenTree, seed: int = 0, proposals: Sequence[str] | None = None
     ) -> Job[Decision]:
-        """Choose among the generator's own candidates, or among `proposals`."""
-        work = _Deliberation(self, history, tree, seed)
-        texts = list(proposals) if proposals else (yield from work.propose())
+        """Return the job of making one decision, for the generator's decoder to run.
+
+        Args:
+            history: The dialogue so far.
+            tree: The dialogue's token tree. What it holds from earlier turns is not computed again.
+            seed: Together with the history's text, this fixes the random numbers.
+            proposals: The replies to choose among. Without any, the generator proposes its own.
+        """
+        lookahead = self.lookahead
+        deliberation = _Deliberation(self, history, tree, seed)
+        if proposals:
+            texts = list(proposals)
+        else:
+            texts = yield from deliberation.propose()
         candidates = [Candidate(text, drawn=texts.count(text)) for text in dict.fromkeys(texts)]
-        if self.lookahead.has_budget:
-            yield from work.halve(candidates)
-        elif self.lookahead.candidates > 1 or self.lookahead.depth or proposals:
-            for _ in range(self.lookahead.depth):
-                yield from work.deepen(candidates)
-            work.score(candidates)
-        ranked = _best_first(candidates)
-        return Decision(ranked[0].text, ranked, time.perf_counter() - work.started, work.tokens)
+
+        takes_first_reply = lookahead.candidates <= 1 and not lookahead.depth and not proposals
+        if lookahead.has_budget:
+            yield from deliberation.halve(candidates)
+        elif not takes_first_reply:
+            for _ in range(lookahead.depth):
+                yield from deliberation.deepen(candidates)
+            score_candidates(self.scorer, history, candidates)
+        ranked = best_first(candidates)
+        return Decision(ranked[0].text, ranked, deliberation.seconds, deliberation.tokens)
 
     def decide(self, messages: Sequence[Message | Mapping[str, Any]], seed: int = 0) -> Decision:
         """Choose the assistant's next message. What it shares with the last call's dialogue is not computed again."""
@@ -185,16 +327,25 @@ class RolloutPlanner:
     def decide_all(
         self, dialogues: Iterable[Dialogue], seed: int = 0, together: bool = True
     ) -> Iterator[tuple[Dialogue, Decision]]:
-        """In the order given. Without `together`, each is answered before the next is read."""
-        queue = iter(dialogues)
-        while group := list(islice(queue, self.dialogues_at_once if together else 1)):
+        """Yield each dialogue with its decision, in the order given.
+
+        With `together`, dialogues share each forward pass. Without it, each is answered before the next is read.
+        """
+        remaining = iter(dialogues)
+        group_size = self.dialogues_at_once if together else 1
+        while group := list(islice(remaining, group_size)):
             jobs = [self.deciding(dialogue.messages, TokenTree(), seed) for dialogue in group]
             decisions = dict(self.generator.decoder.run_together(jobs, len(jobs)))
-            yield from ((dialogue, decisions[index]) for index, dialogue in enumerate(group))
+            for index, dialogue in enumerate(group):
+                yield dialogue, decisions[index]
 
     @property
     def dialogues_at_once(self) -> int:
-        """Enough to fill a pass. A time budget is for one decision alone."""
-        lookahead, on_gpu = self.lookahead, self.generator.decoder.network.device.type == "cuda"
-        hypotheses = lookahead.candidates * max(1, lookahead.rollouts) * self.generator.sampling.beams
-        return 1 if lookahead.seconds is not None else max(1, min(32, (1024 if on_gpu else 96) // hypotheses))
+        """How many dialogues it takes to fill a forward pass."""
+        lookahead = self.lookahead
+        if lookahead.seconds is not None:  # A time budget is for one decision alone.
+            return 1
+        on_gpu = self.generator.decoder.network.device.type == "cuda"
+        hypotheses_a_pass = _GPU_HYPOTHESES if on_gpu else _CPU_HYPOTHESES
+        hypotheses_a_dialogue = lookahead.candidates * max(1, lookahead.rollouts) * self.generator.sampling.beams
+        return max(1, min(_MAX_DIALOGUES_AT_ONCE, hypotheses_a_pass // hypotheses_a_dialogue))

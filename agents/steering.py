@@ -5,15 +5,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from headway.agents.rollouts import Candidate, RolloutPlanner
-from headway.datamodules.schema import Message
+from headway.agents.rollouts import Candidate, RolloutPlanner, best_first, score_candidates
 from headway.models.decoding.tree_cache import TokenTree
 from headway.models.scoring import History, Scorer
 
 
 @dataclass
-class Course:
-    """What is kept of one dialogue between turns."""
+class SteeringState:
+    """What steering keeps of one dialogue between turns.
+
+    Attributes:
+        values: The progression after each message.
+        states: The global dialogue state after each message, each of shape [state size].
+        tree: The generator's keys and values, so that a turn's rollouts compute only what is new.
+    """
 
     values: list[float] = field(default_factory=list)
     states: list[np.ndarray] = field(default_factory=list)
@@ -22,29 +27,44 @@ class Course:
 
 @dataclass
 class Steering:
-    """Without a `planner`, each reply is scored by the progression right after it."""
+    """Follows a dialogue's progression, and ranks the replies that the agent proposes.
+
+    Attributes:
+        scorer: The progression model.
+        candidates: How many replies the agent proposes each turn.
+        planner: Simulates each reply's futures. Without it, a reply is scored by the progression right after it.
+    """
 
     scorer: Scorer
     candidates: int = 3
     planner: RolloutPlanner | None = None
 
-    def start(self) -> Course:
-        return Course()
+    def start(self) -> SteeringState:
+        """Return the state of a dialogue that has no messages yet."""
+        return SteeringState()
 
-    def follow(self, course: Course, history: History, stored: int) -> None:
-        """Score the messages that the course lacks. Past the `stored` ones, it may hold a turn that failed."""
-        del course.values[stored:], course.states[stored:]
-        ends = range(len(course.values) + 1, len(history) + 1)
-        traces = self.scorer.trace([history]) if len(ends) > 2 else self.scorer.trace([history[:e] for e in ends], True)
-        values, states = ([row for trace in traces for row in trace[part]][-len(ends) :] for part in (0, 1))
-        course.values += map(float, values)
-        course.states += states
+    def follow(self, state: SteeringState, history: History, stored: int) -> None:
+        """Score the messages of `history` that the state lacks.
 
-    def rank(self, course: Course, history: History, replies: Sequence[str], seed: int) -> list[Candidate]:
-        """Best first. With no `replies`, the generator proposes its own."""
+        Only the first `stored` messages are certain. Whatever the state holds beyond them is of a turn that failed.
+        """
+        del state.values[stored:]
+        del state.states[stored:]
+        new_lengths = range(len(state.values) + 1, len(history) + 1)
+        if len(new_lengths) > 2:  # The dialogue has just been opened, so it is scored whole.
+            traces = self.scorer.trace([history])
+        else:
+            traces = self.scorer.trace([history[:length] for length in new_lengths], ends_only=True)
+        values = [float(value) for trace in traces for value in trace.values]
+        dialogue_states = [row for trace in traces for row in trace.states]
+        state.values += values[-len(new_lengths) :]
+        state.states += dialogue_states[-len(new_lengths) :]
+
+    def rank(self, state: SteeringState, history: History, replies: Sequence[str], seed: int) -> list[Candidate]:
+        """Return the distinct replies with their scores, best first. Given none, the generator proposes its own."""
         if self.planner:
-            job = self.planner.deciding(history, course.tree, seed, replies)
+            job = self.planner.deciding(history, state.tree, seed, replies)
             return self.planner.generator.decoder.run(job).candidates
-        texts = list(dict.fromkeys(replies))
-        values = self.scorer.final_values([[*history, Message(role="assistant", content=text)] for text in texts])
-        return sorted(map(Candidate, texts, values), key=lambda candidate: -(candidate.score or 0))
+        candidates = [Candidate(text) for text in dict.fromkeys(replies)]
+        score_candidates(self.scorer, history, candidates)
+        return best_first(candidates)

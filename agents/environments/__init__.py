@@ -1,1 +1,4 @@
-"""."""
+"""Settings in which a dialogue is played out against a simulated partner.
+
+This package may import `core`, `datamodules`, `models` and the rest of `agents`.
+"""

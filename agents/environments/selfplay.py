@@ -10,12 +10,26 @@ from headway.models.scoring import History
 
 
 class Played(NamedTuple):
-    messages: list[Message]  # the context too
-    tokens: int  # generated for the assistant's decisions
+    """A dialogue that has been played out.
+
+    Attributes:
+        messages: The context, and then the generated messages.
+        tokens: How many tokens were generated for the assistant's decisions.
+    """
+
+    messages: list[Message]
+    tokens: int
 
 
 def play(planner: RolloutPlanner, context: History, utterances: int, seed: int) -> Job[Played]:
-    messages, tree, tokens, generator = list(context), TokenTree(), 0, planner.generator
+    """Add `utterances` messages to the context, for each side in turn.
+
+    Each of the assistant's messages keeps its decision's worst candidate as `rejected`, for preference training.
+    """
+    generator = planner.generator
+    messages = list(context)
+    tree = TokenTree()
+    tokens = 0
     for _ in range(utterances):
         if messages[-1].role == "user":
             decision = yield from planner.deciding(messages, tree, seed)
@@ -24,7 +38,9 @@ def play(planner: RolloutPlanner, context: History, utterances: int, seed: int) 
             tokens += decision.tokens
         else:
             # No rollout has these random numbers, so the planner cannot have seen what the user will really say.
-            tree.kept = search = generator.search(tree, messages, "user", (seed, text_seed(context), len(messages)))
+            user_seed = (seed, text_seed(context), len(messages))
+            search = generator.search(tree, messages, "user", user_seed)
+            tree.kept = search
             yield [search]
             messages.append(generator.message(search, "user"))
     return Played(messages, tokens)
