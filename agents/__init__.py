@@ -1,1 +1,9 @@
-"""What talks: rollout planning, chat back ends, the DyCoP agent and simulated users."""
+"""Everything that talks: the DyCoP agent, the planning of replies by rollouts, and the back ends that they ask.
+
+- `dycop` is the agent. It uses `memory_store`, `retriever`, `safety`, `steering` and the schemas in `answers`.
+- `rollouts` chooses a reply by simulating its futures with a `generator`.
+- `backend` picks, by a model's name, one of the ways to ask a chat model that `backends/` holds.
+- `synthesis/` makes datasets with the agent, and `environments/` plays dialogues out.
+
+This package may import `core`, `datamodules` and `models`.
+"""

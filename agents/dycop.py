@@ -1,11 +1,15 @@
-"""The DyCoP agent: equations 1 to 7 of its paper."""
+"""The DyCoP agent: equations 1 to 7 of its paper.
+
+In a turn, the agent recalls and analyses (`Conversation.assess`), plans and replies (`respond`), and then stores the
+exchange and updates its memory in the background (`record`). `Conversation.reply` does all three.
+"""
 
 import asyncio
 import logging
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from headway.agents.answers import Assessment, Queries, Recalled, Update, plan_shape
 from headway.agents.backends.base import Backend, Listener, M, StepFailure
@@ -18,15 +22,27 @@ from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Dialogue, EventSt
 from headway.datamodules.tasks import Task
 from headway.datamodules.text.prompts import ACT_MEANINGS, Prompt, answers_of
 
-if TYPE_CHECKING:  # these import torch, which an agent on an endpoint may not need
+if TYPE_CHECKING:  # These import torch, which an agent on an endpoint may not need.
     from headway.agents.rollouts import Candidate
-    from headway.agents.steering import Course, Steering
+    from headway.agents.safety import Guard
+    from headway.agents.steering import Steering, SteeringState
 
-SHOWN_VALUES = 5
+SHOWN_VALUES = 5  # A steered agent sees this many of the progression's latest values.
 log = logging.getLogger(__name__)
 
 
 class Agent:
+    """The models and settings that all of an agent's conversations share.
+
+    Args:
+        backend: The chat model that takes every step.
+        task: The goal, the acts to plan with, and whether the safety guard is on.
+        parts: Which of the memory, the retriever and the planner are on.
+        store: Where turns and memories are kept. The default lasts only as long as the process.
+        embedder: The sentence encoder of the retriever and the guard. It is loaded only if one of them is on.
+        steering: Shows the agent its progression, and chooses among several replies each turn.
+    """
+
     def __init__(
         self,
         backend: Backend,
@@ -36,93 +52,188 @@ class Agent:
         embedder: str = DEFAULT_EMBEDDER,
         steering: "Steering | None" = None,
     ) -> None:
-        self.backend, self.task, self.parts, self.store = backend, task, parts, store or MemoryStore()
-        self.retriever, self.guard, self.steering = None, None, steering
+        self.backend = backend
+        self.task = task
+        self.parts = parts
+        self.store = store or MemoryStore()
+        self.steering = steering
+        self.retriever: Retriever | None = None
+        self.guard: Guard | None = None
         if parts.retriever or task.safety:
-            from headway.agents.safety import Guard
-            from headway.models.encoders.embedding import Embedder
+            self._load_retriever_and_guard(embedder)
 
-            encoder = Embedder(embedder)
-            self.retriever = Retriever(encoder, str(embedder)) if parts.retriever else None
-            self.guard = Guard(task, encoder) if task.safety else None
+    def _load_retriever_and_guard(self, embedder: str) -> None:
+        from headway.agents.safety import Guard
+        from headway.models.encoders.embedding import Embedder
+
+        encoder = Embedder(embedder)
+        if self.parts.retriever:
+            self.retriever = Retriever(encoder, str(embedder))
+        if self.task.safety:
+            self.guard = Guard(self.task, encoder)
 
     def with_store(self, store: MemoryStore) -> "Agent":
-        twin = copy(self)
-        twin.store = store
-        return twin
+        """Return an agent that shares this one's models, but keeps its memories in another store."""
+        other = copy(self)
+        other.store = store
+        return other
 
     def talk_to(self, user: str, goal: str | None = None) -> "Conversation":
+        """Open the conversation with a user, towards the task's goal unless another is given."""
         return Conversation(self, user, goal or self.task.goal)
 
 
 @dataclass
 class Situation:
-    """All that a turn knows before it plans."""
+    """All that the agent knows of a turn before it plans.
+
+    Attributes:
+        prompt: The goal, the history and the memory, which every step of the turn is shown.
+        assessment: The "analysis" and the "local_goal". It is empty if the planner is off.
+    """
 
     prompt: Prompt
     assessment: dict[str, str]
 
     def turn(self, content: str, plan: Plan | None) -> Message:
-        fields = {"content": content, "memory": self.prompt.memory, "plan": plan, **self.assessment}
-        return Message.model_validate({"role": "assistant", **fields})
+        """Return the assistant's message, with the memory, assessment and plan behind it."""
+        fields = {"role": "assistant", "content": content, "memory": self.prompt.memory, "plan": plan}
+        return Message.model_validate(fields | self.assessment)
 
     def asking(self, task: str, plan: Plan | None = None) -> Prompt:
-        return replace(self.prompt, task=task, answered=answers_of(self.turn("", plan))[:-1])
+        """Return the prompt for a later step, in which the assessment and any plan stand as earlier answers."""
+        answers = answers_of(self.turn("", plan))
+        before_the_reply = answers[:-1]
+        return replace(self.prompt, task=task, answered=before_the_reply)
 
 
 class Conversation:
-    """One user's dialogue with the agent. It goes on from whatever the store holds of them."""
+    """One user's dialogue with the agent. It goes on from whatever the store holds of them.
+
+    In its methods, `heard` is the messages that the agent has yet to answer, which are not in the store yet.
+
+    Attributes:
+        cache: What the back end keeps between this dialogue's requests.
+        course: The progression so far, if the agent is steered.
+        ranking: The last turn's candidates, best first, each with its plan. It is empty unless steering chose.
+    """
 
     def __init__(self, agent: Agent, user: str, goal: str) -> None:
-        self.agent, self.user, self.goal, self.cache = agent, user, goal, agent.backend.new_cache()
-        self._turn = asyncio.Lock()
-        self._update: asyncio.Task[None] | None = None
-        self.course: Course | None = agent.steering.start() if agent.steering else None
-        self.ranking: list[tuple[Candidate, Plan | None]] = []  # of the last turn
+        self.agent = agent
+        self.user = user
+        self.goal = goal
+        self.cache = agent.backend.new_cache()
+        self.course: SteeringState | None = agent.steering.start() if agent.steering else None
+        self.ranking: list[tuple[Candidate, Plan | None]] = []
+        self._turn_lock = asyncio.Lock()
+        self._memory_update: asyncio.Task[None] | None = None
 
     @property
     def busy(self) -> bool:
-        return self._turn.locked() or bool(self._update and not self._update.done())
+        """Whether a turn or a memory update is under way."""
+        updating = self._memory_update is not None and not self._memory_update.done()
+        return self._turn_lock.locked() or updating
+
+    async def reply(self, text: str, remember: bool = True, on_text: Listener | None = None) -> Message:
+        """Answer the user's message, and store the exchange.
+
+        Args:
+            text: The user's message.
+            remember: Whether to update the memory afterwards. `settle` waits for that update.
+            on_text: Is given the reply as it is written, or whole if the guard gives it or steering chooses it.
+
+        Raises:
+            StepFailure: A step got no usable answer. Nothing of the turn is then stored.
+        """
+        if not text.strip() or len(text) > MAX_MESSAGE_CHARACTERS:
+            raise HeadwayError(f"A message must have from 1 to {MAX_MESSAGE_CHARACTERS:,} characters.")
+        heard = [Message(role="user", content=text.strip())]
+        guard = self.agent.guard
+        store = self.agent.store
+        async with self._turn_lock:
+            alarmed = guard is not None and await on_models_thread(guard.alarmed, text)
+            await self.settle(quietly=True)
+            stored = store.count(self.user)
+            self.ranking = []
+            # Only steering needs the whole history.
+            history = [*store.turns(self.user), *heard] if self.course else []
+            await self._follow_progression(history, stored)
+
+            if guard and alarmed:
+                prompt = self._prompt(heard)
+                turn = guard.reply(text).model_copy(update={"memory": prompt.memory})
+            else:
+                situation = await self.assess(heard)
+                prompt = situation.prompt
+                if self.course:
+                    turn = await self._choose(situation, history)
+                else:
+                    turn = await self.respond(situation, on_text)
+            streamed = not (alarmed or self.course)
+            if on_text and not streamed:
+                on_text(turn.content)
+
+            self.record(stored, heard, prompt, turn, remember)
+            await self._follow_progression([*history, turn], len(history) + 1)
+            return turn
 
     async def ask(self, prompt: Prompt, shape: type[M]) -> M:
+        """Take one step whose answer is JSON of the given shape. If it fails, the error names the step."""
         try:
             return await self.agent.backend.structured(prompt, shape, self.cache)
         except StepFailure as failure:
             raise StepFailure(f"the {prompt.task} step failed: {failure}") from None
 
-    async def plan(self, prompt: Prompt) -> Plan:
-        answer: Any = await self.ask(prompt, plan_shape(tuple(prompt.acts)))
-        return Plan.of(Plan.model_validate(answer.model_dump()).acts)
-
     def _prompt(self, heard: Sequence[Message]) -> Prompt:
-        agent, memory = self.agent, None
+        """Return what every step of this turn is shown, before anything has been retrieved."""
+        agent = self.agent
+        memory = None
         if agent.parts.memory:
             memory = agent.store.memory(self.user)
             memory.agenda = memory.agenda or agent.task.agenda
         elif agent.parts.retriever:
-            memory = Memory()
+            memory = Memory()  # This will hold only what is retrieved.
         history = agent.store.recent(self.user, heard) if memory else [*agent.store.turns(self.user), *heard]
-        return Prompt("reply", self.goal, history, memory, acts=agent.task.acts if agent.parts.planner else {})
+        acts = agent.task.acts if agent.parts.planner else {}
+        return Prompt("reply", self.goal, history, memory, acts=acts)
 
     async def assess(self, heard: Sequence[Message]) -> Situation:
-        """Equations 3 to 5."""
-        prompt, retriever = self._prompt(heard), self.agent.retriever
+        """Recall what bears on the new messages, and analyse the situation (equations 3 to 5)."""
+        prompt = self._prompt(heard)
         if prompt.memory and self.course:
             prompt.memory.curve = [round(value, 2) for value in self.course.values[-SHOWN_VALUES:]]
-        if retriever and (memory := prompt.memory) and self.agent.store.count(self.user):
-            memory.queries = (await self.ask(replace(prompt, task="queries"), Queries)).queries
-            memory.notes = await retriever.search(
-                self.agent.store, self.user, [*(m.content for m in heard[-1:]), *memory.queries]
-            )
-            if memory.notes:
-                memory.recalled = (await self.ask(replace(prompt, task="recall"), Recalled)).recalled
+        await self._recall(prompt, heard)
         if not self.agent.parts.planner:
             return Situation(prompt, {})
-        return Situation(prompt, (await self.ask(replace(prompt, task="analysis"), Assessment)).model_dump())
+        assessment = await self.ask(replace(prompt, task="analysis"), Assessment)
+        return Situation(prompt, assessment.model_dump())
+
+    async def _recall(self, prompt: Prompt, heard: Sequence[Message]) -> None:
+        """Add to the prompt's memory the agent's queries, the notes that they find, and a summary of those."""
+        retriever = self.agent.retriever
+        store = self.agent.store
+        memory = prompt.memory
+        if not (retriever and memory and store.count(self.user)):
+            return
+        expansion = await self.ask(replace(prompt, task="queries"), Queries)
+        memory.queries = expansion.queries
+        last_message = [heard[-1].content] if heard else []
+        memory.notes = await retriever.search(store, self.user, [*last_message, *memory.queries])
+        if memory.notes:
+            summary = await self.ask(replace(prompt, task="recall"), Recalled)
+            memory.recalled = summary.recalled
+
+    async def plan(self, prompt: Prompt) -> Plan:
+        """Ask for a plan made of the prompt's acts. An act that only repeats the one before it is dropped."""
+        answer = await self.ask(prompt, plan_shape(tuple(prompt.acts)))
+        as_written = Plan.model_validate(answer.model_dump())
+        return Plan.of(as_written.acts)
 
     async def respond(self, situation: Situation, on_text: Listener | None = None) -> Message:
-        """Equations 6 and 7."""
-        plan = await self.plan(situation.asking("plan")) if self.agent.parts.planner else None
+        """Plan the turn, and write the reply by that plan (equations 6 and 7). Nothing is stored."""
+        plan = None
+        if self.agent.parts.planner:
+            plan = await self.plan(situation.asking("plan"))
         try:
             text = await self.agent.backend.text(situation.asking("reply", plan), self.cache, on_text)
         except StepFailure as failure:
@@ -130,78 +241,70 @@ class Conversation:
         return situation.turn(text[:MAX_MESSAGE_CHARACTERS], plan)
 
     async def propose(self, situation: Situation, count: int) -> list[Message]:
-        """Several plans, each written out. The first is the one that `respond` gives."""
-        draws = (replace(situation, prompt=replace(situation.prompt, draw=number)) for number in range(count))
-        return await asyncio.gather(*map(self.respond, draws))
+        """Draw several plans, and write out the reply of each. The first is the one that `respond` gives."""
+        prompts = [replace(situation.prompt, draw=number) for number in range(count)]
+        responses = [self.respond(replace(situation, prompt=prompt)) for prompt in prompts]
+        return await asyncio.gather(*responses)
 
-    async def _follow(self, history: Sequence[Message], stored: int) -> None:
+    async def _follow_progression(self, history: Sequence[Message], stored: int) -> None:
         if self.agent.steering and self.course:
             await on_models_thread(self.agent.steering.follow, self.course, history, stored)
 
     async def _choose(self, situation: Situation, history: Sequence[Message]) -> Message:
-        """The reply with the best future."""
-        steering, seed = self.agent.steering, self.agent.backend.options.seed
-        assert steering is not None
-        proposed = {turn.content: turn for turn in await self.propose(situation, steering.candidates)}
-        ranked = await on_models_thread(steering.rank, self.course, history, list(proposed), seed)
-        said = [proposed.get(candidate.text) or situation.turn(candidate.text, None) for candidate in ranked]
-        self.ranking = [(candidate, turn.plan) for candidate, turn in zip(ranked, said, strict=True)]
-        return said[0]
+        """Propose several replies, keep their ranking, and return the one with the best future."""
+        steering = self.agent.steering
+        assert steering is not None and self.course is not None
+        proposals = await self.propose(situation, steering.candidates)
+        by_text = {turn.content: turn for turn in proposals}
+        seed = self.agent.backend.options.seed
+        candidates = await on_models_thread(steering.rank, self.course, history, list(by_text), seed)
+        # If the agent proposed nothing, the candidates are the generator's own, and have no plan.
+        turns = [by_text.get(candidate.text) or situation.turn(candidate.text, None) for candidate in candidates]
+        self.ranking = [(candidate, turn.plan) for candidate, turn in zip(candidates, turns, strict=True)]
+        return turns[0]
 
     def record(
         self, first: int, heard: Sequence[Message], prompt: Prompt, turn: Message, remember: bool = True
     ) -> None:
-        """Store the exchange, and start on the memory update without waiting for it."""
+        """Store the exchange, and start on the memory update without waiting for it.
+
+        Args:
+            first: The number that the exchange's first message gets, which is the count of turns before it.
+            heard: The messages that were answered.
+            prompt: What the turn's steps were shown.
+            turn: The agent's reply.
+            remember: Whether to update the memory.
+        """
         self.agent.store.add_turns(self.user, first, [*heard, turn], notes_of(heard))
         if self.agent.parts.memory and remember:
-            asking = replace(prompt, task="memory", answered=answers_of(turn))
-            self._update = asyncio.create_task(self._remember(first + len(heard), asking))
+            reply_number = first + len(heard)
+            update_prompt = replace(prompt, task="memory", answered=answers_of(turn))
+            self._memory_update = asyncio.create_task(self._update_memory(reply_number, update_prompt))
 
-    async def _remember(self, number: int, prompt: Prompt) -> None:
-        """Equations 1 and 2."""
+    async def _update_memory(self, reply_number: int, prompt: Prompt) -> None:
+        """Add the exchange's event to the memory, and write the profile and the agenda anew (equations 1 and 2)."""
         update = await self.ask(prompt, Update)
         state = EventState(event=update.event, emotion=update.emotion, intensity=update.intensity)
-        self.agent.store.add_update(self.user, number, state, update.profile, update.agenda)
+        self.agent.store.add_update(self.user, reply_number, state, update.profile, update.agenda)
 
     async def settle(self, quietly: bool = False) -> None:
-        """Wait for the last turn's memory update. If it failed, this raises, and the memory is as it was."""
-        update, self._update = self._update, None
+        """Wait for the last turn's memory update.
+
+        If the update failed, the memory is as it was. This then raises the failure or, with `quietly`, logs it.
+        """
+        update = self._memory_update
+        if update is None:
+            return
+        self._memory_update = None
         try:
-            if update:
-                await asyncio.shield(update)
+            await asyncio.shield(update)  # The update goes on even if whoever waits for it is cancelled.
         except HeadwayError as failure:
             if not quietly:
                 raise
             log.warning("The memory is as it was before the last turn: %s.", failure)
 
-    async def reply(self, text: str, remember: bool = True, on_text: Listener | None = None) -> Message:
-        """If a step fails this raises StepFailure, and nothing of the turn is stored.
-
-        `on_text` is given the reply as it is written, or whole if it has to be chosen among several.
-        """
-        if not 0 < len(text.strip()) <= len(text) <= MAX_MESSAGE_CHARACTERS:
-            raise HeadwayError(f"A message must have from 1 to {MAX_MESSAGE_CHARACTERS:,} characters.")
-        heard, guard = [Message(role="user", content=text.strip())], self.agent.guard
-        async with self._turn:
-            alarm = guard is not None and await on_models_thread(guard.alarmed, text)
-            await self.settle(quietly=True)
-            first, self.ranking = self.agent.store.count(self.user), []
-            history = [*self.agent.store.turns(self.user), *heard] if self.course else []
-            await self._follow(history, first)
-            if guard and alarm:
-                prompt = self._prompt(heard)
-                turn = guard.reply(text).model_copy(update={"memory": prompt.memory})
-            else:
-                situation = await self.assess(heard)
-                prompt = situation.prompt
-                turn = await (self._choose(situation, history) if self.course else self.respond(situation, on_text))
-            if on_text and (alarm or self.course):
-                on_text(turn.content)
-            self.record(first, heard, prompt, turn, remember)
-            await self._follow([*history, turn], len(history) + 1)
-            return turn
-
     def dialogue(self) -> Dialogue:
+        """Return the stored dialogue with its goal, and with the task's acts if they are not the usual ones."""
         task = self.agent.task
         acts = None if task.acts == ACT_MEANINGS else task.acts
         return self.agent.store.export(self.user).model_copy(update={"goal": self.goal, "acts": acts})

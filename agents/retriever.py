@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Callable, Sequence
-from itertools import chain
 
 import numpy as np
 
@@ -11,27 +10,54 @@ from headway.agents.memory_store import MemoryStore
 from headway.datamodules.schema import Message
 from headway.datamodules.text.rendering import SPEAKER_NAMES
 
-RETRIEVED, NOTE_CHARACTERS = 4, 400
+RETRIEVED_NOTES = 4
+NOTE_CHARACTERS = 400  # An encoder reads a text of this length whole.
 
 
 def notes_of(messages: Sequence[Message]) -> list[str]:
-    """The raw memories are what the user said or was true of the setting, in pieces that an encoder reads whole."""
-    said = (message for message in messages if message.role != "assistant")
-    return [f"{SPEAKER_NAMES[m.role]}: {piece}" for m in said for piece in textwrap.wrap(m.content, NOTE_CHARACTERS)]
+    """Return the paper's raw memories: what the user said or was true of the setting, cut into short notes."""
+    notes = []
+    for message in messages:
+        if message.role == "assistant":
+            continue
+        for piece in textwrap.wrap(message.content, NOTE_CHARACTERS):
+            notes.append(f"{SPEAKER_NAMES[message.role]}: {piece}")
+    return notes
+
+
+def _without_speaker(note: str) -> str:
+    _, _, content = note.partition(": ")
+    return content
 
 
 class Retriever:
+    """Finds a user's notes by the similarity of their embeddings to those of some queries.
+
+    Args:
+        embedder: Turns texts into float32 vectors of unit length, of shape [text, channel].
+        encoder: The embedder's name. It is stored with each vector, so that two encoders' vectors are never mixed.
+    """
+
     def __init__(self, embedder: Callable[[Sequence[str]], np.ndarray], encoder: str) -> None:
-        self.embedder, self.encoder = embedder, encoder
+        self.embedder = embedder
+        self.encoder = encoder
 
     async def search(self, store: MemoryStore, user: str, queries: Sequence[str]) -> list[str]:
-        """The queries take turns to name their nearest note, so that one poor query cannot crowd out the others."""
+        """Return the notes nearest to the queries. Notes that have no vector yet get one, which is stored.
+
+        The queries take turns to name their nearest note, so that one poor query cannot crowd out the others.
+        """
         notes = store.notes(user, self.encoder)
-        new = {note: text for note, text, vector in notes if vector is None}
-        embedded = await on_models_thread(self.embedder, [*queries, *(t.partition(": ")[2] for t in new.values())])
-        added = {note: row.tobytes() for note, row in zip(new, embedded[len(queries) :], strict=True)}
-        store.add_vectors(user, self.encoder, added)
-        vectors = np.frombuffer(b"".join(vector or added[note] for note, _, vector in notes), np.float32)
-        nearest = np.argsort(-vectors.reshape(len(notes), embedded.shape[1]) @ embedded[: len(queries)].T, 0, "stable")
-        found = dict.fromkeys(notes[index][1] for index in chain.from_iterable(nearest))
-        return list(found)[:RETRIEVED]
+        new_notes = [note for note in notes if note.vector is None]
+        texts = [*queries, *(_without_speaker(note.text) for note in new_notes)]
+        embedded = await on_models_thread(self.embedder, texts)
+        query_vectors = embedded[: len(queries)]
+        new_vectors = {note.id: row.tobytes() for note, row in zip(new_notes, embedded[len(queries) :], strict=True)}
+        store.add_vectors(user, self.encoder, new_vectors)
+
+        joined = b"".join(note.vector or new_vectors[note.id] for note in notes)
+        note_vectors = np.frombuffer(joined, np.float32).reshape(len(notes), embedded.shape[1])
+        distances = -note_vectors @ query_vectors.T  # [note, query]
+        nearest = np.argsort(distances, axis=0, kind="stable")  # [rank, query]
+        distinct = dict.fromkeys(notes[index].text for index in nearest.ravel())
+        return list(distinct)[:RETRIEVED_NOTES]
