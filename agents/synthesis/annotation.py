@@ -1,5 +1,6 @@
 """The agent's memory, analysis and plan, added to dialogues that it did not write."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -9,44 +10,69 @@ from headway.datamodules.schema import Dialogue, Message, Plan, fingerprint, tur
 from headway.datamodules.text.prompts import Prompt
 
 
-async def describe(conversation: Conversation, prompt: Prompt, reply: Message) -> Plan:
-    """The plan behind a reply: the one annotation that sees it. Acts that people labelled stay as they are."""
-    request = f"You then replied: {reply.content}\n"
-    if not (reply.plan and any(act.source_label for act in reply.plan.acts)):
-        request += "Write the plan of that reply."
-        return await conversation.plan(replace(prompt, request=request))
-    acts = reply.plan.acts
+async def infer_plan(conversation: Conversation, prompt: Prompt, reply: Message) -> Plan:
+    """Ask for the plan behind a given reply. This is the one annotation that is shown the reply.
+
+    Acts that people labelled stay as they are, and the model only says what each of them conveys.
+    """
+    shown_reply = f"You then replied: {reply.content}\n"
+    acts = reply.plan.acts if reply.plan else []
+    labelled_by_people = any(act.source_label for act in acts)
+    if not labelled_by_people:
+        return await conversation.plan(replace(prompt, request=shown_reply + "Write the plan of that reply."))
+
     names = ", ".join(act.act for act in acts)
-    request += f'Its acts were: {names}. Say what each conveys, as JSON: {{"contents": [TEXT, ...]}}'
-    answer = await conversation.ask(replace(prompt, request=request), contents_shape(len(acts)))
-    filled = zip(acts, answer.contents, strict=True)
-    return Plan(
-        acts=[act.model_copy(update={"parameters": act.parameters or {"content": text}}) for act, text in filled]
-    )
+    question = f'Its acts were: {names}. Say what each conveys, as JSON: {{"contents": [TEXT, ...]}}'
+    answer = await conversation.ask(replace(prompt, request=shown_reply + question), contents_shape(len(acts)))
+    filled = []
+    for act, content in zip(acts, answer.model_dump()["contents"], strict=True):
+        parameters = act.parameters or {"content": content}
+        filled.append(act.model_copy(update={"parameters": parameters}))
+    return Plan(acts=filled)
+
+
+async def _annotate_turn(conversation: Conversation, heard: Sequence[Message], replies: Sequence[Message]) -> None:
+    """Annotate, in place, the assistant's consecutive messages, and have the agent remember them as one turn.
+
+    Each message gets its own plan. The first also gets the memory and the assessment of the whole turn.
+    """
+    situation = await conversation.assess(heard)
+    for reply in replies:
+        reply.plan = await infer_plan(conversation, situation.asking("plan"), reply)
+    first = replies[0]
+    first.memory = situation.prompt.memory
+    first.analysis = situation.assessment["analysis"]
+    first.local_goal = situation.assessment["local_goal"]
+
+    (turn,) = turns(replies)
+    stored = conversation.agent.store.count(conversation.user)
+    conversation.record(stored, heard, situation.prompt, turn)
+    await conversation.settle()
 
 
 async def annotate(agent: Agent, dialogue: Dialogue) -> Dialogue:
-    """The agent lives through the dialogue turn by turn, so nothing but a plan can know of its reply or of later."""
-    dialogue, user = dialogue.model_copy(deep=True), f"{dialogue.id} {fingerprint(dialogue)}"
-    conversation, heard = agent.talk_to(user, dialogue.goal), []
+    """Return an annotated copy of a dialogue. Nothing of it stays in the agent's store.
+
+    The agent goes through the dialogue turn by turn. So no annotation knows of later turns, and only a plan knows of
+    its own reply.
+    """
+    dialogue = dialogue.model_copy(deep=True)
+    user = f"{dialogue.id} {fingerprint(dialogue)}"
+    conversation = agent.talk_to(user, dialogue.goal)
+    not_blank = [message for message in dialogue.messages if message.content.strip()]
+    heard: list[Message] = []
     try:
-        for role, group in groupby((m for m in dialogue.messages if m.content.strip()), key=lambda m: m.role):
-            run = list(group)
-            if role != "assistant":
-                heard += turns(run)
-                continue
-            situation = await conversation.assess(heard)
-            for message in run:
-                message.plan = await describe(conversation, situation.asking("plan"), message)
-            first = run[0]
-            first.memory = situation.prompt.memory
-            first.analysis, first.local_goal = situation.assessment["analysis"], situation.assessment["local_goal"]
-            conversation.record(agent.store.count(user), heard, situation.prompt, turns(run)[0])
-            await conversation.settle()
-            heard = []
+        for role, messages in groupby(not_blank, key=lambda message: message.role):
+            if role == "assistant":
+                await _annotate_turn(conversation, heard, list(messages))
+                heard = []
+            else:
+                heard += turns(messages)
         if agent.store.count(user):
-            lived = conversation.dialogue()
-            dialogue.goal, dialogue.acts, dialogue.memory = lived.goal, lived.acts, lived.memory
+            recorded = conversation.dialogue()
+            dialogue.goal = recorded.goal
+            dialogue.acts = recorded.acts
+            dialogue.memory = recorded.memory
         return dialogue
     finally:
         agent.store.erase(user)

@@ -1,4 +1,8 @@
-"""The jobs that make a dataset: simulating, annotating and cleaning."""
+"""The jobs that make a dataset: simulating, annotating and cleaning.
+
+A job's settings are stored beside its file, and its keys are read back from the file's dialogues. Users' unfinished
+jobs resume only while both are made exactly as they are here.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,48 +24,87 @@ from headway.datamodules.schema import Dialogue, fingerprint
 from headway.datamodules.tasks import Task
 
 
+def text_key(dialogue: Dialogue) -> str:
+    """Return a job's key for a dialogue. It changes when the text does, so that an edited dialogue is a new item."""
+    return f"{dialogue.id} ({fingerprint(dialogue)})"
+
+
 def by_text(dialogues: Sequence[Dialogue]) -> dict[str, Dialogue]:
+    """Return the dialogues as a job's items, each under its `text_key`."""
     return {text_key(dialogue): dialogue for dialogue in dialogues}
 
 
-def text_key(dialogue: Dialogue) -> str:
-    return f"{dialogue.id} ({fingerprint(dialogue)})"
+def _card_key(card_id: str, card_hash: str | None) -> str:
+    return f"card {card_id} ({card_hash})"
+
+
+def _key_of_simulated(dialogue: Dialogue) -> str:
+    extra_fields = dialogue.model_extra or {}
+    return _card_key(dialogue.id, extra_fields.get("card"))
+
+
+def _key_of_cleaned(dialogue: Dialogue) -> str:
+    """Pruning changes the text, so a cleaned dialogue carries the key of the one that it came from."""
+    extra_fields = dialogue.model_extra or {}
+    return extra_fields.get("cleaned_from", "")
 
 
 @dataclass
 class DatasetBuilder:
+    """Runs the jobs that make a dataset for one task. Each appends to its file `out`, and resumes from it."""
+
     backends: Backends
     task: Task
     embedder: str = DEFAULT_EMBEDDER
 
     def _settings(self, model: str) -> dict[str, Any]:
-        options = {name: getattr(self.backends.options, name) for name in ("temperature", "max_tokens", "seed")}
-        task = short_hash(self.task.model_dump(exclude={"metrics"}))
-        return {"model": backend_identity(model), "task": task, "embedder": self.embedder, **options}
+        """Return the settings that the results of every job depend on. The judge's rubrics are not among them."""
+        options = self.backends.options
+        return {
+            "model": backend_identity(model),
+            "task": short_hash(self.task.model_dump(exclude={"metrics"})),
+            "embedder": self.embedder,
+            "temperature": options.temperature,
+            "max_tokens": options.max_tokens,
+            "seed": options.seed,
+        }
 
     def _annotator(self, model: str, parts: Parts) -> Agent:
-        return Agent(self.backends[model], self.task.model_copy(update={"safety": False}), parts, None, self.embedder)
+        """Return an agent that only reads dialogues. It replies to nobody, so it needs no guard."""
+        unguarded = self.task.model_copy(update={"safety": False})
+        return Agent(self.backends[model], unguarded, parts, embedder=self.embedder)
 
     async def simulate(
         self, model: str, parts: Parts, user: str, cards: Sequence[Card], turns: int, out: Path, dataset: bool = True
     ) -> Outcome:
+        """Have the agent talk to one simulated user for each role card.
+
+        Args:
+            model: The agent's chat model.
+            parts: The parts of the agent that are on.
+            user: The chat model that plays the users.
+            cards: The people whom it plays.
+            turns: How many exchanges each dialogue has.
+            out: The file of dialogues.
+            dataset: Whether `out` may hold the dialogues of these cards alone.
+        """
+
         def start() -> Work[Card]:
-            agent, simulator = Agent(self.backends[model], self.task, parts, None, self.embedder), self.backends[user]
+            agent = Agent(self.backends[model], self.task, parts, embedder=self.embedder)
+            simulated_user = self.backends[user]
 
             async def work(card: Card) -> Dialogue:
-                dialogue = await simulate(agent, simulator, card, turns)
+                dialogue = await simulate(agent, simulated_user, card, turns)
                 return dialogue.model_copy(update={"card": short_hash(card.base), "written_by": "models"})
 
             return work
 
-        def key_of(dialogue: Dialogue) -> str:
-            return f"card {dialogue.id} ({(dialogue.model_extra or {}).get('card')})"
-
         settings = self._settings(model) | asdict(parts) | {"user": backend_identity(user), "turns": turns}
-        items = {f"card {card.id} ({short_hash(card.base)})": card for card in cards}
-        return await run_job("simulate", out, settings, items, key_of, start, self.backends, dataset)
+        items = {_card_key(card.id, short_hash(card.base)): card for card in cards}
+        return await run_job("simulate", out, settings, items, _key_of_simulated, start, self.backends, dataset)
 
     async def annotate(self, model: str, parts: Parts, dialogues: Sequence[Dialogue], out: Path) -> Outcome:
+        """Add the agent's memory, analysis and plan to each reply of dialogues that others wrote."""
         if not parts.planner:
             raise HeadwayError("Annotating needs the planner.")
 
@@ -69,7 +112,8 @@ class DatasetBuilder:
             agent = self._annotator(model, parts)
 
             async def work(dialogue: Dialogue) -> Dialogue:
-                return (await annotate(agent, dialogue)).model_copy(update={"annotated_by": "a model"})
+                annotated = await annotate(agent, dialogue)
+                return annotated.model_copy(update={"annotated_by": "a model"})
 
             return work
 
@@ -77,23 +121,33 @@ class DatasetBuilder:
         return await run_job("annotate", out, settings, by_text(dialogues), text_key, start, self.backends)
 
     async def clean(self, model: str, dialogues: Sequence[Dialogue], out: Path, proofreading: bool = True) -> Outcome:
+        """Leave out the faulty dialogues, prune the others, and proofread their annotations.
+
+        The summary also has "left_out", which counts the dialogues with each fault, and "messages_pruned".
+        """
+
         def start() -> Work[Dialogue]:
             agent = self._annotator(model, VARIANTS["prompted"])
 
             async def work(dialogue: Dialogue) -> Dialogue:
-                pruned = await prune(agent, dialogue)
-                cleaned = await proofread(agent, pruned) if proofreading else pruned
+                cleaned = await prune(agent, dialogue)
+                if proofreading:
+                    cleaned = await proofread(agent, cleaned)
                 return cleaned.model_copy(update={"cleaned_from": text_key(dialogue)})
 
             return work
 
-        def key_of(dialogue: Dialogue) -> str:
-            return (dialogue.model_extra or {}).get("cleaned_from", "")
+        items: dict[str, Dialogue] = {}
+        left_out: Counter[str] = Counter()
+        for dialogue in dialogues:
+            fault = fault_of(dialogue)
+            if fault:
+                left_out[fault] += 1
+            else:
+                items[text_key(dialogue)] = dialogue
 
-        faults = list(map(fault_of, dialogues))
-        items = by_text([dialogue for dialogue, fault in zip(dialogues, faults, strict=True) if not fault])
         settings = self._settings(model) | {"proofreading": proofreading}
-        outcome = await run_job("clean", out, settings, items, key_of, start, self.backends)
-        pruned = sum(len(items[key].messages) - len(kept.messages) for key, kept in outcome.dialogues.items())
-        outcome.summary |= {"left_out": Counter(filter(None, faults)), "messages_pruned": pruned}
+        outcome = await run_job("clean", out, settings, items, _key_of_cleaned, start, self.backends)
+        pruned = sum(len(items[key].messages) - len(cleaned.messages) for key, cleaned in outcome.dialogues.items())
+        outcome.summary |= {"left_out": left_out, "messages_pruned": pruned}
         return outcome
