@@ -1,49 +1,57 @@
-"""What every kind of progression model offers, and loading one."""
+"""Loading a progression model of any family.
 
-from collections.abc import Sequence
-from importlib import import_module
+Each family's module is imported only when a model of that family is loaded, so a command can check its arguments
+before it waits for PyTorch and scikit-learn.
+"""
+
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
-
-from headway.datamodules.schema import Message
 from headway.models.loading.location import require_family
+from headway.models.scorers.base import History, Scorer, Trace
 
-History = Sequence[Message]
-_SCORERS = {"progression": "regressor.Regressor", "clusters": "clusters.ClusterScorer", "blend": "blend.BlendScorer"}
-SCORER_FAMILIES = tuple(_SCORERS)
-
-
-class Trace(NamedTuple):
-    """One row a message. Each comes from that message and the ones before it alone."""
-
-    values: np.ndarray
-    states: np.ndarray  # the global dialogue state
+__all__ = ["SCORER_FAMILIES", "History", "Scorer", "Trace", "load_scorer", "require_scorer"]
 
 
-class Scorer:
-    def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
-        """With `ends_only`, each trace has just its last row."""
-        raise NotImplementedError
+def _load_regressor(model: str | Path, int8: bool, cache: bool) -> Scorer:
+    from headway.models.scorers.regressor import Regressor
 
-    def curves(self, histories: Sequence[History]) -> list[list[float]]:
-        return [trace.values.tolist() for trace in self.trace(histories)]
+    return Regressor.load(model, int8, cache)
 
-    def final_values(self, histories: Sequence[History]) -> list[float]:
-        return [float(trace.values[0]) for trace in self.trace(histories, ends_only=True)]
 
-    def unscaled(self, curve: np.ndarray) -> np.ndarray:
-        """One of the model's curves, as it would be without any scaling by position."""
-        return curve
+def _load_clusters(model: str | Path, int8: bool, cache: bool) -> Scorer:
+    from headway.models.scorers.clusters import ClusterScorer
+
+    return ClusterScorer.load(model, int8, cache)
+
+
+def _load_blend(model: str | Path, int8: bool, cache: bool) -> Scorer:
+    from headway.models.scorers.blend import BlendScorer
+
+    return BlendScorer.load(model, int8, cache)
+
+
+# "progression" comes first, because the error for a model of the wrong family names only the first.
+_LOADERS: dict[str, Callable[[str | Path, bool, bool], Scorer]] = {
+    "progression": _load_regressor,
+    "clusters": _load_clusters,
+    "blend": _load_blend,
+}
+SCORER_FAMILIES = tuple(_LOADERS)
 
 
 def require_scorer(model: str | Path) -> str:
-    """Return the family."""
+    """Check that the model is a progression model, without loading its weights, and return its family."""
     return require_family(model, *SCORER_FAMILIES)["family"]
 
 
 def load_scorer(model: str | Path, int8: bool = False, cache: bool = False) -> Scorer:
-    """`cache` lets frozen encoders keep their results on disk, as they do in training."""
-    module, name = _SCORERS[require_scorer(model)].split(".")
-    return getattr(import_module(f"headway.models.scorers.{module}"), name).load(model, int8, cache)
+    """Load a trained progression model.
+
+    Args:
+        model: A finished run, an exported folder or a Hub id.
+        int8: Whether to run the encoders in 8 bits, which is faster and approximate.
+        cache: Whether frozen encoders keep their results on disk, as they do in training.
+    """
+    load = _LOADERS[require_scorer(model)]
+    return load(model, int8, cache)

@@ -1,10 +1,10 @@
-"""Fitting the unsupervised model, by the grid search of the progression paper's appendix F."""
+"""Fitting the unsupervised model by grid search: algorithm 1 and appendix F of the progression paper."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import lru_cache
 from itertools import product
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,98 +14,192 @@ from headway.datamodules.corpus import Splits
 from headway.datamodules.preparation.acceptability import targets
 from headway.models.encoders.embedding import Embedder
 from headway.models.loading.location import locate
-from headway.models.scorers.clusters import Choice, ClusterScorer, nearness, place, progression
+from headway.models.scorers.clusters import ClusterScorer, Hyperparameters, progression, project, relate_to_clusters
 from headway.models.scorers.curve_metrics import curve_scores
 from headway.models.scorers.frozen import Fit, by_message
-from headway.models.scorers.state_space import Centroids, Densities, Reduction, Unclusterable, pool, pool_prefixes
+from headway.models.scorers.state_space import (
+    Centroids,
+    Clusters,
+    Densities,
+    Reduction,
+    Unclusterable,
+    pool,
+    pool_prefixes,
+)
 from headway.models.settings import ClusterGrid, FrozenSettings
 
+# Neighbouring points of the grid alternate between the two distances, so each stage keeps one result for each.
+_CACHED_RESULTS = 2
 
-def choices(grid: ClusterGrid, width: int) -> Iterator[Choice]:
-    """The grid's distinct points. Those that share an embedding, a reduction or a clustering are neighbours."""
-    sizes = dict.fromkeys(size if size and size < width else None for size in grid.dimensions)
-    for recency, dimensions, unit, method in product(grid.recency, sizes, grid.normalize, grid.method):
-        common: dict[str, Any] = {"recency": recency, "dimensions": dimensions, "normalize": unit, "method": method}
-        found = []
-        if method == "kmeans":
-            for k, distance, inverse, standardized in product(
-                grid.k, grid.distance, grid.inverse_distance, grid.standardized_proximity
-            ):
-                options: dict[str, Any] = {
-                    "distance": distance,
-                    "inverse_distance": None if distance == "cosine" else inverse,
-                    "standardized_proximity": standardized,
-                }
-                found.append(Choice(**common, k=k, **options))
-        else:
-            for size, distance, soft, scaling, standardized in product(
-                grid.min_cluster_size,
-                grid.distance,
-                grid.soft_value_aggregation,
-                grid.prob_scaling,
-                grid.standardized_proximity,
-            ):
-                options = {
-                    "distance": distance if dimensions else None,
-                    "soft_value_aggregation": soft,
-                    "prob_scaling": scaling,
-                    "standardized_proximity": standardized if scaling == "softmax" else None,
-                }
-                found.append(Choice(**common, min_cluster_size=size, **options))
-        yield from dict.fromkeys(found)
+
+def _kmeans_choices(base: Hyperparameters, grid: ClusterGrid) -> Iterator[Hyperparameters]:
+    """Complete `base` with each combination of the options of k-means."""
+    options = product(grid.k, grid.distance, grid.inverse_distance, grid.standardized_proximity)
+    for k, distance, inverse, standardized in options:
+        yield replace(
+            base,
+            k=k,
+            distance=distance,
+            inverse_distance=None if distance == "cosine" else inverse,
+            standardized_proximity=standardized,
+        )
+
+
+def _hdbscan_choices(base: Hyperparameters, grid: ClusterGrid) -> Iterator[Hyperparameters]:
+    """Complete `base` with each combination of the options of HDBSCAN. Here the distance matters only to UMAP."""
+    options = product(
+        grid.min_cluster_size,
+        grid.distance,
+        grid.soft_value_aggregation,
+        grid.prob_scaling,
+        grid.standardized_proximity,
+    )
+    for min_cluster_size, distance, soft, scaling, standardized in options:
+        yield replace(
+            base,
+            min_cluster_size=min_cluster_size,
+            distance=distance if base.dimensions else None,
+            soft_value_aggregation=soft,
+            prob_scaling=scaling,
+            standardized_proximity=standardized if scaling == "softmax" else None,
+        )
+
+
+def choices(grid: ClusterGrid, width: int) -> Iterator[Hyperparameters]:
+    """Yield the grid's distinct points, with those that share a pooling, a reduction or a clustering side by side.
+
+    Args:
+        grid: The values to combine.
+        width: The size of the embeddings. A reduction to this many dimensions or more counts as no reduction.
+    """
+    reduced_sizes = dict.fromkeys(size if size and size < width else None for size in grid.dimensions)
+    for recency, dimensions, normalize, method in product(grid.recency, reduced_sizes, grid.normalize, grid.method):
+        base = Hyperparameters(recency, dimensions, normalize, method)
+        completed = _kmeans_choices(base, grid) if method == "kmeans" else _hdbscan_choices(base, grid)
+        # Options that have no effect were set to None, so points that differed only in those are now duplicates.
+        yield from dict.fromkeys(completed)
+
+
+class _ReductionKey(NamedTuple):
+    """The hyperparameters on which a reduction depends."""
+
+    recency: float
+    dimensions: int | None
+    metric: str | None
+
+
+class _ClusteringKey(NamedTuple):
+    """The hyperparameters on which a clustering depends."""
+
+    reduction: _ReductionKey
+    unit_length: bool
+    k: int | None
+    min_cluster_size: int | None
+
+    @classmethod
+    def of(cls, choice: Hyperparameters) -> "_ClusteringKey":
+        metric = choice.distance if choice.dimensions else None
+        reduction = _ReductionKey(choice.recency, choice.dimensions, metric)
+        return cls(reduction, choice.normalize, choice.k, choice.min_cluster_size)
+
+
+class _Points(NamedTuple):
+    """One row for each whole training dialogue, and one for each prefix of each validation dialogue."""
+
+    training: np.ndarray
+    validation: np.ndarray
 
 
 class Stages:
-    """Pooling, reduction, clustering and distances, each computed once for all the choices that share it."""
+    """The stages of fitting: pooling, reduction, projection, clustering, and relating points to the clusters.
+
+    Each stage keeps its latest results. In the order of `choices`, it runs once for all the points that share it.
+
+    Args:
+        training: The [messages, embedding size] utterance embeddings of each training dialogue.
+        values: [training dialogues] Their acceptability.
+        validation: The utterance embeddings of each validation dialogue. There may be none.
+        seed: The seed for UMAP and k-means.
+    """
 
     def __init__(
         self, training: Sequence[np.ndarray], values: np.ndarray, validation: Sequence[np.ndarray], seed: int
     ) -> None:
-        self.training, self.values, self.validation, self.seed = training, values, validation, seed
-        for stage in ("pooled", "reduction", "placed", "clusters", "near"):  # 2: one for each distance
-            setattr(self, stage, lru_cache(maxsize=2)(getattr(self, stage)))
+        self.training = training
+        self.values = values
+        self.validation = validation
+        self.seed = seed
+        # The caches belong to the instance. Decorated methods would share them, and would keep every instance alive.
+        cached = lru_cache(maxsize=_CACHED_RESULTS)
+        self._pooled = cached(self._pool)
+        self._reduction = cached(self._fit_reduction)
+        self._projected = cached(self._project)
+        self._clusters = cached(self._fit_clusters)
+        self._relations = cached(self._relate_validation)
 
-    def pooled(self, recency: float) -> tuple[np.ndarray, np.ndarray]:
-        """The training dialogues, whole, and every prefix of the validation ones."""
-        whole = np.stack([pool(utterances, recency) for utterances in self.training])
-        return whole, np.concatenate([whole[:0], *(pool_prefixes(rows, recency) for rows in self.validation)])
+    def _pool(self, recency: float) -> _Points:
+        training = np.stack([pool(utterances, recency) for utterances in self.training])
+        prefixes = [pool_prefixes(utterances, recency) for utterances in self.validation]
+        no_rows = training[:0]  # It gives the result its width when there is no validation dialogue.
+        return _Points(training, np.concatenate([no_rows, *prefixes]))
 
-    def reduction(self, recency: float, dimensions: int | None, metric: str | None) -> Reduction | None:
-        if dimensions is None or metric is None:
+    def _fit_reduction(self, key: _ReductionKey) -> Reduction | None:
+        if key.dimensions is None or key.metric is None:
             return None
-        return Reduction.fit(self.pooled(recency)[0], dimensions, metric, self.seed)
+        return Reduction.fit(self._pooled(key.recency).training, key.dimensions, key.metric, self.seed)
 
-    def placed(self, space: Any, unit_length: bool) -> list[np.ndarray]:
-        return [place(s, self.reduction(*space), unit_length) if len(s) else s for s in self.pooled(space[0])]
+    def _project(self, key: _ReductionKey, unit_length: bool) -> _Points:
+        training, validation = self._pooled(key.recency)
+        reduction = self._reduction(key)
+        training = project(training, reduction, unit_length)
+        if len(validation):
+            validation = project(validation, reduction, unit_length)
+        return _Points(training, validation)
 
-    def clusters(self, space: Any, unit_length: bool, k: int | None, size: int | None) -> Any:
-        """The clusters, or the reason why there are none: an exception would not be cached."""
+    def _fit_clusters(self, key: _ClusteringKey) -> Clusters | Unclusterable:
+        """Return the clusters, or the reason why there are none. A raised exception would not be cached."""
         try:
-            points = self.placed(space, unit_length)[0]
-            return Centroids.fit(points, self.values, k, self.seed) if k else Densities(points, self.values, size or 0)
+            states = self._projected(key.reduction, key.unit_length).training
+            if key.k:
+                return Centroids.fit(states, self.values, key.k, self.seed)
+            return Densities(states, self.values, key.min_cluster_size or 0)
         except Unclusterable as reason:
             return reason
 
-    def near(self, clustering: Any, distance: str | None) -> np.ndarray:
-        return nearness(self.clusters(*clustering), self.placed(*clustering[:2])[1], distance)
-
-    @staticmethod
-    def _clustering(choice: Choice) -> Any:
-        space = choice.recency, choice.dimensions, choice.distance if choice.dimensions else None
-        return space, choice.normalize, choice.k, choice.min_cluster_size
-
-    def fitted(self, choice: Choice) -> tuple[Reduction | None, Centroids | Densities]:
-        clustering = self._clustering(choice)
-        if isinstance(clusters := self.clusters(*clustering), Unclusterable):
+    def _require_clusters(self, key: _ClusteringKey) -> Clusters:
+        clusters = self._clusters(key)
+        if isinstance(clusters, Unclusterable):
+            # The same exception is raised many times, and its traceback would grow each time.
             raise clusters.with_traceback(None)
-        return self.reduction(*clustering[0]), clusters
+        return clusters
 
-    def validation_curves(self, choice: Choice) -> list[np.ndarray]:
-        values = progression(self.fitted(choice)[1], self.near(self._clustering(choice), choice.distance), choice)
-        return np.split(values, np.cumsum([len(rows) for rows in self.validation])[:-1])
+    def _relate_validation(self, key: _ClusteringKey, distance: str | None) -> np.ndarray:
+        clusters = self._require_clusters(key)
+        states = self._projected(key.reduction, key.unit_length).validation
+        return relate_to_clusters(clusters, states, distance)
+
+    def fitted(self, choice: Hyperparameters) -> tuple[Reduction | None, Clusters]:
+        """Return the reduction and the clusters at this point of the grid, or raise `Unclusterable`."""
+        key = _ClusteringKey.of(choice)
+        clusters = self._require_clusters(key)
+        return self._reduction(key.reduction), clusters
+
+    def validation_curves(self, choice: Hyperparameters) -> list[np.ndarray]:
+        """Return each validation dialogue's [messages] curve at this point of the grid, or raise `Unclusterable`."""
+        key = _ClusteringKey.of(choice)
+        clusters = self._require_clusters(key)
+        values = progression(clusters, self._relations(key, choice.distance), choice)
+        ends = np.cumsum([len(utterances) for utterances in self.validation])
+        return np.split(values, ends[:-1])
 
 
-def search_grid(stages: Stages, candidates: Sequence[Choice], actual: np.ndarray) -> dict[Choice, dict[str, float]]:
+def search_grid(
+    stages: Stages, candidates: Sequence[Hyperparameters], actual: np.ndarray
+) -> dict[Hyperparameters, dict[str, float]]:
+    """Score each candidate's validation curves against `actual`, the validation dialogues' acceptability.
+
+    A candidate that gives no clusters is left out. If none gives any, the last one's error is raised.
+    """
     scores = {}
     for choice in progress_bar(candidates, desc="searching", unit="setting"):
         try:
@@ -117,19 +211,25 @@ def search_grid(stages: Stages, candidates: Sequence[Choice], actual: np.ndarray
 
 
 def fit_clusters(model: FrozenSettings, grid: ClusterGrid, splits: Splits, seed: int) -> Fit:
-    """Choose by slope r on the validation split, then fit again with that split added, as the paper does."""
+    """Choose the hyperparameters by slope r on the validation split, then fit on both splits, as the paper does."""
     embedder = Embedder(model.pretrained, cache=True)
-    dialogues, held = splits["train"] + splits["validation"], len(splits["train"])
-    utterances, values = by_message(embedder, [dialogue.messages for dialogue in dialogues]), targets(dialogues)
-    candidates = list(choices(grid, utterances[0].shape[1]))
-    scores: dict[Choice, dict[str, float]] = {candidates[0]: {}}
+    dialogues = splits["train"] + splits["validation"]
+    utterances = by_message(embedder, [dialogue.messages for dialogue in dialogues])
+    acceptability = targets(dialogues)
+
+    candidates = list(choices(grid, width=utterances[0].shape[1]))
     if len(candidates) > 1 and len(splits["validation"]) < 3:
         raise HeadwayError("Searching the lists under `clusters` needs at least 3 validation dialogues.")
     if splits["validation"]:
-        scores = search_grid(
-            Stages(utterances[:held], values[:held], utterances[held:], seed), candidates, values[held:]
-        )
+        train_size = len(splits["train"])
+        stages = Stages(utterances[:train_size], acceptability[:train_size], utterances[train_size:], seed)
+        scores = search_grid(stages, candidates, acceptability[train_size:])
+    else:
+        scores = {candidates[0]: {}}
     best = max(scores, key=lambda choice: scores[choice].get("slope_r", -1))
-    scorer = ClusterScorer(embedder, best, *Stages(utterances, values, [], seed).fitted(best))
-    settings = {"encoders": {"embedding": locate(model.pretrained)}, "choice": asdict(best)}
-    return Fit(scorer, settings, scorer.arrays(), scores[best], [asdict(c) | found for c, found in scores.items()])
+
+    reduction, clusters = Stages(utterances, acceptability, validation=[], seed=seed).fitted(best)
+    scorer = ClusterScorer(embedder, best, reduction, clusters)
+    notes = {"encoders": {"embedding": locate(model.pretrained)}, "choice": asdict(best)}
+    search_rows = [asdict(choice) | choice_scores for choice, choice_scores in scores.items()]
+    return Fit(scorer, notes, scorer.arrays(), scores[best], search_rows)

@@ -11,14 +11,17 @@ from sklearn.preprocessing import normalize
 
 from headway.datamodules.batching.tree import Arrays
 from headway.models.encoders.embedding import Embedder
+from headway.models.scorers.base import History, Scorer, Trace
 from headway.models.scorers.frozen import by_message, read_fitted
-from headway.models.scorers.state_space import Centroids, Densities, Reduction, pool_prefixes
-from headway.models.scoring import History, Scorer, Trace
+from headway.models.scorers.state_space import Centroids, Clusters, Densities, Reduction, pool_prefixes
 
 
 @dataclass(frozen=True)
-class Choice:
-    """One point of the grid. An option that does not apply to it is None."""
+class Hyperparameters:
+    """One point of the `ClusterGrid`, which describes the fields. A field that has no effect at this point is None.
+
+    A model stores these under "choice" in its notes, so the names of the fields are part of the stored format.
+    """
 
     recency: float
     dimensions: int | None
@@ -33,69 +36,120 @@ class Choice:
     prob_scaling: str | None = None
 
 
-def place(states: np.ndarray, reduction: Reduction | None, unit_length: bool) -> np.ndarray:
-    points = reduction(states) if reduction else states
-    return normalize(points) if unit_length else points
+def project(embeddings: np.ndarray, reduction: Reduction | None, unit_length: bool) -> np.ndarray:
+    """Map [points, embedding size] dialogue embeddings to [points, state size], the space that is clustered."""
+    states = reduction(embeddings) if reduction else embeddings
+    return normalize(states) if unit_length else states
 
 
-def nearness(clusters: Centroids | Densities, points: np.ndarray, distance: str | None) -> np.ndarray:
-    """[point, cluster]: distances to the centroids, or HDBSCAN's soft memberships."""
+def relate_to_clusters(clusters: Clusters, states: np.ndarray, distance: str | None) -> np.ndarray:
+    """Return [points, clusters]: each state's distance to the k-means centroids, or its HDBSCAN memberships."""
     if isinstance(clusters, Densities):
-        return clusters.memberships(points)
-    return np.nan_to_num(cdist(points, clusters.centres, "cosine" if distance == "cosine" else "euclidean"), nan=1)
+        return clusters.memberships(states)
+    metric = "cosine" if distance == "cosine" else "euclidean"
+    # A zero vector has no cosine distance, so it counts as orthogonal to everything.
+    return np.nan_to_num(cdist(states, clusters.centres, metric), nan=1)
 
 
-def _standardized(rows: np.ndarray) -> np.ndarray:
-    return (rows - rows.mean(1, keepdims=True)) / np.maximum(rows.std(1, keepdims=True), 1e-12)
+def cluster_values(clusters: Clusters, hyperparameters: Hyperparameters) -> np.ndarray:
+    """Return [clusters]: each cluster's aggregate acceptability, which is v in equation 3."""
+    if isinstance(clusters, Densities):
+        return clusters.values(soft=bool(hyperparameters.soft_value_aggregation))
+    return clusters.values
 
 
-def progression(clusters: Centroids | Densities, near: np.ndarray, choice: Choice) -> np.ndarray:
-    """Equation 3, for the rows of `nearness`."""
+def _probabilities(proximities: np.ndarray, hyperparameters: Hyperparameters) -> np.ndarray:
+    """Take the softmax of each row of [points, clusters], after turning the row into z-scores if that is asked for."""
+    if hyperparameters.standardized_proximity:
+        centred = proximities - proximities.mean(1, keepdims=True)
+        proximities = centred / np.maximum(proximities.std(1, keepdims=True), 1e-12)
+    return softmax(proximities, axis=1)
+
+
+def _kmeans_progression(distances: np.ndarray, values: np.ndarray, hyperparameters: Hyperparameters) -> np.ndarray:
+    """Weigh the clusters' values by equation 2, p = softmax(1 / d), or by its variant softmax(-d)."""
+    proximities = 1 / np.maximum(distances, 1e-6) if hyperparameters.inverse_distance else -distances
+    return _probabilities(proximities, hyperparameters) @ values
+
+
+def _hdbscan_progression(memberships: np.ndarray, values: np.ndarray, hyperparameters: Hyperparameters) -> np.ndarray:
+    """Weigh the clusters' values by the memberships, rescaled as `prob_scaling` says."""
+    if hyperparameters.prob_scaling == "none":
+        return memberships @ values
+    if hyperparameters.prob_scaling == "sum":
+        # The tiny constant makes a point that is in no cluster at all weigh them equally.
+        memberships = memberships + 1e-300
+        return memberships @ values / memberships.sum(1)
+    # Footnote 3 has softmax(vᵀp), which is the softmax of a scalar and always 1. This is vᵀsoftmax(p).
+    return _probabilities(memberships, hyperparameters) @ values
+
+
+def progression(clusters: Clusters, relations: np.ndarray, hyperparameters: Hyperparameters) -> np.ndarray:
+    """Compute equation 3, vᵀp / Σp: the clusters' values v, weighted by the probability p of each cluster.
+
+    Args:
+        clusters: The fitted clusters.
+        relations: [points, clusters] The output of `relate_to_clusters`. It is an argument so that a grid search can
+            compute it once for many hyperparameters.
+        hyperparameters: The options of table 6.
+
+    Returns:
+        [points] The progression at each point.
+    """
+    values = cluster_values(clusters, hyperparameters)
     if isinstance(clusters, Centroids):
-        values = clusters.values
-        near = 1 / np.maximum(near, 1e-6) if choice.inverse_distance else -near  # equation 2
-    else:
-        values = clusters.values(bool(choice.soft_value_aggregation))
-        if choice.prob_scaling == "none":
-            return near @ values
-        if choice.prob_scaling == "sum":
-            near = near + 1e-300  # a point in no cluster at all weighs them alike
-            return near @ values / near.sum(1)
-    # Footnote 3 has softmax(vᵀp) for HDBSCAN, which is always 1; this is vᵀsoftmax(p).
-    return softmax(_standardized(near) if choice.standardized_proximity else near, axis=1) @ values
+        return _kmeans_progression(relations, values, hyperparameters)
+    return _hdbscan_progression(relations, values, hyperparameters)
 
 
 class ClusterScorer(Scorer):
+    """Scores a dialogue by the acceptability of the clusters of training dialogues that it is near."""
+
     def __init__(
-        self, embedder: Embedder, choice: Choice, reduction: Reduction | None, clusters: Centroids | Densities
+        self, embedder: Embedder, hyperparameters: Hyperparameters, reduction: Reduction | None, clusters: Clusters
     ) -> None:
-        self.embedder, self.choice, self.reduction, self.clusters = embedder, choice, reduction, clusters
+        self.embedder = embedder
+        self.hyperparameters = hyperparameters
+        self.reduction = reduction
+        self.clusters = clusters
 
     def arrays(self) -> Arrays:
-        clusters, reduction = self.clusters, self.reduction
-        stored = {"embeddings": reduction.points, "layout": reduction.layout} if reduction else {}
-        if isinstance(clusters, Centroids):
-            return stored | {"centres": clusters.centres, "values": clusters.values}
-        return stored | {"points": clusters.points, "targets": clusters.targets}
+        """Return the arrays to store, from which `load` rebuilds the reduction and the clusters."""
+        arrays = {}
+        if self.reduction:
+            arrays["embeddings"] = self.reduction.points
+            arrays["layout"] = self.reduction.layout
+        if isinstance(self.clusters, Centroids):
+            arrays["centres"] = self.clusters.centres
+            arrays["values"] = self.clusters.values
+        else:
+            arrays["points"] = self.clusters.points
+            arrays["targets"] = self.clusters.targets
+        return arrays
 
     @classmethod
     def load(cls, model: str | Path, int8: bool, cache: bool) -> "ClusterScorer":
-        settings, arrays = read_fitted(model)
-        choice, embedder = Choice(**settings["choice"]), Embedder(settings["encoders"]["embedding"], cache, int8)
+        """Load a stored model and its encoder. The arguments are those of `load_scorer`."""
+        notes, arrays = read_fitted(model)
+        hyperparameters = Hyperparameters(**notes["choice"])
+        embedder = Embedder(notes["encoders"]["embedding"], cache, int8)
         reduction = None
-        if choice.dimensions:
-            reduction = Reduction(arrays["embeddings"], arrays["layout"], choice.distance or "euclidean")
-        if choice.min_cluster_size:
-            densities = Densities(arrays["points"], arrays["targets"], choice.min_cluster_size)
-            return cls(embedder, choice, reduction, densities)
-        return cls(embedder, choice, reduction, Centroids(arrays["centres"], arrays["values"]))
+        if hyperparameters.dimensions:
+            reduction = Reduction(arrays["embeddings"], arrays["layout"], hyperparameters.distance or "euclidean")
+        clusters: Clusters
+        if hyperparameters.min_cluster_size:
+            clusters = Densities(arrays["points"], arrays["targets"], hyperparameters.min_cluster_size)
+        else:
+            clusters = Centroids(arrays["centres"], arrays["values"])
+        return cls(embedder, hyperparameters, reduction, clusters)
 
     def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
+        """Return one trace for each history. Its states are points in the space that was clustered."""
         traces = []
         for utterances in by_message(self.embedder, histories):
-            points = place(
-                pool_prefixes(utterances, self.choice.recency, ends_only), self.reduction, self.choice.normalize
-            )
-            near = nearness(self.clusters, points, self.choice.distance)
-            traces.append(Trace(progression(self.clusters, near, self.choice), points))
+            embeddings = pool_prefixes(utterances, self.hyperparameters.recency, ends_only)
+            states = project(embeddings, self.reduction, self.hyperparameters.normalize)
+            relations = relate_to_clusters(self.clusters, states, self.hyperparameters.distance)
+            values = progression(self.clusters, relations, self.hyperparameters)
+            traces.append(Trace(values, states))
         return traces

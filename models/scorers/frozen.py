@@ -1,4 +1,4 @@
-"""What the progression models that are fitted over frozen encoders share: their inputs, and their files."""
+"""What the progression models that are fitted over frozen encoders share: their inputs and their files."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,23 +11,32 @@ from safetensors.numpy import load_file
 
 from headway.datamodules.batching.tree import Arrays
 from headway.models.loading.location import find_file, locate, read_info, unloadable
-from headway.models.scoring import History, Scorer
+from headway.models.scorers.base import History, Scorer
 
 WEIGHTS_FILE = "model.safetensors"
 
 
 @dataclass
 class Fit:
-    """The result of fitting. `settings` and `arrays` are all that the scorer needs, and hold no text."""
+    """The result of fitting. `settings` and `arrays` are enough to load the scorer again, and hold no dialogue text.
+
+    Attributes:
+        scorer: The fitted model.
+        settings: The JSON that is stored under "fitted" in the model's notes.
+        arrays: The arrays that are stored in the weights file.
+        validation: The validation scores, measured before that split was added to the model's training data.
+        search: One row for each setting that was tried, with its scores.
+    """
 
     scorer: Scorer
     settings: dict[str, Any]
     arrays: Arrays
-    validation: dict[str, float]  # of the model before the validation split was added to its data
-    search: list[dict[str, Any]] = field(default_factory=list)  # each setting that was tried, with its scores
+    validation: dict[str, float]
+    search: list[dict[str, Any]] = field(default_factory=list)
 
 
 def read_fitted(model: str | Path) -> tuple[dict[str, Any], Arrays]:
+    """Read back the `settings` and `arrays` of a stored `Fit`."""
     location = locate(model)
     try:
         file = find_file(location, WEIGHTS_FILE)
@@ -38,9 +47,10 @@ def read_fitted(model: str | Path) -> tuple[dict[str, Any], Arrays]:
         raise unloadable(location, error) from None
 
 
-def by_message(reader: Callable[[Sequence[str]], np.ndarray], histories: Sequence[History]) -> list[np.ndarray]:
-    """For each history, one row a message. All go through the model together."""
+def by_message(encode: Callable[[Sequence[str]], np.ndarray], histories: Sequence[History]) -> list[np.ndarray]:
+    """Encode all the messages in one call, so that they share batches. Each history gets a [messages, width] array."""
     if not histories:
         return []
-    rows = reader([message.content for history in histories for message in history])
-    return np.split(rows, np.cumsum([len(history) for history in histories])[:-1])
+    texts = [message.content for history in histories for message in history]
+    ends = np.cumsum([len(history) for history in histories])
+    return np.split(encode(texts), ends[:-1])

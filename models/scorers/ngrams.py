@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 from scipy import sparse
@@ -11,62 +11,109 @@ from sklearn.preprocessing import normalize
 
 from headway.datamodules.schema import Message, Role
 
-BUCKETS = 2**20  # for each speaker
 ROLES = get_args(Role)
-_WORD = r"\d*[.,]?\d+|[\u3400-\u9fff]|[^\W\d\u3400-\u9fff]+|[^\w\s]"  # a number, a Chinese character, a word or a mark
+BUCKETS_PER_ROLE = 2**20
+# A token is a number, a Chinese character, a word or a punctuation mark.
+_TOKEN = r"\d*[.,]?\d+|[\u3400-\u9fff]|[^\W\d\u3400-\u9fff]+|[^\w\s]"
 _HASHER = HashingVectorizer(
-    n_features=BUCKETS, alternate_sign=False, norm=None, token_pattern=_WORD, ngram_range=(1, 2)
+    n_features=BUCKETS_PER_ROLE, alternate_sign=False, norm=None, token_pattern=_TOKEN, ngram_range=(1, 2)
 )
 
 
 def count_ngrams(messages: Sequence[Message]) -> sparse.coo_array:
-    """[message, bucket] for words and pairs of words, in the order of the messages."""
+    """Count each message's words and word pairs, as a sparse [messages, buckets] array.
+
+    Each role has its own range of buckets, so a word is a different feature for each speaker.
+    """
+    shape = (len(messages), len(ROLES) * BUCKETS_PER_ROLE)
     if not messages:
-        return sparse.coo_array((0, 3 * BUCKETS))
+        return sparse.coo_array(shape)
     counts = _HASHER.transform([message.content for message in messages]).tocoo()
-    offsets = np.array([ROLES.index(message.role) * BUCKETS for message in messages])
-    return sparse.coo_array((counts.data, (counts.row, counts.col + offsets[counts.row])), (len(messages), 3 * BUCKETS))
+    role_offsets = np.array([ROLES.index(message.role) * BUCKETS_PER_ROLE for message in messages])
+    buckets = counts.col + role_offsets[counts.row]
+    return sparse.coo_array((counts.data, (counts.row, buckets)), shape)
+
+
+class _Entries(NamedTuple):
+    """The non-zero entries of a sparse [messages, features] array, as three arrays of one length."""
+
+    messages: np.ndarray
+    features: np.ndarray
+    counts: np.ndarray
 
 
 @dataclass
 class Tfidf:
-    buckets: np.ndarray  # sorted
+    """A vocabulary of hash buckets. A feature's value is log(1 + count) times its inverse document frequency.
+
+    The methods take each dialogue as the result of `count_ngrams`.
+
+    Attributes:
+        buckets: [features] The bucket of each feature, in ascending order.
+        idf: [features] The smoothed inverse document frequency of each feature.
+    """
+
+    buckets: np.ndarray
     idf: np.ndarray
 
     @classmethod
     def fit(cls, dialogues: Sequence[sparse.coo_array]) -> "Tfidf":
-        """What occurs in one dialogue alone is left out: it teaches nothing, and could identify that dialogue."""
-        buckets, seen_in = np.unique(
-            np.concatenate([np.unique(counts.col) for counts in dialogues]), return_counts=True
-        )
-        return cls(buckets[seen_in > 1], 1 + np.log((1 + len(dialogues)) / (1 + seen_in[seen_in > 1])))
+        """Learn the vocabulary.
 
-    def _known(self, counts: sparse.coo_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The message, feature and count of each entry that has a feature."""
+        An n-gram that occurs in only one dialogue is left out: it teaches nothing, and could identify that dialogue.
+        """
+        buckets_by_dialogue = [np.unique(counts.col) for counts in dialogues]
+        buckets, document_frequency = np.unique(np.concatenate(buckets_by_dialogue), return_counts=True)
+        kept = document_frequency > 1
+        idf = 1 + np.log((1 + len(dialogues)) / (1 + document_frequency[kept]))
+        return cls(buckets[kept], idf)
+
+    def _in_vocabulary(self, counts: sparse.coo_array) -> _Entries:
+        """Keep the entries whose bucket is in the vocabulary, and number them by feature instead of by bucket."""
         features = np.searchsorted(self.buckets, counts.col)
+        # The search only says where a bucket would go. The bucket is known if it is the one that is there.
         known = features < len(self.buckets)
         known[known] = self.buckets[features[known]] == counts.col[known]
-        return counts.row[known], features[known], counts.data[known]
+        return _Entries(counts.row[known], features[known], counts.data[known])
 
     def rows(self, dialogues: Sequence[sparse.coo_array]) -> sparse.csr_matrix:
-        """[dialogue, feature], at unit length."""
-        _, features, counts = zip(*map(self._known, dialogues), strict=True)
-        owners = np.repeat(np.arange(len(dialogues)), list(map(len, features)))
-        entries = np.concatenate(counts), (owners, np.concatenate(features))
-        matrix = sparse.csr_matrix(entries, (len(dialogues), len(self.buckets)))
+        """Return the [dialogues, features] TF-IDF matrix of whole dialogues, with each row at unit length."""
+        by_dialogue = [self._in_vocabulary(counts) for counts in dialogues]
+        rows = np.repeat(np.arange(len(dialogues)), [len(entries.features) for entries in by_dialogue])
+        columns = np.concatenate([entries.features for entries in by_dialogue])
+        counts = np.concatenate([entries.counts for entries in by_dialogue])
+        # Entries in the same place are added up, which sums a feature's counts over the dialogue's messages.
+        matrix = sparse.csr_matrix((counts, (rows, columns)), (len(dialogues), len(self.buckets)))
         matrix.data = np.log1p(matrix.data) * self.idf[matrix.indices]
         return normalize(matrix) if len(self.buckets) else matrix
 
     def running(self, counts: sparse.coo_array, weights: np.ndarray) -> np.ndarray:
-        """`rows` of every prefix, times `weights`, in one pass: each entry adds what it changes."""
-        messages, features, added = self._known(counts)
-        order = np.lexsort((messages, features))
-        messages, features, added = messages[order], features[order], added[order]
+        """Apply a linear model to the TF-IDF row of every prefix of one dialogue.
+
+        The result equals `rows(prefixes) @ weights`, but takes one pass: each entry adds only what it changes in the
+        dot product and in the row's squared length.
+
+        Args:
+            counts: [messages, buckets] The dialogue's n-gram counts.
+            weights: [features] The model's weights.
+
+        Returns:
+            [messages] The model's output after each message.
+        """
+        entries = self._in_vocabulary(counts)
+        by_feature_then_message = np.lexsort((entries.messages, entries.features))
+        messages = entries.messages[by_feature_then_message]
+        features = entries.features[by_feature_then_message]
+        added = entries.counts[by_feature_then_message]
+
+        # A running total that restarts at each feature gives that feature's count before each entry's message.
         earlier = np.cumsum(added) - added
-        earlier -= earlier[np.searchsorted(features, features)]  # this feature's count before this message
-        before, after = (np.log1p(count) * self.idf[features] for count in (earlier, earlier + added))
-        dot, square = (
-            np.bincount(messages, change, counts.shape[0]).cumsum()
-            for change in ((after - before) * weights[features], after**2 - before**2)
-        )
-        return dot / np.sqrt(np.maximum(square, 1e-12))
+        first_of_feature = np.searchsorted(features, features)
+        earlier -= earlier[first_of_feature]
+
+        before = np.log1p(earlier) * self.idf[features]
+        after = np.log1p(earlier + added) * self.idf[features]
+        message_count = counts.shape[0]
+        dot_products = np.bincount(messages, (after - before) * weights[features], message_count).cumsum()
+        squared_lengths = np.bincount(messages, after**2 - before**2, message_count).cumsum()
+        return dot_products / np.sqrt(np.maximum(squared_lengths, 1e-12))

@@ -12,7 +12,7 @@ from headway.datamodules.text.rendering import TranscriptRenderer
 from headway.models.kernels.first_token import keep_first_token
 from headway.models.loading.heads import ACCEPTABILITY, INTENT, Head
 from headway.models.loading.pretrained import load_trained
-from headway.models.scoring import History, Scorer, Trace
+from headway.models.scorers.base import History, Scorer, Trace
 
 
 class _Encoder:

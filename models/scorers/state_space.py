@@ -1,7 +1,6 @@
-"""The global dialogue state space, section 3.1.1 of the progression paper: pooling, reduction and clusters."""
+"""The global dialogue state space: pooling, reduction and clustering, from section 3.1.1 of the progression paper."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -13,99 +12,146 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from headway.core.errors import HeadwayError, import_extra
 
-NEIGHBOURS = 15  # UMAP's own default
+NEIGHBOURS = 15  # This is UMAP's own default.
 
 
 class Unclusterable(HeadwayError):
-    """These settings give no clusters on these dialogues."""
+    """These settings give no clusters on these dialogues. A grid search skips them."""
 
 
 def pool(utterances: np.ndarray, recency: float) -> np.ndarray:
-    return softmax(np.linspace(0, recency, len(utterances), dtype=np.float32)) @ utterances
+    """Pool utterance embeddings into a dialogue embedding: u = Uᵀ softmax(r), where r runs evenly from 0 to β.
+
+    Args:
+        utterances: [messages, embedding size] The paper's U.
+        recency: The paper's β. At 0 all utterances weigh the same, and above 0 later ones weigh more (figure 3).
+
+    Returns:
+        [embedding size] The weighted mean.
+    """
+    weights = softmax(np.linspace(0, recency, len(utterances), dtype=np.float32))
+    return weights @ utterances
 
 
 def pool_prefixes(utterances: np.ndarray, recency: float, ends_only: bool = False) -> np.ndarray:
-    ends = range(len(utterances) if ends_only else 1, len(utterances) + 1)
-    return np.stack([pool(utterances[:end], recency) for end in ends])
+    """Pool every prefix of a dialogue into [messages, embedding size], or with `ends_only` just the longest."""
+    shortest = len(utterances) if ends_only else 1
+    return np.stack([pool(utterances[:length], recency) for length in range(shortest, len(utterances) + 1)])
 
 
 class Reduction:
-    """A UMAP layout. A new point goes between its nearest neighbours in it.
+    """A UMAP layout of the training points. A new point is placed among its nearest neighbours in that layout.
 
-    UMAP's own `transform` places a point differently in different company, so a curve would depend on later messages.
+    UMAP's own `transform` is not used, because where it places a point depends on the other points in the call. A
+    curve's early values would then depend on later messages.
+
+    Args:
+        points: [points, size] The training points.
+        layout: [points, dimensions] Where UMAP put them.
+        metric: The distance by which neighbours are found.
     """
 
     def __init__(self, points: np.ndarray, layout: np.ndarray, metric: str) -> None:
-        self.points, self.layout = points, layout
+        self.points = points
+        self.layout = layout
         neighbours = KNeighborsRegressor(min(NEIGHBOURS, len(points)), weights="distance", metric=metric)
         self._neighbours = neighbours.fit(points.astype(float), layout)
 
     @classmethod
     def fit(cls, points: np.ndarray, dimensions: int, metric: str, seed: int) -> "Reduction":
+        """Lay out [points, size] in fewer dimensions with UMAP."""
         if len(points) < 4:
             raise Unclusterable(f"UMAP needs at least 4 dialogues, and there are {len(points)}.")
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of the lack of TensorFlow, and that a seed means one thread
+            # UMAP warns that TensorFlow is missing, and that a seed limits it to one thread.
+            warnings.simplefilter("ignore")
             umap = import_extra("umap", "maps").UMAP(
-                min(NEIGHBOURS, len(points) - 1),
-                dimensions,
-                metric,
+                n_neighbors=min(NEIGHBOURS, len(points) - 1),
+                n_components=dimensions,
+                metric=metric,
+                # A spectral start needs more points than the eigenvectors that it computes.
                 init="spectral" if dimensions + 2 < len(points) else "random",
                 random_state=seed,
             )
-            return cls(points, np.nan_to_num(umap.fit_transform(points)), metric)
+            layout = np.nan_to_num(umap.fit_transform(points))
+            return cls(points, layout, metric)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
+        """Map [points, size] to [points, dimensions]."""
         return self._neighbours.predict(points.astype(float))
 
 
 class Centroids:
-    """k-means. A cluster's value is the 10% trimmed mean of its dialogues' acceptability."""
+    """Clusters found by k-means.
+
+    Args:
+        centres: [clusters, size] The centroids.
+        values: [clusters] The 10% trimmed mean of the acceptability of each cluster's dialogues.
+    """
 
     def __init__(self, centres: np.ndarray, values: np.ndarray) -> None:
-        self.centres, self.values = centres, values
+        self.centres = centres
+        self.values = values
 
     @classmethod
     def fit(cls, points: np.ndarray, targets: np.ndarray, k: int, seed: int) -> "Centroids":
+        """Find at most `k` clusters among [dialogues, size] points, whose acceptability is `targets`."""
         if len(points) < k:
             raise Unclusterable(f"{len(points)} dialogues cannot make {k} clusters. Lower clusters.k.")
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # equal points leave clusters empty; those are dropped
-            means = KMeans(k, n_init=10, random_state=seed).fit(points)
-        used = np.unique(means.labels_)
-        return cls(means.cluster_centers_[used], np.array([trim_mean(targets[means.labels_ == i], 0.1) for i in used]))
+            # Equal points can leave clusters empty. Those clusters are dropped below.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            kmeans = KMeans(k, n_init=10, random_state=seed).fit(points)
+        used_labels = np.unique(kmeans.labels_)
+        values = [trim_mean(targets[kmeans.labels_ == label], 0.1) for label in used_labels]
+        return cls(kmeans.cluster_centers_[used_labels], np.array(values))
 
     def assign(self, points: np.ndarray) -> np.ndarray:
+        """Return the index of the nearest centroid for each of [points, size]."""
         return pairwise_distances_argmin(points, self.centres)
 
 
 class Densities:
-    """HDBSCAN. It is deterministic, so it is stored as its points and fitted again."""
+    """Clusters found by HDBSCAN. It is deterministic, so a model stores the points and fits them again on loading.
+
+    Args:
+        points: [dialogues, size] The states of the training dialogues.
+        targets: [dialogues] Their acceptability.
+        min_cluster_size: The fewest dialogues that count as a cluster.
+    """
 
     def __init__(self, points: np.ndarray, targets: np.ndarray, min_cluster_size: int) -> None:
-        self.points, self.targets = points, targets
-        self._library = import_extra("hdbscan", "maps")
-        found = len(points) >= 2 * min_cluster_size
-        if found:
-            self._fitted: Any = self._library.HDBSCAN(min_cluster_size, prediction_data=True, core_dist_n_jobs=1)
-            found = self._fitted.fit(points.astype(float)).labels_.max() >= 0
-        if not found:
-            raise Unclusterable(
-                f"HDBSCAN finds no cluster of {min_cluster_size} among {len(points)} dialogues. "
-                "Lower clusters.min_cluster_size, or set clusters.dimensions."
-            )
+        self.points = points
+        self.targets = targets
+        self._hdbscan = import_extra("hdbscan", "maps")
+        no_cluster = (
+            f"HDBSCAN finds no cluster of {min_cluster_size} among {len(points)} dialogues. "
+            "Lower clusters.min_cluster_size, or set clusters.dimensions."
+        )
+        # HDBSCAN never returns a single cluster, so it needs enough points for two.
+        if len(points) < 2 * min_cluster_size:
+            raise Unclusterable(no_cluster)
+        self._clusterer = self._hdbscan.HDBSCAN(min_cluster_size, prediction_data=True, core_dist_n_jobs=1)
+        self._clusterer.fit(points.astype(float))
+        if self._clusterer.labels_.max() < 0:
+            raise Unclusterable(no_cluster)
 
     def values(self, soft: bool) -> np.ndarray:
-        """Each cluster's mean acceptability, weighted by membership if `soft`. Noise counts for nothing."""
-        labels = self._fitted.labels_
-        members = labels >= 0
-        weights = self._fitted.probabilities_[members] if soft else np.ones(members.sum())
-        return np.bincount(labels[members], weights * self.targets[members]) / np.bincount(labels[members], weights)
+        """Return [clusters]: each one's mean acceptability, weighted by membership if `soft`. Noise is ignored."""
+        clustered = self._clusterer.labels_ >= 0
+        labels = self._clusterer.labels_[clustered]
+        weights = self._clusterer.probabilities_[clustered] if soft else np.ones(clustered.sum())
+        return np.bincount(labels, weights * self.targets[clustered]) / np.bincount(labels, weights)
 
     def memberships(self, points: np.ndarray) -> np.ndarray:
+        """Return [points, clusters]: the probability that each point is in each cluster. A row may sum to under 1."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            return np.nan_to_num(self._library.membership_vector(self._fitted, points))
+            return np.nan_to_num(self._hdbscan.membership_vector(self._clusterer, points))
 
     def assign(self, points: np.ndarray) -> np.ndarray:
-        """-1 is noise."""
-        return self._library.approximate_predict(self._fitted, points.astype(float))[0]
+        """Return the index of the cluster for each of [points, size], or -1 for noise."""
+        labels, _ = self._hdbscan.approximate_predict(self._clusterer, points.astype(float))
+        return labels
+
+
+Clusters = Centroids | Densities
