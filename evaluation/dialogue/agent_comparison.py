@@ -1,4 +1,4 @@
-"""Several agents on the same role cards: DyCoP's tables 1 to 4."""
+"""Comparing agents on the same role cards, with a simulated user and a judge: DyCoP's tables 1 to 4."""
 
 import logging
 import re
@@ -14,10 +14,11 @@ from headway.core.errors import HeadwayError, suggest
 from headway.core.files import short_hash
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.reading.cards import Card
+from headway.datamodules.schema import Dialogue
 from headway.evaluation.dialogue.dataset_statistics import dataset_statistics, statistics_tables
 from headway.evaluation.dialogue.judge import judge_all, scores_of, summarise
 from headway.evaluation.dialogue.pairwise import Played
-from headway.evaluation.reports.tables import Rows, p_value
+from headway.evaluation.reports.tables import CaptionedTable, p_value
 from headway.evaluation.statistics import paired_p
 from headway.models.loading.location import locate, read_info
 from headway.train.config.recipe import is_recipe, load_recipe
@@ -29,13 +30,23 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class System:
+    """One of the agents that are compared.
+
+    Attributes:
+        name: The name that the user gave, in the form KIND:MODEL.
+        variant: The KIND, which is a key of `VARIANTS` and says which of DyCoP's parts the agent has.
+        model: The chat model. For a recipe, this is the run that it will make.
+        recipe: The recipe to train first, if MODEL named one.
+    """
+
     name: str
     variant: str
     model: str
-    recipe: AnyRecipe | None = None  # to be trained first
+    recipe: AnyRecipe | None = None
 
     @classmethod
     def parse(cls, name: str, overrides: Sequence[str]) -> "System":
+        """Parse KIND:MODEL. If MODEL is a recipe, it is loaded with the command-line `overrides`."""
         variant, _, model = name.partition(":")
         if variant not in VARIANTS or not model:
             raise HeadwayError(f"'{name}' must be KIND:MODEL, as in dycop:my/model. {suggest(variant, VARIANTS)}")
@@ -47,15 +58,78 @@ class System:
         return cls(name, variant, recipe.output, recipe)
 
     def corpora(self) -> list[str]:
-        """The published corpora that it was tuned on."""
+        """Return the published corpora that the model was tuned on. Cards derived from them would favour it."""
         if self.recipe:
             return Corpus(self.recipe.data.path).manifest.get("corpora", [])
-        return [] if endpoint_of(self.model) else read_info(locate(self.model)).get("corpora", [])
+        if endpoint_of(self.model):
+            return []
+        return read_info(locate(self.model)).get("corpora", [])
 
     @property
-    def stem(self) -> str:
-        model = (endpoint_of(self.model) or [self.model])[0]
-        return f"{self.variant}-{re.sub(r'[^A-Za-z0-9.]+', '-', model)[-40:].strip('-.')}-{short_hash(model)[:4]}"
+    def file_stem(self) -> str:
+        """The start of the names of the system's files. It omits an endpoint's address, since a server may move."""
+        endpoint = endpoint_of(self.model)
+        model = endpoint[0] if endpoint else self.model
+        readable = re.sub(r"[^A-Za-z0-9.]+", "-", model)[-40:].strip("-.")
+        # The hash separates models whose names become equal when they are shortened.
+        return f"{self.variant}-{readable}-{short_hash(model)[:4]}"
+
+
+@dataclass
+class _JobResult:
+    """What simulating or judging gave for one system. The cards that failed are missing."""
+
+    by_card: dict[str, Dialogue]
+    file: Path
+    summary: dict[str, Any]
+
+
+async def _simulate(
+    builder: DatasetBuilder, system: System, user: str, cards: Sequence[Card], turns: int, folder: Path
+) -> _JobResult:
+    log.info("%s plays.", system.name)
+    await builder.backends.keep_only(user, system.model)
+    file = folder / f"{system.file_stem}.jsonl"
+    outcome = await builder.simulate(system.model, VARIANTS[system.variant], user, cards, turns, file, dataset=False)
+    by_card = {dialogue.id: dialogue for dialogue in outcome.dialogues.values()}
+    return _JobResult(by_card, file, outcome.summary)
+
+
+async def _judge(
+    builder: DatasetBuilder, system: System, judge: str, simulated: _JobResult, folder: Path
+) -> _JobResult:
+    log.info("%s is judged.", system.name)
+    file = folder / f"{system.file_stem}.scores.jsonl"
+    dialogues = list(simulated.by_card.values())
+    outcome = await judge_all(builder.backends, judge, builder.task, dialogues, file)
+    by_card = {}
+    for dialogue in dialogues:
+        key = text_key(dialogue)
+        if key in outcome.dialogues:
+            by_card[dialogue.id] = outcome.dialogues[key]
+    return _JobResult(by_card, file, outcome.summary)
+
+
+def _total_p(judged: _JobResult, reference: _JobResult, card_ids: Sequence[str]) -> float | None:
+    """Return the p-value of a paired t-test on the total score, over the cards for which both systems have one."""
+    totals = []
+    reference_totals = []
+    for card_id in card_ids:
+        total = scores_of(judged.by_card[card_id])["total"]
+        reference_total = scores_of(reference.by_card[card_id])["total"]
+        if total is not None and reference_total is not None:
+            totals.append(total)
+            reference_totals.append(reference_total)
+    return paired_p(totals, reference_totals)
+
+
+def _cards_judged_for_all(cards: Sequence[Card], judged: Sequence[_JobResult]) -> list[str]:
+    card_ids = [card.id for card in cards]
+    for result in judged:
+        card_ids = [card_id for card_id in card_ids if card_id in result.by_card]
+    if not card_ids:
+        raise HeadwayError("No card was finished and judged for every system. The same command tries again.")
+    return card_ids
 
 
 async def compare_agents(
@@ -67,49 +141,78 @@ async def compare_agents(
     turns: int,
     folder: Path,
 ) -> tuple[dict[str, Any], Played]:
-    """Only the cards that every system finished, and that were judged for each, are compared."""
-    backends, played, judged, jobs = builder.backends, {}, {}, {}
+    """Have each system talk to a simulated user on every card, judge the dialogues, and compare the scores.
+
+    Only the cards that were finished and judged for every system are compared. Training, simulating and judging each
+    finish for all the systems before the next begins, so that few models are in memory at once.
+
+    Args:
+        builder: The task, and the back ends that run the models.
+        systems: The agents. Each is tested against the first.
+        user: The model that plays the user.
+        judge: The model that scores the dialogues.
+        cards: The role cards for the simulated user.
+        turns: The number of turns in a dialogue.
+        folder: Where the dialogues and their scores are kept, so that a repeated comparison resumes.
+
+    Returns:
+        The JSON that `headway compare` prints, and each system's dialogues on the cards that were compared.
+    """
     for system in systems:
         if system.recipe:
             train(system.recipe)
+
+    simulated = {}
     for system in systems:
-        log.info("%s plays.", system.name)
-        await backends.keep_only(user, system.model)
-        out = folder / f"{system.stem}.jsonl"
-        outcome = await builder.simulate(system.model, VARIANTS[system.variant], user, cards, turns, out, dataset=False)
-        played[system.name] = {dialogue.id: dialogue for dialogue in outcome.dialogues.values()}
-        jobs[system.name] = {"file": str(out), "simulate": outcome.summary}
-    await backends.keep_only(judge)
+        simulated[system.name] = await _simulate(builder, system, user, cards, turns, folder)
+
+    await builder.backends.keep_only(judge)
+    judged = {}
     for system in systems:
-        log.info("%s is judged.", system.name)
-        dialogues, out = list(played[system.name].values()), folder / f"{system.stem}.scores.jsonl"
-        outcome = await judge_all(backends, judge, builder.task, dialogues, out)
-        judged[system.name] = {d.id: scored for d in dialogues if (scored := outcome.dialogues.get(text_key(d)))}
-        jobs[system.name]["judge"] = outcome.summary
-    shared = [card.id for card in cards if all(card.id in found for found in judged.values())]
-    if not shared:
-        raise HeadwayError("No card was finished and judged for every system. The same command tries again.")
-    totals = {name: [scores_of(found[card])["total"] for card in shared] for name, found in judged.items()}
-    results = {}
-    for name, found in judged.items():
-        pairs: Any = [pair for pair in zip(totals[name], totals[systems[0].name], strict=True) if all(pair)]
-        p = paired_p(*zip(*pairs, strict=True)) if pairs else None
-        results[name] = summarise([found[card] for card in shared], builder.task) | {"total_p": p} | jobs[name]
-    report = {"cards": len(shared), "failed_cards": len(cards) - len(shared), "systems": results}
-    report["dataset"] = dataset_statistics(list(played[systems[0].name].values()))
-    return report, {name: {card: found[card] for card in shared} for name, found in played.items()}
+        judged[system.name] = await _judge(builder, system, judge, simulated[system.name], folder)
+
+    card_ids = _cards_judged_for_all(cards, list(judged.values()))
+    first = systems[0].name
+    system_results = {}
+    played: Played = {}
+    for name, result in judged.items():
+        system_results[name] = {
+            **summarise([result.by_card[card_id] for card_id in card_ids], builder.task),
+            "total_p": _total_p(result, judged[first], card_ids),
+            "file": str(simulated[name].file),
+            "simulate": simulated[name].summary,
+            "judge": result.summary,
+        }
+        played[name] = {card_id: simulated[name].by_card[card_id] for card_id in card_ids}
+    results = {
+        "cards": len(card_ids),
+        "failed_cards": len(cards) - len(card_ids),
+        "systems": system_results,
+        "dataset": dataset_statistics(list(simulated[first].by_card.values())),
+    }
+    return results, played
 
 
-def comparison_tables(results: dict[str, Any]) -> list[tuple[str, Rows]]:
-    systems, first = results["systems"], next(iter(results["systems"]))
-    rows = [["", *systems[first]["metrics"], "95% interval", "p"]]
-    for name, system in systems.items():
-        means = ("-" if score["mean"] is None else f"{score['mean']:.2f}" for score in system["metrics"].values())
-        interval = " to ".join(f"{bound:.2f}" for bound in system["metrics"]["total"]["interval"] or ())
-        rows.append([name, *means, interval, p_value(system["total_p"])])
-    failed = sum(system["failed_judgments"] for system in systems.values())
+def _score_row(name: str, system: dict[str, Any]) -> list[str]:
+    means = [metric["mean"] for metric in system["metrics"].values()]
+    cells = ["-" if mean is None else f"{mean:.2f}" for mean in means]
+    bounds = system["metrics"]["total"]["interval"] or []
+    interval = " to ".join(f"{bound:.2f}" for bound in bounds)
+    return [name, *cells, interval, p_value(system["total_p"])]
+
+
+def comparison_tables(results: dict[str, Any]) -> list[CaptionedTable]:
+    """Tabulate the results of `compare_agents`: the scores, and then the statistics of the first system's dialogues."""
+    systems = results["systems"]
+    first = next(iter(systems))
+    header = ["", *systems[first]["metrics"], "95% interval", "p"]
+    rows = [_score_row(name, system) for name, system in systems.items()]
+    failed_judgments = sum(system["failed_judgments"] for system in systems.values())
     caption = (
-        f"Cards: {results['cards']}, and {results['failed_cards']} that failed. Failed judgments: {failed}. "
+        f"Cards: {results['cards']}, and {results['failed_cards']} that failed. Failed judgments: {failed_judgments}. "
         f"Each p is of a paired t-test on the total, against {first}."
     )
-    return [(caption, rows), *((f"The dialogues of {first}.", rows) for rows in statistics_tables(results["dataset"]))]
+    tables = [(caption, [header, *rows])]
+    for statistics in statistics_tables(results["dataset"]):
+        tables.append((f"The dialogues of {first}.", statistics))
+    return tables

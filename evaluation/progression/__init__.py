@@ -1,1 +1,8 @@
-"""."""
+"""Measuring progression models.
+
+`evaluate` measures one model and `comparison` several. Both use `scores` for the metrics and `baselines` for the
+models to beat. `ratings` and `manual_metrics` compare curves with people's ratings, and `state_map` lays out the map
+of dialogue states.
+
+This package may import `core`, `datamodules`, `models`, `train`, `evaluation.statistics` and `evaluation.reports`.
+"""

@@ -1,7 +1,8 @@
-"""Several progression recipes over several seeds, with paired t-tests: the progression paper's tables 1 and 2."""
+"""Comparing progression models over several seeds, with paired t-tests: the progression paper's tables 1 and 2."""
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from headway.core.errors import HeadwayError
 from headway.core.files import read_versioned, write_json
 from headway.evaluation.progression.manual_metrics import agreement
-from headway.evaluation.progression.scores import EvaluationSet, traces_of
+from headway.evaluation.progression.scores import EvaluationSet, fitted_on_validation, traces_of
 from headway.evaluation.reports.tables import TITLES
 from headway.evaluation.statistics import mean_and_sd, paired_p
 from headway.models.loading.location import locate, read_info
@@ -21,48 +22,140 @@ from headway.train.config.settings import AnyRecipe
 from headway.train.training import train
 
 log = logging.getLogger(__name__)
-FORMAT_VERSION = 1
-Curves = list[list[float]]
+FORMAT_VERSION = 1  # This is the version of the file in which a run keeps its curves.
+Curves = list[list[float]]  # One run gives one curve for each dialogue.
 
 
-def _recipes(name: str, seeds: int, data: Path, output: Path, overrides: Sequence[str]) -> list[AnyRecipe]:
+def _seeded_recipes(name: str, seeds: int, data: Path, output: Path, overrides: Sequence[str]) -> list[AnyRecipe]:
+    """Load the recipe once for each seed, each time with a run folder of its own."""
     folder = output / (name if name in shipped_names() else Path(name).stem)
-    places = ([f"--data.path={data}", f"--seed={seed}", f"--output={folder}/seed-{seed}"] for seed in range(seeds))
-    recipes = [load_recipe(name, [*overrides, *place]) for place in places]
+    recipes = []
+    for seed in range(seeds):
+        run_overrides = [f"--data.path={data}", f"--seed={seed}", f"--output={folder}/seed-{seed}"]
+        recipes.append(load_recipe(name, [*overrides, *run_overrides]))
     if recipes[0].family not in SCORER_FAMILIES:
         raise HeadwayError(f"{name} is a recipe of the {recipes[0].family} family, and makes no progression model.")
     return recipes
 
 
-def _train_start(recipe: AnyRecipe) -> None:
-    """Make the run that the recipe starts from, if that is a shipped recipe's."""
-    start = recipe.model.pretrained
-    if (name := start.removeprefix("checkpoints/")) in shipped_names() and not Path(start, "summary.json").exists():
+def _recipes_to_train(
+    systems: Sequence[str], seeds: int, data: Path, output: Path, overrides: Sequence[str]
+) -> dict[str, list[AnyRecipe]]:
+    """Return the seeded recipes of each system that names a recipe rather than a trained model."""
+    recipes = {name: _seeded_recipes(name, seeds, data, output, overrides) for name in systems if is_recipe(name)}
+    if overrides and not recipes:
+        raise HeadwayError(f"Unexpected '{overrides[0]}': there is no recipe for it to override.")
+    folders = {seeded[0].output for seeded in recipes.values()}
+    if len(folders) < len(recipes):
+        raise HeadwayError("Two of the recipe files have the same name, so their runs would share a folder.")
+    return recipes
+
+
+def _shared_outcome(recipes: Sequence[dict[str, Any]]) -> str | None:
+    """Return the outcome that all the recipes learn. Errors on different outcomes could not be compared."""
+    outcomes = {recipe["data"]["outcome"] for recipe in recipes}
+    if len(outcomes) > 1:
+        raise HeadwayError(f"The systems learn different outcomes: {', '.join(sorted(map(str, outcomes)))}.")
+    return outcomes.pop()
+
+
+def _train_starting_model(recipe: AnyRecipe) -> None:
+    """Train the model that the recipe starts from, if it is the output of a shipped recipe and is not there yet."""
+    pretrained = recipe.model.pretrained
+    name = pretrained.removeprefix("checkpoints/")
+    if name in shipped_names() and not Path(pretrained, "summary.json").exists():
         log.info("\n%s, from which %s starts", name, recipe.output)
         train(load_recipe(name))
 
 
-def _curves(model: str, evaluation_set: EvaluationSet, int8: bool) -> Curves:
+def _model_curves(model: str, evaluation_set: EvaluationSet, int8: bool) -> Curves:
+    scorer = load_scorer(model, int8, cache=True)
+    return [trace.values.tolist() for trace in traces_of(scorer, evaluation_set.histories)]
+
+
+def _recipe_curves(recipe: AnyRecipe, evaluation_set: EvaluationSet, int8: bool) -> Curves:
+    """Train the recipe unless its run has finished, and return the run's curves.
+
+    The curves are kept in the run. They cannot go stale, since `train` refuses a run whose recipe or data has changed.
+    """
+    log.info("\n%s", recipe.output)
+    _train_starting_model(recipe)
+    train(recipe)
+    evaluation_set.check_held_out(recipe.output)
+    suffix = "-int8" if int8 else ""
+    curves_file = Path(recipe.output, f"curves-{evaluation_set.split}{suffix}.json")
+    if not curves_file.exists():
+        curves = _model_curves(recipe.output, evaluation_set, int8)
+        write_json(curves_file, {"format_version": FORMAT_VERSION, "curves": curves})
+    return read_versioned(curves_file, FORMAT_VERSION)["curves"]
+
+
+@dataclass
+class _SystemScores:
+    """What was measured of one system.
+
+    Attributes:
+        runs: The scores of each run, in the order of the seeds.
+        errors: [dialogues] The absolute error on each dialogue, averaged over the runs.
+    """
+
+    runs: list[dict[str, Any]]
+    errors: np.ndarray
+
+    @classmethod
+    def measure(cls, curves_by_run: Sequence[Curves], evaluation_set: EvaluationSet) -> "_SystemScores":
+        runs = [evaluation_set.scores(curves) for curves in curves_by_run]
+        errors_by_run = [evaluation_set.errors(curves) for curves in curves_by_run]
+        return cls(runs, np.mean(errors_by_run, axis=0))
+
+    def by_run(self, metric: str) -> list[Any]:
+        """Return the metric's value in each run, or None where it is undefined or was not measured."""
+        return [run.get(metric) for run in self.runs]
+
+    def summary(self) -> dict[str, Any]:
+        """Return each metric's mean and standard deviation over the runs, followed by the runs themselves."""
+        metrics = [metric for metric in TITLES if metric in self.runs[0]]
+        averages = {metric: mean_and_sd(self.by_run(metric)) for metric in metrics}
+        return {**averages, "runs": self.runs}
+
+
+def _tests_by_seed(first: _SystemScores, second: _SystemScores) -> dict[str, float | None]:
+    """Return the p-value of each metric that every run has, pairing the runs by seed as in section 4.2.4."""
+    if len(first.runs) != len(second.runs):
+        return {}
+    p_values = {}
+    for metric in TITLES:
+        first_values = first.by_run(metric)
+        second_values = second.by_run(metric)
+        if None not in first_values and None not in second_values:
+            p_values[metric] = paired_p(first_values, second_values)
+    return p_values
+
+
+def _pairwise_tests(systems: dict[str, _SystemScores]) -> list[dict[str, Any]]:
+    """Test every pair of systems, once with the dialogues as the paired samples and once with the seeds."""
     return [
-        trace.values.tolist() for trace in traces_of(load_scorer(model, int8, cache=True), evaluation_set.histories)
+        {
+            "systems": [first, second],
+            "mae_by_dialogue": paired_p(systems[first].errors, systems[second].errors),
+            "by_seed": _tests_by_seed(systems[first], systems[second]),
+        }
+        for first, second in combinations(systems, 2)
     ]
 
 
-def _trained_curves(recipe: AnyRecipe, evaluation_set: EvaluationSet, int8: bool) -> Curves:
-    """`train` refuses a run whose recipe or data has changed, so curves that were kept in it still hold."""
-    log.info("\n%s", recipe.output)
-    _train_start(recipe)
-    train(recipe)
-    evaluation_set.admit(recipe.output)
-    kept = Path(recipe.output, f"curves-{evaluation_set.split}{'-int8' * int8}.json")
-    if not kept.exists():
-        write_json(kept, {"format_version": FORMAT_VERSION, "curves": _curves(recipe.output, evaluation_set, int8)})
-    return read_versioned(kept, FORMAT_VERSION)["curves"]
-
-
-def _seed_tests(first: list[dict[str, Any]], second: list[dict[str, Any]]) -> dict[str, float | None]:
-    metrics = [m for m in TITLES if len(first) == len(second) and all(r.get(m) is not None for r in first + second)]
-    return {metric: paired_p([run[metric] for run in first], [run[metric] for run in second]) for metric in metrics}
+def _results(systems: dict[str, _SystemScores], evaluation_set: EvaluationSet, with_validation: bool) -> dict[str, Any]:
+    baselines = evaluation_set.baselines(with_validation)
+    results: dict[str, Any] = {
+        "split": evaluation_set.split,
+        "dialogues": len(evaluation_set.dialogues),
+        "systems": {name: scores.summary() for name, scores in systems.items()},
+        "baselines": {name: evaluation_set.scores(curves) for name, curves in baselines.items()},
+        "tests": _pairwise_tests(systems),
+    }
+    if evaluation_set.raters:
+        results["kappa"] = agreement(evaluation_set.raters)
+    return results
 
 
 def compare(
@@ -75,46 +168,40 @@ def compare(
     int8: bool = False,
     overrides: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Each system is a recipe, which is trained once for each seed, or a trained model."""
-    recipes = {name: _recipes(name, seeds, data, output, overrides) for name in systems if is_recipe(name)}
-    if overrides and not recipes:
-        raise HeadwayError(f"Unexpected '{overrides[0]}': there is no recipe for it to override.")
-    if len({runs[0].output for runs in recipes.values()}) < len(recipes):
-        raise HeadwayError("Two of the recipe files have the same name, so their runs would share a folder.")
-    ready = [name for name in systems if name not in recipes and require_scorer(name)]
-    stored = [read_info(locate(name))["recipe"] for name in ready] + [r[0].model_dump() for r in recipes.values()]
-    outcomes = {recipe["data"]["outcome"] for recipe in stored}
-    if len(outcomes) > 1:
-        raise HeadwayError(f"The systems learn different outcomes: {', '.join(sorted(map(str, outcomes)))}.")
-    evaluation_set = EvaluationSet(data, split, outcomes.pop(), sheets)
-    with_validation = any(
-        [evaluation_set.admit(name) for name in ready] + [r["family"] != "progression" for r in stored]
-    )
-    curves = {
-        name: [_trained_curves(r, evaluation_set, int8) for r in recipes[name]]
-        if name in recipes
-        else [_curves(name, evaluation_set, int8)]
-        for name in systems
-    }
-    runs = {name: [evaluation_set.scores(run) for run in found] for name, found in curves.items()}
-    errors = {name: np.mean([evaluation_set.errors(run) for run in found], axis=0) for name, found in curves.items()}
-    return {
-        "split": split,
-        "dialogues": len(evaluation_set.dialogues),
-        "systems": {
-            name: {m: mean_and_sd([run[m] for run in scored]) for m in TITLES if m in scored[0]} | {"runs": scored}
-            for name, scored in runs.items()
-        },
-        "baselines": {
-            name: evaluation_set.scores(theirs) for name, theirs in evaluation_set.baselines(with_validation).items()
-        },
-        "tests": [
-            {
-                "systems": [first, second],
-                "mae_by_dialogue": paired_p(errors[first], errors[second]),
-                "by_seed": _seed_tests(runs[first], runs[second]),
-            }
-            for first, second in combinations(runs, 2)
-        ],
-        **({"kappa": agreement(evaluation_set.raters)} if evaluation_set.raters else {}),
-    }
+    """Score several progression models on the same dialogues, and test the differences between them.
+
+    Args:
+        systems: Each is a trained model, or a recipe, which is trained once for each seed.
+        data: The folder of a prepared corpus.
+        output: The folder for the recipes' runs. Runs that are already there are resumed or reused.
+        seeds: How many runs to make of each recipe.
+        split: The split to evaluate on.
+        sheets: One filled rating sheet for each rater.
+        int8: Whether to score in 8 bits.
+        overrides: Command-line settings, such as `--optimizer.lr=1e-4`, for every recipe.
+
+    Returns:
+        The JSON that `headway compare` prints: the scores of the systems and of the baselines, and the tests.
+    """
+    recipes = _recipes_to_train(systems, seeds, data, output, overrides)
+    trained_models = [name for name in systems if name not in recipes]
+    for model in trained_models:
+        require_scorer(model)
+    all_recipes = [read_info(locate(model))["recipe"] for model in trained_models]
+    all_recipes += [seeded[0].model_dump() for seeded in recipes.values()]
+
+    evaluation_set = EvaluationSet(data, split, _shared_outcome(all_recipes), sheets)
+    for model in trained_models:
+        evaluation_set.check_held_out(model)
+    # Every family but the fine-tuned regressor learns from the validation split too. If one does, so does the ridge.
+    any_frozen_family = any(recipe["family"] != "progression" for recipe in all_recipes)
+    with_validation = any_frozen_family or any(fitted_on_validation(model) for model in trained_models)
+
+    scores = {}
+    for name in systems:
+        if name in recipes:
+            curves_by_run = [_recipe_curves(recipe, evaluation_set, int8) for recipe in recipes[name]]
+        else:
+            curves_by_run = [_model_curves(name, evaluation_set, int8)]
+        scores[name] = _SystemScores.measure(curves_by_run, evaluation_set)
+    return _results(scores, evaluation_set, with_validation)

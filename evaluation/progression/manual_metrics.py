@@ -1,4 +1,4 @@
-"""Curves against people's ratings: the progression paper's table 2 and appendix D."""
+"""Comparing curves with people's ratings: the progression paper's section 4.2.3, table 2 and appendix D."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -8,33 +8,59 @@ import numpy as np
 
 from headway.evaluation.progression.ratings import Ratings
 from headway.evaluation.reports.tables import MANUAL_METRICS
-from headway.evaluation.statistics import kappa, mean_and_sd
+from headway.evaluation.statistics import kappa, mean_of_known
 from headway.models.scorers.curve_metrics import Curve, correlation, slope
 
 
-def _one_rater(curves: Sequence[Curve], ratings: Ratings) -> dict[str, float | None]:
-    ours, theirs = [curves[index] for index in ratings], [np.cumsum(rated) for rated in ratings.values()]
-    slopes = [slope(curve) for curve in ours]
-    pairs: list[tuple[Curve, Curve]] = [
-        (np.concatenate(ours), np.concatenate(theirs)),
-        (np.concatenate([np.diff(curve) for curve in ours]), np.concatenate([np.diff(curve) for curve in theirs])),
-        (slopes, [slope(curve) for curve in theirs]),
-        (slopes, [curve[-1] for curve in theirs]),
-    ]
-    return {name: correlation(*pair) for name, pair in zip(MANUAL_METRICS, pairs, strict=True)}
+def _steps(curves: Sequence[Curve]) -> np.ndarray:
+    """Return the change from each message to the next, for all the curves end to end."""
+    return np.concatenate([np.diff(curve) for curve in curves])
+
+
+def _against_one_rater(curves: Sequence[Curve], ratings: Ratings) -> dict[str, float | None]:
+    model_curves = [curves[index] for index in ratings]
+    rater_curves = [np.cumsum(message_ratings) for message_ratings in ratings.values()]
+    model_slopes = [slope(curve) for curve in model_curves]
+    return {
+        "utt": correlation(np.concatenate(model_curves), np.concatenate(rater_curves)),
+        "utt-sl": correlation(_steps(model_curves), _steps(rater_curves)),
+        "dlg-sl": correlation(model_slopes, [slope(curve) for curve in rater_curves]),
+        "dlg-sl-f": correlation(model_slopes, [curve[-1] for curve in rater_curves]),
+    }
 
 
 def manual_metrics(curves: Sequence[Curve], raters: Sequence[Ratings]) -> dict[str, Any]:
-    by_rater = [_one_rater(curves, ratings) for ratings in raters]
-    means = {name: mean_and_sd([found[name] for found in by_rater])["mean"] for name in MANUAL_METRICS}
-    return {**means, "by_rater": by_rater}
+    """Correlate a model's curves with each rater's curves, which are the running sums of that rater's ratings.
+
+    `utt` correlates the values at each message, `utt-sl` the steps between messages, and `dlg-sl` the slopes of whole
+    curves. `dlg-sl-f` correlates the model's slopes with the rater's final values.
+
+    Args:
+        curves: The model's curve for every dialogue of the split, rated or not.
+        raters: Each rater's ratings.
+
+    Returns:
+        Each metric's mean over the raters, and under `by_rater` each rater's own figures, as in table 5.
+    """
+    by_rater = [_against_one_rater(curves, ratings) for ratings in raters]
+    results: dict[str, Any] = {}
+    for metric in MANUAL_METRICS:
+        results[metric] = mean_of_known([scores[metric] for scores in by_rater])
+    results["by_rater"] = by_rater
+    return results
+
+
+def _signs(ratings: Ratings, dialogues: Sequence[int]) -> np.ndarray:
+    """Return the sign of each message's rating, for these dialogues end to end."""
+    if not dialogues:
+        return np.empty(0)
+    return np.sign(np.concatenate([ratings[index] for index in dialogues]))
 
 
 def agreement(raters: Sequence[Ratings]) -> float | None:
-    """Cohen's kappa on the sign of each message's rating, averaged over the pairs of raters."""
+    """Return Cohen's kappa on the sign of each message's rating, averaged over the pairs of raters."""
     kappas = []
-    for pair in combinations(raters, 2):
-        shared = sorted(pair[0].keys() & pair[1].keys())
-        first, second = (np.sign(np.concatenate([[], *(rater[index] for index in shared)])) for rater in pair)
-        kappas.append(kappa(first, second))
-    return mean_and_sd(kappas)["mean"]
+    for first, second in combinations(raters, 2):
+        rated_by_both = sorted(first.keys() & second.keys())
+        kappas.append(kappa(_signs(first, rated_by_both), _signs(second, rated_by_both)))
+    return mean_of_known(kappas)

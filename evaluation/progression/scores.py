@@ -1,4 +1,4 @@
-"""A progression model's scores on a split, beside the training mean's and a TF-IDF ridge's."""
+"""Scoring a progression model on one split of a corpus: section 4.2.2 and table 1 of the progression paper."""
 
 import logging
 from collections.abc import Sequence
@@ -7,110 +7,150 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV, KFold
 
 from headway.core.errors import HeadwayError
 from headway.core.files import read_json
 from headway.core.progress_bars import progress_bar
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, targets, with_acceptability
+from headway.evaluation.progression.baselines import mean_curves, ridge_curves
 from headway.evaluation.progression.manual_metrics import agreement, manual_metrics
 from headway.evaluation.progression.ratings import read_sheet
 from headway.evaluation.statistics import correlation_interval, mean_interval, paired_p
 from headway.models.loading.location import locate, read_info
+from headway.models.scorers.base import History, Scorer, Trace
 from headway.models.scorers.curve_metrics import Curve, correlation, slope
-from headway.models.scorers.ngrams import Tfidf, count_ngrams
-from headway.models.scoring import History, Scorer, Trace, require_scorer
+from headway.models.scoring import require_scorer
 
 log = logging.getLogger(__name__)
-EARLY_MESSAGE = 10
-_GROUP = 16  # dialogues scored together
+EARLY_MESSAGE = 10  # The value after this many messages shows how well a model forecasts from a beginning.
+_DIALOGUES_PER_BATCH = 16
 
 
 def traces_of(scorer: Scorer, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
-    starts = progress_bar(range(0, len(histories), _GROUP), desc="scoring", unit_scale=_GROUP, unit="dialogue")
-    return [trace for start in starts for trace in scorer.trace(histories[start : start + _GROUP], ends_only)]
+    """Return what `scorer.trace` does, but work through the histories in batches and show a progress bar."""
+    starts = range(0, len(histories), _DIALOGUES_PER_BATCH)
+    traces = []
+    for start in progress_bar(starts, desc="scoring", unit_scale=_DIALOGUES_PER_BATCH, unit="dialogue"):
+        batch = histories[start : start + _DIALOGUES_PER_BATCH]
+        traces.extend(scorer.trace(batch, ends_only))
+    return traces
+
+
+def fitted_on_validation(model: str | Path) -> bool:
+    """Say whether the model learned from the validation split too, as those fitted over frozen encoders do."""
+    return "fitted" in read_info(locate(model))
 
 
 class EvaluationSet:
-    """One split of a corpus, and the raters' sheets for it."""
+    """The dialogues on which progression models are measured, with any ratings that people gave them.
+
+    Every method that takes curves expects one for each of `dialogues`, in that order.
+
+    Args:
+        data: The folder of a prepared corpus.
+        split: The split to evaluate on. Its dialogues that have no acceptability are left out.
+        outcome: The attribute from which acceptability is computed, or None for the corpus's own acceptability.
+        sheets: One filled rating sheet for each rater.
+    """
 
     def __init__(self, data: Path, split: str, outcome: str | None, sheets: Sequence[Path] = ()) -> None:
-        self.corpus, self.split, self.outcome = Corpus(data), split, outcome
+        self.corpus = Corpus(data)
+        self.split = split
+        self.outcome = outcome
         self.splits = with_acceptability(self.corpus.read(), outcome)
         for name in ("train", split):
             if not self.splits[name]:
                 raise HeadwayError(f"{self.corpus.file(name)}: no dialogue has {NEEDS_ACCEPTABILITY}.")
         self.dialogues = self.splits[split]
-        self.histories, self.targets = [dialogue.messages for dialogue in self.dialogues], targets(self.dialogues)
+        self.histories = [dialogue.messages for dialogue in self.dialogues]
+        self.targets = targets(self.dialogues)
         self.raters = [read_sheet(sheet, self.dialogues) for sheet in sheets]
 
     @classmethod
     def for_model(cls, model: str | Path, data: Path, split: str, sheets: Sequence[Path] = ()) -> "EvaluationSet":
+        """Make the set whose acceptability comes from the outcome that the model was trained on."""
         require_scorer(model)
-        return cls(data, split, read_info(locate(model))["recipe"]["data"]["outcome"], sheets)
+        outcome = read_info(locate(model))["recipe"]["data"]["outcome"]
+        return cls(data, split, outcome, sheets)
 
-    def admit(self, model: str | Path) -> bool:
-        """Check that the split is new to the model. Return whether it learned from the validation split too."""
-        saw_validation = "fitted" in read_info(locate(model))
-        if saw_validation and self.split == "validation":
+    def check_held_out(self, model: str | Path) -> None:
+        """Refuse a model that was fitted on this split, and warn of a run that may have seen some of its dialogues."""
+        if self.split == "validation" and fitted_on_validation(model):
             raise HeadwayError(
                 f"{model} was fitted on the validation split too. Its summary has held-out scores on it."
             )
-        run = Path(model, "run.json")
-        if run.exists() and read_json(run)["data"]["train.jsonl"] != self.corpus.checksums()["train.jsonl"]:
+        run_file = Path(model, "run.json")
+        if not run_file.exists():
+            return
+        trained_on = read_json(run_file)["data"]["train.jsonl"]
+        if trained_on != self.corpus.checksums()["train.jsonl"]:
             log.warning("%s was trained on another split. Dialogues that it saw there flatter these scores.", model)
-        return saw_validation
 
     def errors(self, curves: Sequence[Curve]) -> np.ndarray:
-        return np.abs([curve[-1] for curve in curves] - self.targets)
+        """Return [dialogues]: the absolute error of each curve's final value."""
+        final_values = np.array([curve[-1] for curve in curves])
+        return np.abs(final_values - self.targets)
 
     def scores(self, curves: Sequence[Curve]) -> dict[str, Any]:
-        errors, slopes = self.errors(curves), [slope(curve) for curve in curves]
-        long = [index for index, curve in enumerate(curves) if len(curve) >= EARLY_MESSAGE]
-        found = {
+        """Return the metrics of one system's curves as JSON. With raters, they include `manual_metrics`."""
+        errors = self.errors(curves)
+        baseline_mae = self.errors(self._mean_curves).mean()
+        slopes = [slope(curve) for curve in curves]
+        scores = {
             "mae": float(errors.mean()),
             "mae_interval": mean_interval(errors),
-            "mae_ratio": float(errors.mean() / chance) if (chance := self.errors(self.mean_curves).mean()) else None,
+            "mae_ratio": float(errors.mean() / baseline_mae) if baseline_mae else None,
             "slope_r": correlation(slopes, self.targets),
             "slope_r_interval": correlation_interval(slopes, self.targets),
             "final_r": correlation([curve[-1] for curve in curves], self.targets),
-            "message_10_r": correlation([curves[index][EARLY_MESSAGE - 1] for index in long], self.targets[long]),
+            "message_10_r": self._early_correlation(curves),
         }
-        return found | (manual_metrics(curves, self.raters) if self.raters else {})
+        if self.raters:
+            scores |= manual_metrics(curves, self.raters)
+        return scores
+
+    def _early_correlation(self, curves: Sequence[Curve]) -> float | None:
+        """Correlate the value at `EARLY_MESSAGE` with acceptability, over the dialogues that are that long."""
+        long_enough = [index for index, curve in enumerate(curves) if len(curve) >= EARLY_MESSAGE]
+        early_values = [curves[index][EARLY_MESSAGE - 1] for index in long_enough]
+        return correlation(early_values, self.targets[long_enough])
 
     @cached_property
-    def mean_curves(self) -> list[np.ndarray]:
-        mean = targets(self.splits["train"]).mean()
-        return [np.full(len(history), mean) for history in self.histories]
-
-    def ridge_curves(self, with_validation: bool) -> list[np.ndarray]:
-        """Speaker-tagged words and word pairs, with the penalty chosen by cross-validation."""
-        training = self.splits["train"] + (self.splits["validation"] if with_validation else [])
-        counts = [count_ngrams(dialogue.messages) for dialogue in training]
-        tfidf = Tfidf.fit(counts)
-        if len(training) < 2 or not len(tfidf.buckets):
-            return self.mean_curves
-        folds = KFold(min(5, len(training)), shuffle=True, random_state=0)
-        search = GridSearchCV(Ridge(), {"alpha": [0.1, 0.3, 1, 3, 10]}, scoring="neg_mean_squared_error", cv=folds)
-        ridge = search.fit(tfidf.rows(counts), targets(training)).best_estimator_
-        return [tfidf.running(count_ngrams(h), ridge.coef_) + ridge.intercept_ for h in self.histories]
+    def _mean_curves(self) -> list[np.ndarray]:
+        return mean_curves(self.splits["train"], self.histories)
 
     def baselines(self, with_validation: bool) -> dict[str, list[np.ndarray]]:
-        return {"training_mean": self.mean_curves, "tfidf_ridge": self.ridge_curves(with_validation)}
+        """Return each baseline's curves. A ridge that has nothing to learn from predicts the training mean.
+
+        Args:
+            with_validation: Whether the ridge learns from the validation split too. It should if the model did.
+        """
+        training = self.splits["train"]
+        if with_validation:
+            training = training + self.splits["validation"]
+        return {
+            "training_mean": self._mean_curves,
+            "tfidf_ridge": ridge_curves(training, self.histories) or self._mean_curves,
+        }
 
     def results(self, scorer: Scorer, curves: Sequence[Curve], with_validation: bool) -> dict[str, Any]:
-        unscaled = [slope(scorer.unscaled(np.asarray(curve))) for curve in curves]
-        baselines = {
-            name: self.scores(theirs) | {"mae_p": paired_p(self.errors(curves), self.errors(theirs))}
-            for name, theirs in self.baselines(with_validation).items()
-        }
-        return {
+        """Return the JSON that `headway evaluate` prints: the scores of the scorer's curves, and the baselines'.
+
+        A baseline's `mae_p` comes from a paired t-test of its errors against the scorer's.
+        """
+        unscaled_slopes = [slope(scorer.unscaled(np.asarray(curve))) for curve in curves]
+        baseline_scores = {}
+        for name, baseline_curves in self.baselines(with_validation).items():
+            mae_p = paired_p(self.errors(curves), self.errors(baseline_curves))
+            baseline_scores[name] = self.scores(baseline_curves) | {"mae_p": mae_p}
+        results = {
             "split": self.split,
             "dialogues": len(curves),
             **self.scores(curves),
-            "unscaled_slope_r": correlation(unscaled, self.targets),
-            **({"kappa": agreement(self.raters)} if self.raters else {}),
-            "baselines": baselines,
+            "unscaled_slope_r": correlation(unscaled_slopes, self.targets),
         }
+        if self.raters:
+            results["kappa"] = agreement(self.raters)
+        results["baselines"] = baseline_scores
+        return results

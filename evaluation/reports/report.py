@@ -1,4 +1,4 @@
-"""The report of maps, curves and transcripts. It holds the text of the dialogues that it shows."""
+"""The HTML report of maps, curves and transcripts. It holds the text of the dialogues that it shows."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,33 +10,46 @@ from headway.core.errors import import_extra
 from headway.evaluation.progression.scores import EvaluationSet
 from headway.evaluation.progression.state_map import StateMap
 from headway.evaluation.reports.pages import TEMPLATES, check_page, write_page
-from headway.evaluation.reports.tables import Rows
-from headway.models.scoring import History, Scorer, Trace
+from headway.evaluation.reports.tables import CaptionedTable
+from headway.models.scorers.base import History, Scorer, Trace
 
 MAX_CASES = 200
-TURNING_POINTS = 3
+MAX_TURNING_POINTS = 3
+# A case is one entry of the report's menu: a label, and the results of `track` that are drawn together.
+Case = tuple[str, list[dict[str, Any]]]
 
 
 def check_report(path: Path) -> None:
+    """Fail before any long work if Plotly is missing, or if the report would overwrite some other file."""
     import_extra("plotly", "maps")
     check_page(path)
 
 
 def chart_scripts() -> list[str]:
-    return [
-        import_extra("plotly.offline", "maps").get_plotlyjs(),
-        (TEMPLATES / "charts.js").read_text(encoding="utf-8"),
-    ]
+    """Return the JavaScript of Plotly and of Headway's charts, which a page embeds so that it needs no network."""
+    plotly = import_extra("plotly.offline", "maps").get_plotlyjs()
+    charts = (TEMPLATES / "charts.js").read_text(encoding="utf-8")
+    return [plotly, charts]
 
 
 def turning_points(values: np.ndarray) -> list[int]:
-    """The messages at which the curve moves most, if by a tenth of its range or more."""
-    moves = np.abs(np.diff(values))
-    return sorted(int(i) + 1 for i in np.argsort(-moves)[:TURNING_POINTS] if moves[i] >= max(np.ptp(values) / 10, 1e-6))
+    """Return the indices of the messages at which a curve moves most. A move under a tenth of its range is ignored."""
+    moves = np.abs(np.diff(values))  # moves[i] is the change that message i + 1 makes.
+    threshold = max(np.ptp(values) / 10, 1e-6)
+    largest = np.argsort(-moves)[:MAX_TURNING_POINTS]
+    return sorted(int(index) + 1 for index in largest if moves[index] >= threshold)
 
 
 def track(name: str, history: History, trace: Trace, state_map: StateMap, context: int = 0) -> dict[str, Any]:
-    """One course that a dialogue took. Its first `context` messages were given, not generated."""
+    """Return the JSON from which the report draws one dialogue: its transcript, its curve and its path on the map.
+
+    Args:
+        name: The dialogue's label in the legend.
+        history: Its messages.
+        trace: The model's output for every message.
+        state_map: The map on which the path is drawn.
+        context: How many of the first messages were given rather than generated.
+    """
     return {
         "name": name,
         "messages": [[message.role, message.content] for message in history],
@@ -48,39 +61,47 @@ def track(name: str, history: History, trace: Trace, state_map: StateMap, contex
 
 
 def covariances(manifest: dict[str, Any]) -> list[tuple[str, float]]:
-    formula = manifest.get("acceptability") or {"terms": {}}
-    terms = [(name, term["weight"]) for name, term in formula["terms"].items() if name != formula["primary"]]
-    return sorted(terms, key=lambda term: -term[1])
+    """Return each attribute's covariance with the outcome, highest first, as in figure 5 of the progression paper.
+
+    These are the attributes' weights in acceptability (equation 1), which a corpus's manifest records.
+    """
+    formula = manifest.get("acceptability")
+    if not formula:
+        return []
+    weights = {name: term["weight"] for name, term in formula["terms"].items() if name != formula["primary"]}
+    return sorted(weights.items(), key=lambda item: item[1], reverse=True)
 
 
 def write_report(
     path: Path,
     title: str,
-    tables: Sequence[tuple[str, Rows]],
+    tables: Sequence[CaptionedTable],
     state_map: StateMap,
-    cases: Sequence[tuple[str, list[dict[str, Any]]]],
+    cases: Sequence[Case],
     weights: Sequence[tuple[str, float]] = (),
 ) -> None:
-    """Each case is a label and its tracks."""
+    """Write a report with the tables, the map and a menu of cases. `weights`, from `covariances`, add a bar chart."""
     content = {"map": state_map.drawing(), "cases": cases, "weights": weights}
     write_page(path, "report.html", title, tables, content=content, scripts=chart_scripts())
 
 
+def _evaluation_cases(evaluation_set: EvaluationSet, traces: Sequence[Trace], state_map: StateMap) -> list[Case]:
+    """Make a case of each of the first `MAX_CASES` dialogues, ordered from the highest acceptability to the lowest."""
+    shown = list(zip(evaluation_set.dialogues[:MAX_CASES], traces, strict=False))
+    shown.sort(key=lambda pair: pair[0].acceptability or 0, reverse=True)
+    cases = []
+    for dialogue, trace in shown:
+        label = f"{dialogue.id}: acceptability {dialogue.acceptability:+.2f}, predicted {trace.values[-1]:+.2f}"
+        cases.append((label, [track("dialogue", dialogue.messages, trace, state_map)]))
+    return cases
+
+
 def write_evaluation(
-    path: Path, evaluation_set: EvaluationSet, scorer: Scorer, traces: Sequence[Trace], table: tuple[str, Rows]
+    path: Path, evaluation_set: EvaluationSet, scorer: Scorer, traces: Sequence[Trace], table: CaptionedTable
 ) -> None:
+    """Write the report of `headway evaluate`, given the scorer's trace of each dialogue and its table of scores."""
     state_map = StateMap(scorer, evaluation_set.splits["train"])
-    shown = sorted(
-        zip(evaluation_set.dialogues[:MAX_CASES], traces, strict=False), key=lambda pair: -(pair[0].acceptability or 0)
-    )
-    cases = [
-        (
-            f"{dialogue.id}: acceptability {dialogue.acceptability:+.2f}, predicted {trace.values[-1]:+.2f}",
-            [track("dialogue", dialogue.messages, trace, state_map)],
-        )
-        for dialogue, trace in shown
-    ]
-    weights = (
-        [] if evaluation_set.outcome else covariances(evaluation_set.corpus.manifest)
-    )  # the manifest's are for its own outcome
+    cases = _evaluation_cases(evaluation_set, traces, state_map)
+    # The manifest's weights belong to the corpus's own outcome, so they say nothing about a model that names another.
+    weights = [] if evaluation_set.outcome else covariances(evaluation_set.corpus.manifest)
     write_report(path, "Progression report", [table], state_map, cases, weights)
