@@ -105,11 +105,6 @@ def training_info(model: str) -> dict[str, Any]:
     return read_info(locate(model)) if kind_of(model).local else {}
 
 
-def endpoint_of(model: str) -> tuple[str, str] | None:
-    """Return the name and the address in NAME@URL, or None for a name of another form."""
-    return _name_and_address(model) if _is_endpoint(model) else None
-
-
 class Backends:
     """Opens each model once, when it is first asked for, and closes them all at the end of an `async with`.
 

@@ -20,7 +20,8 @@ from headway.datamodules.schema import Dialogue, Message, Role, text_seed
 from headway.models.decoding.search import Search
 from headway.models.decoding.tree_cache import TokenTree
 from headway.models.decoding.tree_decoder import Job
-from headway.models.scoring import History, Scorer, load_scorer
+from headway.models.scorers.base import History, Scorer
+from headway.models.scoring import load_scorer
 from headway.models.settings import DECODINGS, Sampling
 
 # About this many hypotheses fill one forward pass.

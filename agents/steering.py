@@ -7,7 +7,7 @@ import numpy as np
 
 from headway.agents.rollouts import Candidate, RolloutPlanner, best_first, score_candidates
 from headway.models.decoding.tree_cache import TokenTree
-from headway.models.scoring import History, Scorer
+from headway.models.scorers.base import History, Scorer
 
 
 @dataclass

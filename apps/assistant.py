@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from headway.agents.backend import Backends, endpoint_of
+from headway.agents.backend import Backends, training_info
 from headway.agents.backends.base import Backend, BackendOptions, Listener
 from headway.agents.backends.models_thread import on_models_thread, release_workers
 from headway.agents.dycop import Agent, Conversation
@@ -26,7 +26,6 @@ from headway.apps.pipeline import products_of
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Message, Plan, turns
 from headway.datamodules.tasks import Task, load_task
-from headway.models.loading.location import locate, read_info
 from headway.models.scoring import Scorer, load_scorer
 from headway.models.settings import DECODINGS
 
@@ -209,7 +208,7 @@ class Assistant:
     def _stop_caching(self) -> None:
         """Make sure that nothing computed from a user's words reaches the disk cache."""
         if self.scorer and self._scorer_caches:
-            _detach_disk_cache(self.scorer)
+            self.scorer.stop_caching()
             self._scorer_caches = False
 
     async def _finish(self) -> None:
@@ -226,9 +225,7 @@ def _with_goal(task: Task, goal: str | None) -> Task:
 
 
 def _tuned_on_bare_replies(agent: str) -> bool:
-    if endpoint_of(agent):
-        return False
-    recipe = read_info(locate(agent)).get("recipe", {})
+    recipe = training_info(agent).get("recipe", {})
     return not recipe.get("data", {}).get("plans", True)
 
 
@@ -239,25 +236,6 @@ def _steering(scorer: Scorer, generator: str | None, lookahead: Lookahead, has_a
         planner = RolloutPlanner(Generator(generator, DECODINGS["sample"]), scorer, lookahead)
     agent_candidates = lookahead.candidates if has_agent else 0
     return Steering(scorer, agent_candidates, planner)
-
-
-def _detach_disk_cache(scorer: Scorer) -> None:
-    """Stop the scorer's frozen encoders from reading and writing their cache. A fine-tuned scorer has none."""
-    from headway.models.encoders.utterances import UtteranceModel
-    from headway.models.scorers.blend import BlendScorer
-    from headway.models.scorers.clusters import ClusterScorer
-    from headway.models.scorers.regressor import Regressor
-
-    encoders: list[UtteranceModel | None] = []
-    if isinstance(scorer, BlendScorer):
-        encoders = [scorer.readers.embedder, scorer.readers.sentiment]
-    elif isinstance(scorer, ClusterScorer):
-        encoders = [scorer.embedder]
-    else:
-        assert isinstance(scorer, Regressor), "a scorer of an unknown kind might write users' messages to its cache"
-    for encoder in encoders:
-        if encoder is not None:
-            encoder._cache_file = None
 
 
 def _plan_as_json(plan: Plan | None) -> dict[str, Any] | None:

@@ -1,1 +1,4 @@
-"""One LightningModule for each thing Headway trains, and what they are built from."""
+"""The networks: how they are loaded, trained, sped up, decoded and used as scorers.
+
+This package may import `core` and `datamodules`.
+"""

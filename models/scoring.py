@@ -8,9 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from headway.models.loading.location import require_family
-from headway.models.scorers.base import History, Scorer, Trace
-
-__all__ = ["SCORER_FAMILIES", "History", "Scorer", "Trace", "load_scorer", "require_scorer"]
+from headway.models.scorers.base import Scorer
 
 
 def _load_regressor(model: str | Path, int8: bool, cache: bool) -> Scorer:

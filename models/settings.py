@@ -10,11 +10,19 @@ from headway.core.errors import HeadwayError
 from headway.datamodules.settings import Settings
 
 T = TypeVar("T")
-OneOrMore = Annotated[list[T], Field(min_length=1), BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
+
+
+def _as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+OneOrMore = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list)]
 AtLeastTwo = Annotated[int, Field(ge=2)]
 
 
 class LoraSettings(Settings):
+    """The low-rank adapters that are trained in place of the model's own weights."""
+
     rank: PositiveInt = Field(16, description="rank of the adapters")
     alpha: PositiveInt = Field(32, description="adapters are scaled by alpha / rank")
     dropout: float = Field(0.0, ge=0, lt=1, description="dropout on the adapters' input")
@@ -22,12 +30,17 @@ class LoraSettings(Settings):
 
 
 class ModelSettings(Settings):
+    """The network that a recipe starts from, and how it is held in memory and computed."""
+
     pretrained: str = Field(description="a Hub id, a model folder or a finished run")
     dropout: float | None = Field(None, ge=0, lt=1, description="replaces every dropout rate; null keeps the model's")
     lora: LoraSettings | None = Field(None, description="null trains every weight")
     quantize: bool = Field(False, description="QLoRA: hold the frozen weights in 4 bits")
     activation_checkpointing: bool = Field(False, description="recompute activations: less memory, more time")
-    compile: bool = Field(False, description="torch.compile each layer")
+    compile: bool | Literal["auto"] = Field(
+        "auto", description="torch.compile each layer; auto does on a GPU if it pays"
+    )
+    fast_paths: bool = Field(True, description="false runs stock layers, with no token trees")
 
     @model_validator(mode="after")
     def _quantized_weights_are_frozen(self) -> "ModelSettings":
@@ -37,6 +50,8 @@ class ModelSettings(Settings):
 
 
 class OptimizerSettings(Settings):
+    """The optimiser, and the schedule of its learning rate."""
+
     name: Literal["adamw", "sgd"] = Field("adamw", description="the optimiser")
     lr: PositiveFloat = Field(5e-5, description="peak learning rate")
     weight_decay: NonNegativeFloat = Field(0.01, description="for matrices only")
@@ -45,16 +60,21 @@ class OptimizerSettings(Settings):
     warmup: float = Field(0.0, ge=0, lt=1, description="share of the steps over which the rate rises")
 
     def rate(self, step: int, total_steps: int) -> float:
+        """Return the learning rate of a step, counted from 0.
+
+        A library's scheduler would have state to checkpoint, and transformers' wastes the first step at a rate of 0.
+        """
         warmup_steps = math.ceil(self.warmup * total_steps)
         if step < warmup_steps:
             return self.lr * (step + 1) / warmup_steps
         done = (step - warmup_steps) / max(1, total_steps - warmup_steps)
-        return (
-            self.lr * {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[self.schedule]
-        )
+        factors = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+        return self.lr * factors[self.schedule]
 
 
 class FrozenSettings(Settings):
+    """The frozen encoder over which a progression model is fitted."""
+
     pretrained: str = Field(description="the sentence encoder: a Hub id or a model folder")
 
 
@@ -75,10 +95,14 @@ class ClusterGrid(Settings):
 
 
 class BlendEncoders(FrozenSettings):
+    """The frozen encoders of the blended progression model."""
+
     sentiment: str | None = Field(None, description="a sentiment classifier whose scores are features too")
 
 
 class BlendSettings(Settings):
+    """The features of the blended progression model."""
+
     features: PositiveInt = Field(4096, description="width of the random layer over the embeddings")
     decay: float = Field(0.75, ge=0, le=1, description="what a message counts for, against its speaker's next")
     ramp: NonNegativeFloat = Field(2.0, description="early values shrink by this power of their position; 0 for none")
@@ -86,17 +110,31 @@ class BlendSettings(Settings):
 
 @dataclass(frozen=True)
 class Sampling:
+    """How an utterance is decoded.
+
+    Attributes:
+        temperature: 0 takes the likeliest tokens, and does not sample.
+        warming: Added to the temperature for each token of the prompt.
+        compound: Whether beams are sampled as in transformers 4.11, which the progression paper used. The temperature
+            then divides a beam's whole score again at every token, every beam is live from the start, and the length
+            penalty counts the prompt.
+        no_repeat: No run of this many tokens may occur twice, in the prompt or the text. 0 allows any.
+    """
+
     beams: int = 1
-    temperature: float = 0.0  # 0 does not sample
-    warming: float = 0.0  # added to the temperature for each token of the prompt
+    temperature: float = 0.0
+    warming: float = 0.0
     top_k: int = 50
     top_p: float = 1.0
-    # Beam sampling as in transformers 4.11: the temperature divides a beam's whole score again at every token, every
-    # beam is live from the start, and the length penalty counts the prompt.
     compound: bool = False
-    no_repeat: int = 0  # no run of this many tokens occurs twice, in the prompt or the text; 0 allows any
+    no_repeat: int = 0
     min_tokens: int = 1
     max_tokens: int = 64
+
+    @property
+    def way_of_drawing(self) -> tuple[float, ...]:
+        """What must be equal for the next tokens of two searches to be drawn in one batch."""
+        return self.beams, self.temperature > 0, self.top_k, self.top_p, self.compound, self.no_repeat
 
     def __post_init__(self) -> None:
         for holds, rule in (

@@ -30,6 +30,12 @@ os.environ.update(
 )
 
 
+def pytest_configure(config):
+    """Only the GPU tests see a GPU. The others compare with fp32 on a CPU, so they must pass alike on any machine."""
+    if not config.option.markexpr.startswith("gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     from support.tiny import TinyModels

@@ -9,10 +9,10 @@ import transformers
 from headway.core.errors import HeadwayError
 from headway.datamodules.families.base import DialogueData
 from headway.datamodules.settings import CausalData
+from headway.models.architectures import long_rope_threshold, max_positions
 from headway.models.families.base import DialogueModule
-from headway.models.kernels.tree_attention import supports_trees
-from headway.models.loading.pretrained import max_positions
-from headway.train.config.settings import Recipe
+from headway.models.families.causal import CausalModule
+from headway.train.config.settings import Recipe, limited
 from headway.train.distributed.launch import Launch
 from headway.train.families import lightning_classes
 
@@ -26,14 +26,38 @@ def assemble(recipe: Recipe) -> tuple[DialogueModule, DialogueData[Any]]:
     module = classes.module(recipe.model, recipe.optimizer, recipe.seed)
     settings = recipe.data
     wants_trees = isinstance(settings, CausalData) and settings.token_tree
-    if wants_trees and not supports_trees(module.config):
-        log.info("This %s model cannot read token trees, so each example runs alone.", module.config.model_type)
+    if wants_trees and isinstance(module, CausalModule) and not module.reads_trees:
+        if module.fast_paths:
+            log.info("This %s model cannot read token trees, so each example runs alone.", module.config.model_type)
         settings = settings.model_copy(update={"token_tree": False})
-    data = classes.data_module(settings, module.tokenizer, max_positions(module.config), recipe.seed)
+    positions = max_positions(module.config)
+    data = classes.data_module(settings, module.tokenizer, positions, recipe.seed, long_rope_threshold(module.config))
     if data.context_tokens < settings.context_tokens:
         log.info("The model has only %d positions, so data.context_tokens is lowered to that.", data.context_tokens)
     data.setup()
     return module, data
+
+
+def steps_per_epoch(recipe: Recipe, data: DialogueData[Any]) -> int:
+    """Return how many optimiser steps an epoch has."""
+    return limited(len(data.train_dataloader()), recipe.trainer.limit_train_batches)
+
+
+def planned_steps(recipe: Recipe, data: DialogueData[Any]) -> int:
+    """Return how many optimiser steps the run has, unless it stops early."""
+    limits = (recipe.trainer.max_epochs * steps_per_epoch(recipe, data), recipe.trainer.max_steps)
+    return min(limit for limit in limits if limit > 0)
+
+
+def gpu_tokens(recipe: Recipe, launch: Launch, data: DialogueData[Any]) -> int:
+    """Return the fewest tokens that each GPU will train on. It is 0 on a CPU, and under DeepSpeed or FSDP."""
+    if recipe.trainer.accelerator != "cuda" or launch.strategy in ("deepspeed", "fsdp"):
+        return 0
+    steps = planned_steps(recipe, data)
+    if recipe.early_stopping.patience:
+        steps = min(steps, (1 + recipe.early_stopping.patience) * steps_per_epoch(recipe, data))
+    tokens_a_step = sum(map(len, data.all_segments("train"))) / len(data.train_dataloader())
+    return int(steps * tokens_a_step / launch.processes)
 
 
 def weight_options(recipe: Recipe, launch: Launch, device: torch.device) -> dict[str, Any]:

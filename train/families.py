@@ -124,6 +124,7 @@ def _planner_classes() -> LightningClasses:
 def _planner_example(info: dict[str, Any]) -> str:
     """Write code that asks the model as training did: for a plan, if it learned to plan, and then for the reply."""
     from headway.datamodules.schema import Message
+    from headway.datamodules.text.chat_format import ChatFormat
     from headway.datamodules.text.prompts import ACT_MEANINGS, REQUESTS, Prompt
 
     learned_plans = info["recipe"]["data"].get("plans", True)
@@ -133,15 +134,21 @@ def _planner_example(info: dict[str, Any]) -> str:
     goal = info["goal"] or "GOAL"
     comment = "" if info["goal"] else "  # replace GOAL with the goal that training had"
     opening = [Message(role="user", content="Hello. Can we talk?")]
-    system, request = Prompt(tasks[0], goal, opening, acts=acts).chat()
+    chat = Prompt(tasks[0], goal, opening, acts=acts).chat()
+    answer_opening = stopping = ""
+    if "chat_format" in info:
+        chat_format = ChatFormat(**info["chat_format"])
+        chat = chat_format.fit(chat)
+        answer_opening = f" + {chat_format.answer_opening!r}" if chat_format.answer_opening else ""
+        stopping = f", eos_token_id={chat_format.stop_token}"  # An adapter has no generation settings of its own.
+    messages = "".join(f"    {message!r},\n" for message in chat)
     return f"""\
 chat = [{comment}
-    {system!r},
-    {request!r},
-]
+{messages}]
 for _ in {tasks!r}:
-    inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, enable_thinking=False, return_tensors="pt")
-    output = model.generate(**inputs, max_new_tokens=96, do_sample=False)
+    text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, enable_thinking=False, tokenize=False)
+    inputs = tokenizer(text{answer_opening}, add_special_tokens=False, return_tensors="pt")
+    output = model.generate(**inputs, max_new_tokens=96, do_sample=False{stopping})
     answer = tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
     print(answer)
     chat += [{{"role": "assistant", "content": answer}}, {{"role": "user", "content": {REQUESTS["reply"]!r}}}]"""

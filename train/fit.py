@@ -14,7 +14,7 @@ from headway.core.host_memory import peak_memory_gib
 from headway.core.processes import gather_objects, on_main, process_group
 from headway.datamodules.families.base import DialogueData
 from headway.models.families.base import DialogueModule
-from headway.train.assembly import assemble, weight_options
+from headway.train.assembly import assemble, gpu_tokens, weight_options
 from headway.train.callbacks.checkpointing import Checkpointing
 from headway.train.callbacks.progress import Progress
 from headway.train.callbacks.selection import Selection
@@ -68,7 +68,7 @@ def _train(recipe: Recipe, launch: Launch, device: torch.device, folder: RunFold
         callbacks.insert(0, Checkpointing(folder.checkpoints, recipe.checkpoint, launch, selection))
     trainer = _make_trainer(recipe, launch, device, data, callbacks)
 
-    module.load_network(**weight_options(recipe, launch, device))
+    module.load_network(gpu_tokens=gpu_tokens(recipe, launch, data), **weight_options(recipe, launch, device))
     _log_start(recipe, launch, device, module, data)
     tracker.start(recipe, folder)
     try:
@@ -136,7 +136,7 @@ def _save_results(
     summary = _summary(recipe, launch, module, selection, peak_memory)
     with folder.new_model() as draft:
         module.save_pretrained(draft, selection.weights)
-        info = describe(recipe, summary) | {"context_tokens": module.data.context_tokens}
+        info = describe(recipe, summary) | module.notes()
         write_card(draft, info)
     folder.finish(summary)
 

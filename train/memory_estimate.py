@@ -33,7 +33,8 @@ def estimate_memory(recipe: Recipe, launch: Launch, config: PretrainedConfig, to
     with torch.device("meta"):
         network = head.auto_class.from_config(config)
     sizes = _model_state_bytes(recipe, launch, network)
-    sizes["activations"] = _activation_bytes(recipe, config, tokens) + _vocabulary_loss_bytes(recipe, network, tokens)
+    sizes["activations"] = _activation_bytes(recipe, config.get_text_config(), tokens)
+    sizes["activations"] += _vocabulary_loss_bytes(recipe, network, tokens)
     in_gib = {name: size / 2**30 for name, size in sizes.items()}
     return in_gib | {"runtime": RUNTIME_GIB[recipe.trainer.accelerator]}
 
@@ -98,7 +99,7 @@ def _count_parameters(settings: ModelSettings, network: PreTrainedModel) -> tupl
 def _gathered_bytes(recipe: Recipe, network: PreTrainedModel) -> float:
     """Return the bytes of the sharded weights that are whole at one time: the embeddings, the head and two layers."""
     embeddings = _total_parameters(network.get_input_embeddings())
-    layer = _total_parameters(network) / network.config.num_hidden_layers
+    layer = _total_parameters(network) / network.config.get_text_config().num_hidden_layers
     weight_bytes = 2 if _is_half_precision(recipe) else 4
     return 2 * (embeddings + layer) * weight_bytes
 

@@ -16,8 +16,8 @@ from headway.core.files import atomic
 from headway.datamodules.corpus import SPLITS
 from headway.datamodules.families.base import DialogueData, Span
 from headway.datamodules.families.causal import CausalDialogueData
-from headway.train.assembly import assemble
-from headway.train.config.settings import Recipe, limited
+from headway.train.assembly import assemble, planned_steps, steps_per_epoch
+from headway.train.config.settings import Recipe
 from headway.train.distributed.launch import Launch
 from headway.train.memory_estimate import estimate_memory
 
@@ -80,10 +80,8 @@ def _token_tree_saving(data: CausalDialogueData[Any]) -> str:
 
 
 def _schedule(recipe: Recipe, data: DialogueData[Any]) -> str:
-    trainer = recipe.trainer
-    per_epoch = limited(len(data.train_dataloader()), trainer.limit_train_batches)
-    limits = [trainer.max_epochs * per_epoch, trainer.max_steps]
-    steps = min(limit for limit in limits if limit > 0)  # A limit that is switched off is negative.
+    steps = planned_steps(recipe, data)
+    per_epoch = steps_per_epoch(recipe, data)
     return f"Steps: {steps:,} in all, {per_epoch:,} an epoch, {recipe.data.batch_size} dialogues each."
 
 

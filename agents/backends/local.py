@@ -15,115 +15,150 @@ import torch
 from headway.agents.backends.base import Backend, BackendOptions, Listener, Request, StepFailure, T
 from headway.agents.backends.models_thread import on_models_thread
 from headway.core.errors import HeadwayError
+from headway.datamodules.text.chat_format import chat_format_of
 from headway.datamodules.text.prompts import AnyPrompt
 from headway.datamodules.text.rendering import ChatRenderer, TooLong
 from headway.datamodules.text.sentences import whole_sentences
+from headway.models.architectures import max_positions
 from headway.models.decoding.grammar import Grammars
 from headway.models.decoding.search import Search
 from headway.models.decoding.tree_cache import TokenTree
-from headway.models.decoding.tree_decoder import TreeDecoder, vocabulary_of
+from headway.models.decoding.tree_decoder import TreeDecoder
+from headway.models.decoding.vocabulary import vocabulary_of
+from headway.models.loading.for_inference import load_for_inference
 from headway.models.loading.heads import CAUSAL_LM
 from headway.models.loading.location import read_info
-from headway.models.loading.pretrained import load_for_inference, load_tokenizer, max_positions
+from headway.models.loading.pretrained import load_tokenizer
 from headway.models.settings import Sampling
 
-_MAX_CONTEXT, _MAX_ANSWER = 32768, 4096  # tokens
-_KEPT_SEARCHES = 4  # of a dialogue: enough to hold its history from one turn to the next
+_MAX_CONTEXT_TOKENS = 32768
+_MAX_ANSWER_TOKENS = 4096
+_KEPT_SEARCHES = 4  # So many of a dialogue's searches are enough to hold its history from one turn to the next.
+_JSON_STARTS = '{["`'  # Free text may not start with these. After planning in JSON, a small model would go on in it.
+
+
+class _Dialogue(NamedTuple):
+    """What is kept between the requests of one dialogue: its tree, and the searches that hold its nodes."""
+
+    tree: TokenTree
+    searches: deque[Search]
 
 
 class _Asked(NamedTuple):
+    """A request that waits for the decoder or is being decoded."""
+
     start: Callable[[], Search]
     result: asyncio.Future[Search]
     watch: Listener | None
 
 
 class LocalModel(Backend):
+    """Answers from a model folder or a Hub id, holding structured answers to their schema as they are decoded."""
+
     def __init__(self, location: str, options: BackendOptions) -> None:
         super().__init__(options)
-        info, tokenizer = read_info(location), load_tokenizer(location)
+        info = read_info(location)
         if info and info["family"] != "planner":
             raise HeadwayError(f"This needs a chat model, and {location} is of the {info['family']} family.")
-        self.renderer = ChatRenderer(tokenizer, 0)
-        network = load_for_inference(location, CAUSAL_LM, options.precision)
+        tokenizer = load_tokenizer(location)
+        chat_format = chat_format_of(tokenizer, info)  # A model with no template is refused before its weights load.
+        network, _, _, fast_paths = load_for_inference(location, CAUSAL_LM, options.precision, tokenizer)
+
         self._positions = max_positions(network.config)
-        room = max(self._positions - _MAX_ANSWER, self._positions // 2)
-        self.renderer.context_tokens = min(info.get("context_tokens", _MAX_CONTEXT), room)
-        # After planning in JSON, a small model would go on in JSON.
-        self.decoder = TreeDecoder(network, vocabulary_of(network, tokenizer, self.renderer.stop_token, '{["`'))
-        self._grammars = Grammars(tokenizer, network.config.vocab_size, self.renderer.stop_token)
+        room = max(self._positions - _MAX_ANSWER_TOKENS, self._positions // 2)
+        self.renderer = ChatRenderer(tokenizer, min(info.get("context_tokens", _MAX_CONTEXT_TOKENS), room), chat_format)
+        stop = chat_format.stop_token
+        self.decoder = TreeDecoder(network, vocabulary_of(network, tokenizer, stop, _JSON_STARTS), fast_paths)
+        self._grammars = Grammars(tokenizer, network.config.get_text_config().vocab_size, stop)
         self._sampling = Sampling(temperature=options.temperature, top_p=0.95, max_tokens=options.max_tokens)
-        self._waiting: list[_Asked] = []
+        self._waiting: deque[_Asked] = deque()
         self._driver: asyncio.Task[None] | None = None
 
-    def new_cache(self) -> TokenTree:
-        tree = TokenTree()
-        tree.kept = deque(maxlen=_KEPT_SEARCHES)
-        return tree
+    def new_cache(self) -> _Dialogue:
+        """Return what lets a dialogue's next request reuse the tokens of its earlier ones."""
+        return _Dialogue(TokenTree(), deque(maxlen=_KEPT_SEARCHES))
 
     def _tokens_of(self, prompt: AnyPrompt) -> list[int]:
         try:
-            tokens = self.renderer.prompt(prompt)[1]
+            _, tokens = self.renderer.prompt(prompt)
         except TooLong as error:
             raise StepFailure(f"the prompt has {error.tokens} tokens, over {self.renderer.context_tokens}") from None
         self.tokens["prompt"] += len(tokens)
         return tokens
 
-    def _search(self, tree: Any, tokens: list[int], schema: dict[str, Any] | None, draw: int) -> Search:
-        limit = min(_MAX_ANSWER if schema else self._sampling.max_tokens, self._positions - len(tokens))
-        seed = self.options.seed, zlib.crc32(np.array(tokens).tobytes()), draw
+    def _search(self, dialogue: _Dialogue, tokens: list[int], schema: dict[str, Any] | None, draw: int) -> Search:
+        wanted = _MAX_ANSWER_TOKENS if schema else self._sampling.max_tokens
+        sampling = replace(self._sampling, max_tokens=min(wanted, self._positions - len(tokens)))
+        seed = (self.options.seed, zlib.crc32(np.array(tokens).tobytes()), draw)
         constraint = self._grammars.constraint(json.dumps(schema)) if schema else None
-        search = Search(tree, tokens, replace(self._sampling, max_tokens=limit), seed, constraint)
-        tree.kept.append(search)
+        search = Search(dialogue.tree, tokens, sampling, seed, constraint)
+        dialogue.searches.append(search)
         return search
 
-    def _decode(self, tokens: Sequence[int]) -> str:
-        return self.renderer.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
+    def _text_of(self, search: Search) -> str:
+        return self.renderer.decode(search.tokens, tidy_spaces=False)
 
     async def _drive(self) -> None:
+        """Advance all requests until none is left. A failure of the model fails them all."""
         running: dict[Search, _Asked] = {}
         try:
             while self._waiting or running:
-                while self._waiting:  # trees grow only between passes
+                while self._waiting:  # Trees may grow only between passes.
                     running[self._waiting[0].start()] = self._waiting[0]
-                    del self._waiting[0]
+                    self._waiting.popleft()
                 await on_models_thread(self.decoder.step, list(running))
-                for search, (_, result, watch) in list(running.items()):
-                    if search.live and not result.done():
-                        if watch:
-                            watch(self._decode(search.live[0].tokens))
-                        continue
-                    del running[search]
-                    if not result.done():
-                        result.set_result(search)
-                await asyncio.sleep(0)  # an answered dialogue's next request joins the next pass
+                self._report(running)
+                await asyncio.sleep(0)  # This lets an answered dialogue's next request join the next pass.
         except Exception as error:
             for asked in (*running.values(), *self._waiting):
                 if not asked.result.done():
                     asked.result.set_exception(error)
             self._waiting.clear()
 
+    def _report(self, running: dict[Search, _Asked]) -> None:
+        """Show each watcher its text so far, and take out the requests that have ended or were cancelled."""
+        for search, asked in list(running.items()):
+            if asked.result.done():
+                del running[search]
+            elif not search.live:
+                del running[search]
+                asked.result.set_result(search)
+            elif asked.watch:
+                asked.watch(self._text_of(search))
+
     async def complete(self, request: Request, parse: Callable[[str], T]) -> T:
+        """Decode the answer along with all other requests, and return it parsed."""
         result: asyncio.Future[Search] = asyncio.get_running_loop().create_future()
-        tree, draw = request.cache or self.new_cache(), getattr(request.prompt, "draw", 0)
-        start = partial(self._search, tree, self._tokens_of(request.prompt), request.schema, draw)
+        dialogue = request.cache or self.new_cache()
+        assert isinstance(dialogue, _Dialogue)
+        draw = getattr(request.prompt, "draw", 0)
+        start = partial(self._search, dialogue, self._tokens_of(request.prompt), request.schema, draw)
         self._waiting.append(_Asked(start, result, request.watch))
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive())
         search = await result
         self.tokens["completion"] += len(search.tokens) + search.stopped
-        text = self._decode(search.tokens)
-        # What has been shown cannot be taken back.
-        return parse(text if search.stopped or request.schema or request.watch else whole_sentences(text))
+        text = self._text_of(search)
+        if search.stopped or request.schema or request.watch:  # What a watcher has been shown cannot be taken back.
+            return parse(text)
+        return parse(whole_sentences(text))
 
     @torch.inference_mode()
     def _likelihoods(self, prompts: list[list[int]], answers: list[list[int]]) -> list[list[float]]:
         tree = TokenTree()
-        ends = [tree.grow(None, prompt) for prompt in prompts]
-        leaves = [(tree, tree.grow(end, answer[:i])) for end in ends for answer in answers for i in range(len(answer))]
-        following = [token for answer in answers for token in answer] * len(ends)
-        steps = self.decoder.logits(leaves).log_softmax(-1)[range(len(leaves)), following].view(len(ends), -1)
-        return torch.stack([part.sum(1) for part in steps.split(list(map(len, answers)), dim=1)], dim=1).tolist()
+        leaves = []
+        following = []
+        for prompt in prompts:
+            end = tree.grow(None, prompt)
+            for answer in answers:
+                leaves += [(tree, tree.grow(end, answer[:length])) for length in range(len(answer))]
+                following += answer
+        log_probs = self.decoder.logits(leaves).log_softmax(-1)
+        by_token = log_probs[range(len(leaves)), following].view(len(prompts), -1)
+        by_answer = [part.sum(1) for part in by_token.split([len(answer) for answer in answers], dim=1)]
+        return torch.stack(by_answer, dim=1).tolist()
 
     async def likelihoods(self, prompts: Sequence[AnyPrompt], answers: Sequence[str]) -> list[list[float]]:
-        rows = list(map(self._tokens_of, prompts))
-        return await on_models_thread(self._likelihoods, rows, list(map(self.renderer.target, answers)))
+        """Return each whole answer's log-probability, as [prompt][answer]. What prompts share is read once."""
+        rows = [self._tokens_of(prompt) for prompt in prompts]
+        return await on_models_thread(self._likelihoods, rows, [self.renderer.target(answer) for answer in answers])

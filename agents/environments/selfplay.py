@@ -6,7 +6,7 @@ from headway.agents.rollouts import RolloutPlanner
 from headway.datamodules.schema import Message, text_seed
 from headway.models.decoding.tree_cache import TokenTree
 from headway.models.decoding.tree_decoder import Job
-from headway.models.scoring import History
+from headway.models.scorers.base import History
 
 
 class Played(NamedTuple):

@@ -1,30 +1,36 @@
-"""One optimiser step's work, and how it is shared among processes."""
+"""One optimiser step's work, how it is shared among processes, and packing items into batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from headway.datamodules.batching.segments import Segment
 
 T = TypeVar("T")
-INFERENCE_TOKENS = {"cpu": 1024, "cuda": 32768}  # in one pass
-CPU_PADDING_TOKENS = 40  # more padding than this costs more than another pass
+Tensors = dict[str, Tensor]
+INFERENCE_TOKENS = {"cpu": 1024, "cuda": 32768}  # In one forward pass of an encoder.
+CPU_PADDING_TOKENS = 40  # On a CPU, more padding than this costs more than another pass.
 
 
 @dataclass
 class MicroBatch:
-    """One forward pass."""
+    """The inputs of one forward pass.
 
-    tensors: dict[str, Tensor]
-    filler: bool = False  # counts for nothing; it only keeps this process in step with the others
+    Attributes:
+        filler: Whether it counts for nothing, and only keeps this process in step with the others.
+    """
+
+    tensors: Tensors
+    filler: bool = False
 
 
 @dataclass
 class Step:
-    """This process's share of a step, with the counts of the whole step."""
+    """This process's share of an optimiser step. `labels` and `tokens` count the whole step's, over all processes."""
 
     batches: list[MicroBatch]
     labels: int
@@ -53,18 +59,25 @@ def pack(items: Iterable[T], fits: Callable[[list[T]], bool]) -> list[list[T]]:
     return groups
 
 
-def pack_rows(
-    rows: Sequence[Sequence[int]], pad: int, device: torch.device
-) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
+def padded(rows: Sequence[Sequence[int] | np.ndarray], pad_token: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pad rows on the right. Return their tokens, and a mask that is true at the real ones, both [row, token]."""
+    lengths = np.array([len(row) for row in rows])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    tokens = np.full(mask.shape, pad_token)
+    tokens[mask] = np.concatenate(rows)
+    return tokens, mask
+
+
+def pack_rows(rows: Sequence[Sequence[int]], pad: int, device: torch.device) -> Iterator[tuple[list[int], Tensors]]:
     """For inference, yield padded batches of rows of like length, each as the rows' indices and a model's inputs."""
 
     def fits(group: list[int]) -> bool:
         size = len(group) * len(rows[group[0]])
-        padding = size - sum(len(rows[index]) for index in group) if device.type == "cpu" else 0
-        return size <= INFERENCE_TOKENS[device.type] and padding <= CPU_PADDING_TOKENS
+        if size > INFERENCE_TOKENS[device.type]:
+            return False
+        return device.type != "cpu" or size - sum(len(rows[index]) for index in group) <= CPU_PADDING_TOKENS
 
-    for batch in pack(sorted(range(len(rows)), key=lambda index: -len(rows[index])), fits):
-        width = len(rows[batch[0]])
-        tokens = torch.tensor([[*rows[index], *[pad] * (width - len(rows[index]))] for index in batch])
-        mask = torch.arange(width) < torch.tensor([[len(rows[index])] for index in batch])
+    longest_first = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
+    for batch in pack(longest_first, fits):
+        tokens, mask = map(torch.from_numpy, padded([rows[index] for index in batch], pad))
         yield batch, {"input_ids": tokens.to(device), "attention_mask": mask.long().to(device)}

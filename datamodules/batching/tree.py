@@ -11,39 +11,51 @@ from functools import cached_property
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+_INDICES_INTO_ROW = ("subtree_end", "label_source")
 
 
 @dataclass(frozen=True)
 class Example:
+    """Token ids to read, and those to predict after them. `task` is a number by which its labels are told apart."""
+
     prompt: Sequence[int]
     target: Sequence[int]
     task: int = 0
 
     @cached_property
     def inputs(self) -> np.ndarray:
-        """The last target token is predicted but never read."""
+        """The tokens that the model reads. The target's last is predicted, but never read."""
         return np.array([*self.prompt, *self.target[:-1]], dtype=np.int32)
 
 
-def _shared_length(a: np.ndarray, b: np.ndarray) -> int:
-    length = min(len(a), len(b))
-    differences = np.flatnonzero(a[:length] != b[:length])
+def _shared_length(first: np.ndarray, second: np.ndarray) -> int:
+    length = min(len(first), len(second))
+    differences = np.flatnonzero(first[:length] != second[:length])
     return int(differences[0]) if len(differences) else length
 
 
 def build_tree(examples: Sequence[Example]) -> Arrays:
-    """Return `tokens`, `depth` and `subtree_end` by token, and `label_source`, `label` and `label_task` by label."""
+    """Lay examples out as one tree.
+
+    Returns:
+        By token: `tokens`, `depth` and `subtree_end`. By label: `label`, its `label_task`, and `label_source`, which is
+        the token whose output predicts it. And `separate_tokens`, the one number of tokens without any sharing.
+    """
     capacity = sum(len(example.inputs) for example in examples)
-    tokens, depth, subtree_end = (np.empty(capacity, dtype=np.int32) for _ in range(3))
+    tokens = np.empty(capacity, dtype=np.int32)
+    depth = np.empty_like(tokens)
+    subtree_end = np.empty_like(tokens)
     labels = []
-    path = np.empty(0, dtype=np.int32)  # the row index of each token of the previous example
+    path = np.empty(0, dtype=np.int32)  # Where each token of the last example lies in the row.
     size = 0
-    for example in sorted(examples, key=lambda example: example.inputs.tobytes()):  # sorted order is depth-first
+    depth_first = sorted(examples, key=lambda example: example.inputs.tobytes())
+    for example in depth_first:
         shared = _shared_length(tokens[path], example.inputs)
         new = np.arange(size, size + len(example.inputs) - shared, dtype=np.int32)
         path = np.concatenate([path[:shared], new])
         size += len(new)
-        tokens[new], depth[new] = example.inputs[shared:], np.arange(shared, len(path))
+        tokens[new] = example.inputs[shared:]
+        depth[new] = np.arange(shared, len(path))
         subtree_end[path] = size
         sources = path[len(example.prompt) - 1 :]
         labels.append(np.array([sources, example.target, np.full(len(sources), example.task)], dtype=np.int32))
@@ -55,7 +67,7 @@ def build_tree(examples: Sequence[Example]) -> Arrays:
         "label_source": label_source,
         "label": label,
         "label_task": label_task,
-        "separate_tokens": np.array([capacity]),  # what the examples would take without sharing
+        "separate_tokens": np.array([capacity]),
     }
 
 
@@ -67,12 +79,13 @@ def group_examples(examples: Sequence[Example], max_tokens: int) -> Iterator[lis
     group: list[Example] = []
     size = 0
     for example in reversed(examples):
-        added = len(example.inputs) - (_shared_length(group[-1].inputs, example.inputs) if group else 0)
-        if group and size + added > max_tokens:
+        shared = _shared_length(group[-1].inputs, example.inputs) if group else 0
+        size += len(example.inputs) - shared
+        if group and size > max_tokens:
             yield group
-            group, size, added = [], 0, len(example.inputs)
+            group = []
+            size = len(example.inputs)
         group.append(example)
-        size += added
     if group:
         yield group
 
@@ -80,12 +93,17 @@ def group_examples(examples: Sequence[Example], max_tokens: int) -> Iterator[lis
 def join_trees(trees: Sequence[Arrays]) -> Arrays:
     """Put trees side by side in one row. None can see another."""
     offsets = np.cumsum([0, *(len(tree["tokens"]) for tree in trees[:-1])])
-    return {
-        name: np.concatenate(
-            [
-                tree[name] + offset if name in ("subtree_end", "label_source") else tree[name]
-                for tree, offset in zip(trees, offsets, strict=True)
-            ]
-        )
-        for name in trees[0]
-    }
+    row = {}
+    for name in trees[0]:
+        parts = [tree[name] for tree in trees]
+        if name in _INDICES_INTO_ROW:
+            parts = [part + offset for part, offset in zip(parts, offsets, strict=True)]
+        row[name] = np.concatenate(parts)
+    return row
+
+
+def leaf_paths(tree: Arrays) -> list[np.ndarray]:
+    """Return, for each leaf, the indices of the tokens from the root to it."""
+    ends = tree["subtree_end"]
+    leaves = np.flatnonzero(ends == np.arange(1, len(ends) + 1))
+    return [np.flatnonzero(ends[: leaf + 1] > leaf) for leaf in leaves]

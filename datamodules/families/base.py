@@ -1,56 +1,88 @@
-"""What every family's data module shares: dialogues in, global optimiser steps out."""
+"""What every family's data module shares: dialogues go in, and optimiser steps come out."""
 
 import hashlib
+import inspect
 import logging
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar, Generic, TypeVar
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 
 from headway.core.errors import HeadwayError
+from headway.core.files import sha256
 from headway.core.progress_bars import progress_bar
 from headway.datamodules.batching.segments import Segment, cached
-from headway.datamodules.batching.steps import MicroBatch, Step, balance, pack
+from headway.datamodules.batching.steps import MicroBatch, Step, balance, pack, padded
 from headway.datamodules.batching.tree import Arrays
 from headway.datamodules.corpus import SPLITS, Corpus, Splits
 from headway.datamodules.schema import Dialogue
 from headway.datamodules.settings import DataSettings
+from headway.datamodules.text.rendering import Renderer
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerFast
 
 log = logging.getLogger(__name__)
 SettingsT = TypeVar("SettingsT", bound=DataSettings)
-Span = tuple[str, bool]  # text, and whether it is trained on
+Span = tuple[str, bool]  # A text, and whether it is trained on.
 
 
 class DialogueData(LightningDataModule, Generic[SettingsT]):
-    """A Lightning batch here is a whole optimiser step.
+    """A corpus as optimiser steps. A Lightning batch here is a whole step.
 
     Every process works out the same steps from the seed and takes its share, so the number of processes changes
     neither which dialogues share a step nor how often one is counted.
+
+    Args:
+        max_positions: How many tokens the model can read.
+        long_from: The length past which the model reads a whole micro-batch differently, if there is one.
+
+    Attributes:
+        needs: What a dialogue must have to be used, as an error should name it.
+        dialogues: Those in use, by split.
+        left_out: How many of each split's dialogues lack what the family needs.
+        segments: Each dialogue's segments, by split.
     """
 
-    renderer_class: ClassVar[Any]
-    needs: ClassVar[str] = "text"  # what a dialogue must have to be used
+    renderer_class: ClassVar[type[Renderer]]
+    needs: ClassVar[str] = "text"
 
-    def __init__(self, settings: SettingsT, tokenizer: Any, max_positions: int, seed: int = 0) -> None:
+    def __init__(
+        self,
+        settings: SettingsT,
+        tokenizer: "PreTrainedTokenizerFast",
+        max_positions: int,
+        seed: int = 0,
+        long_from: int | None = None,
+    ) -> None:
         super().__init__()
-        self.settings, self.tokenizer, self.max_positions, self.seed = settings, tokenizer, max_positions, seed
+        self.settings = settings
+        self.tokenizer = tokenizer
+        self.max_positions = max_positions
+        self.seed = seed
+        self.long_from = long_from
         self.context_tokens = min(settings.context_tokens, max_positions)
         self.renderer = self.renderer_class(tokenizer, self.context_tokens)
         self.corpus = Corpus(settings.path)
         self.dialogues: Splits = {}
         self.left_out: dict[str, int] = {}
-        self.segments: dict[str, list[list[Segment]]] = {}  # by split and dialogue
+        self.segments: dict[str, list[list[Segment]]] = {}
+
+    # A family overrides these.
 
     def usable(self, splits: Splits) -> Splits:
-        """The dialogues that have what this family needs."""
+        """Return the dialogues that have what this family needs."""
         return splits
 
     def count_left_out(self, everything: Splits, usable: Splits) -> dict[str, int]:
+        """Return how many dialogues each split has lost."""
         return {split: len(everything[split]) - len(usable[split]) for split in SPLITS}
 
     def encode(self, dialogue: Dialogue) -> Iterator[tuple[int, Arrays]]:
@@ -58,35 +90,48 @@ class DialogueData(LightningDataModule, Generic[SettingsT]):
         raise NotImplementedError
 
     def collate(self, segments: Sequence[Segment], epoch: int) -> Arrays:
+        """Return the arrays of the micro-batch that holds these segments."""
         raise NotImplementedError
 
     def baselines(self, split: str) -> dict[str, float]:
-        """What a trivial predictor, fitted on the training split, scores on `split`."""
+        """Return what a trivial predictor, fitted on the training split, scores on `split`."""
         raise NotImplementedError
 
     def examples(self, index: int) -> Iterator[list[Span]]:
-        """A training dialogue's examples, as the model sees them."""
+        """Yield a training dialogue's examples, as the model sees them."""
         raise NotImplementedError
 
     def fits(self, segments: list[Segment]) -> bool:
-        """Whether these segments, longest first, may share a padded batch."""
+        """Say whether these segments, longest first, may share a micro-batch."""
         return len(segments) * len(segments[0]) <= self.settings.batch_tokens
 
+    # What the families use.
+
     def pad(self, rows: Sequence[np.ndarray]) -> Arrays:
-        mask = np.arange(max(map(len, rows))) < np.array([[len(row)] for row in rows])
-        tokens = np.full(mask.shape, self.tokenizer.pad_token_id)
-        tokens[mask] = np.concatenate(rows)
+        """Return an encoder's `tokens` and `mask`, both [row, token]."""
+        tokens, mask = padded(rows, self.tokenizer.pad_token_id)
         return {"tokens": tokens, "mask": mask}
 
+    def all_segments(self, split: str) -> list[Segment]:
+        """Return the segments of all of a split's dialogues."""
+        return list(chain.from_iterable(self.segments[split]))
+
+    def unigram_loss(self, seen: np.ndarray, predicted: np.ndarray) -> float:
+        """Return the cross-entropy of tokens under the frequencies of `seen`, with one added to each count."""
+        counts = np.bincount(seen, minlength=len(self.tokenizer)) + 1.0
+        return float(-np.log(counts[predicted] / counts.sum()).mean())
+
+    # Tokenising.
+
     def setup(self, stage: str = "fit") -> None:
+        """Read and tokenise the corpus, unless that is done."""
         if self.segments:
             return
         everything = self.corpus.read()
         usable = self.usable(everything)
         if not usable["train"]:
-            raise HeadwayError(
-                f"{self.corpus.file('train')}: no dialogue has {self.needs}, so there is nothing to learn."
-            )
+            file = self.corpus.file("train")
+            raise HeadwayError(f"{file}: no dialogue has {self.needs}, so there is nothing to learn.")
         inputs = self._cache_inputs()
         self.left_out = self.count_left_out(everything, usable)
         for split in SPLITS:
@@ -98,17 +143,18 @@ class DialogueData(LightningDataModule, Generic[SettingsT]):
                 by_dialogue[segment.dialogue].append(segment)
             self.segments[split] = list(by_dialogue.values())
 
-    def _cache_inputs(self) -> list[Any]:
+    def _cache_inputs(self) -> list[object]:
+        """Return all that the tokens depend on."""
         vocabulary = hashlib.sha256(self.tokenizer.backend_tokenizer.to_str().encode()).hexdigest()
-        tokenizer = [vocabulary, self.tokenizer.chat_template, self.tokenizer.special_tokens_map]
-        settings = self.settings.model_dump(exclude={"path", "batch_size"})
         return [
             type(self).__name__,
+            sha256(Path(inspect.getfile(self.encode))),  # A family's own file may lie outside this package.
             self.corpus.checksums(),
             self.corpus.manifest,
-            settings,
-            tokenizer,
+            self.settings.model_dump(exclude={"path", "batch_size"}),
+            [vocabulary, self.tokenizer.chat_template, self.tokenizer.special_tokens_map],
             self.max_positions,
+            self.long_from,
         ]
 
     def _encode_split(self, split: str) -> list[Segment]:
@@ -120,32 +166,31 @@ class DialogueData(LightningDataModule, Generic[SettingsT]):
                 raise HeadwayError(f"{dialogue.origin}: {error}.") from None
         return segments
 
-    def all_segments(self, split: str) -> list[Segment]:
-        return [segment for segments in self.segments[split] for segment in segments]
-
-    def unigram_loss(self, seen: np.ndarray, predicted: np.ndarray) -> float:
-        counts = np.bincount(seen, minlength=len(self.tokenizer)) + 1.0
-        return float(-np.log(counts[predicted] / counts.sum()).mean())
+    # Steps.
 
     def step(self, segments: Sequence[Segment], epoch: int = 0, rank: int = 0, processes: int = 1) -> Step:
+        """Return one process's share of the optimiser step over these segments."""
         shares = [pack(share, self.fits) for share in balance(segments, processes)]
+
+        def micro_batch(group: Sequence[Segment], filler: bool) -> MicroBatch:
+            return MicroBatch({name: _tensor(array) for name, array in self.collate(group, epoch).items()}, filler)
+
         # Sharded models hang unless every process makes the same number of passes.
-        fillers = [[min(segments, key=len)]] * (max(map(len, shares)) - len(shares[rank]))
-        batches = [
-            MicroBatch(
-                {name: _tensor(array) for name, array in self.collate(group, epoch).items()}, index < len(fillers)
-            )
-            for index, group in enumerate(fillers + shares[rank])
-        ]
+        missing = max(map(len, shares)) - len(shares[rank])
+        batches = [micro_batch([min(segments, key=len)], filler=True) for _ in range(missing)]
+        batches += [micro_batch(group, filler=False) for group in shares[rank]]
         return Step(batches, labels=sum(segment.labels for segment in segments), tokens=sum(map(len, segments)))
 
     def train_dataloader(self) -> "StepLoader":
+        """Return the training steps."""
         return StepLoader(self, "train")
 
     def val_dataloader(self) -> "StepLoader":
+        """Return the validation steps."""
         return StepLoader(self, "validation")
 
     def test_dataloader(self) -> "StepLoader":
+        """Return the test steps."""
         return StepLoader(self, "test")
 
 
@@ -157,24 +202,23 @@ class StepLoader:
     """A split's steps. Training order follows from the seed and the trainer's step, so resuming needs no state."""
 
     def __init__(self, data: DialogueData[Any], split: str) -> None:
-        self.data, self.split = data, split
+        self.data = data
+        self.split = split
 
     def __len__(self) -> int:
         return -(-len(self.data.segments[self.split]) // self.data.settings.batch_size)
 
     def __iter__(self) -> Iterator[Step]:
-        data, trainer, size = self.data, self.data.trainer, self.data.settings.batch_size
-        rank, processes = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-        dialogues = data.segments[self.split]
-        epoch = first = 0
+        trainer = self.data.trainer
+        rank = trainer.global_rank if trainer else 0
+        processes = trainer.world_size if trainer else 1
+        dialogues = self.data.segments[self.split]
+        epoch = steps_done = 0
         if self.split == "train":
             if trainer:
-                epoch, first = divmod(trainer.global_step, int(trainer.num_training_batches))
-            dialogues = random.Random(f"{data.seed} {epoch}").sample(dialogues, len(dialogues))
-        for start in range(first * size, len(dialogues), size):
-            yield data.step(
-                [segment for segments in dialogues[start : start + size] for segment in segments],
-                epoch,
-                rank,
-                processes,
-            )
+                epoch, steps_done = divmod(trainer.global_step, int(trainer.num_training_batches))
+            dialogues = random.Random(f"{self.data.seed} {epoch}").sample(dialogues, len(dialogues))
+        size = self.data.settings.batch_size
+        for start in range(steps_done * size, len(dialogues), size):
+            segments = list(chain.from_iterable(dialogues[start : start + size]))
+            yield self.data.step(segments, epoch, rank, processes)

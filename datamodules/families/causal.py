@@ -1,4 +1,4 @@
-"""What the generator and the planner share: a dialogue's examples become token trees."""
+"""What the families of causal language models share: a dialogue's examples become token trees."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -16,37 +16,55 @@ SettingsT = TypeVar("SettingsT", bound=CausalData)
 
 
 class CausalDialogueData(DialogueData[SettingsT]):
+    """A segment is a token tree, and a micro-batch is one row of them. Without `token_tree`, it is one example."""
+
     def render(self, dialogue: Dialogue) -> Iterator[Example]:
+        """Yield the dialogue's examples, in the order in which they were said."""
         raise NotImplementedError
 
+    def _is_long(self, length: int) -> bool:
+        """Long examples share no micro-batch with short ones, whose positions they would change."""
+        return self.long_from is not None and length > self.long_from
+
     def encode(self, dialogue: Dialogue) -> Iterator[tuple[int, Arrays]]:
-        examples = list(self.render(dialogue))
-        for example in examples:
+        """Yield the dialogue's trees, each with its number of labels."""
+        by_kind: dict[bool, list[Example]] = {}
+        for example in self.render(dialogue):
             if len(example.inputs) > self.max_positions:
                 raise HeadwayError(
                     f"a turn of {len(example.target)} tokens, after {len(example.prompt)} of context, does not fit the "
                     f"model's {self.max_positions} positions. Shorten the turn or lower data.context_tokens"
                 )
-        for group in group_examples(examples, self.settings.batch_tokens if self.settings.token_tree else -1):
-            tree = build_tree(group)
-            yield len(tree["label"]), tree
+            by_kind.setdefault(self._is_long(len(example.inputs)), []).append(example)
+        max_tokens = self.settings.batch_tokens if self.settings.token_tree else -1
+        for examples in by_kind.values():
+            for group in group_examples(examples, max_tokens):
+                tree = build_tree(group)
+                yield len(tree["label"]), tree
 
     def fits(self, segments: list[Segment]) -> bool:
-        return self.settings.token_tree and sum(map(len, segments)) <= self.settings.batch_tokens
+        """Say whether these trees may lie side by side in one row."""
+        if not self.settings.token_tree or sum(map(len, segments)) > self.settings.batch_tokens:
+            return False
+        first, last = (self._is_long(segments[index].arrays["depth"].max() + 1) for index in (0, -1))
+        return first == last
 
     def collate(self, segments: Sequence[Segment], epoch: int) -> Arrays:
+        """Join the trees into one row. A single example needs no more than its tokens and labels."""
         row = join_trees([segment.arrays for segment in segments])
         if not self.settings.token_tree:
             del row["subtree_end"], row["depth"]
         return row
 
+    def _labels(self, split: str) -> np.ndarray:
+        return np.concatenate([segment.arrays["label"] for segment in self.all_segments(split)])
+
     def baselines(self, split: str) -> dict[str, float]:
-        seen, actual = (
-            np.concatenate([p.arrays["label"] for p in self.all_segments(name)]) for name in ("train", split)
-        )
-        loss = self.unigram_loss(seen, actual)
+        """Return the loss and perplexity of a unigram model."""
+        loss = self.unigram_loss(self._labels("train"), self._labels(split))
         return {"unigram_loss": loss, "unigram_perplexity": float(np.exp(loss))}
 
     def examples(self, index: int) -> Iterator[list[Span]]:
+        """Yield each example as its prompt and its target."""
         for example in self.render(self.dialogues["train"][index]):
-            yield [(self.tokenizer.decode(example.prompt), False), (self.tokenizer.decode(example.target), True)]
+            yield [(self.renderer.decode(example.prompt), False), (self.renderer.decode(example.target), True)]

@@ -10,17 +10,23 @@ from headway.datamodules.settings import CausalData
 from headway.datamodules.text.rendering import SpeakerRenderer
 
 
+def _has_speech(dialogue: Dialogue) -> bool:
+    return any(message.role != "system" and message.content.strip() for message in dialogue.messages)
+
+
 class GeneratorDataModule(CausalDialogueData[CausalData]):
+    """Each turn, of either side, is an example."""
+
     needs = "a user or assistant message"
     renderer_class = SpeakerRenderer
+    renderer: SpeakerRenderer
 
     def usable(self, splits: Splits) -> Splits:
-        def speaks(dialogue: Dialogue) -> bool:
-            return any(message.role != "system" and message.content.strip() for message in dialogue.messages)
-
-        return {split: list(filter(speaks, dialogues)) for split, dialogues in splits.items()}
+        """Return the dialogues in which someone speaks."""
+        return {split: list(filter(_has_speech, dialogues)) for split, dialogues in splits.items()}
 
     def render(self, dialogue: Dialogue) -> Iterator[Example]:
+        """Yield each turn after as much history as leaves it room."""
         spoken = spoken_turns(dialogue.messages)
         for index, turn in enumerate(spoken):
             target = self.renderer.target(turn.content)

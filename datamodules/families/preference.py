@@ -1,10 +1,13 @@
 """Pairs of a chosen and a rejected reply. A dialogue's pairs share its history in one token tree."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from headway.datamodules.batching.segments import Segment
-from headway.datamodules.batching.tree import Arrays, Example, build_tree
+from headway.datamodules.batching.steps import padded
+from headway.datamodules.batching.tree import Arrays, Example, build_tree, leaf_paths
 from headway.datamodules.corpus import Splits
 from headway.datamodules.families.causal import CausalDialogueData
 from headway.datamodules.schema import Dialogue, spoken_turns
@@ -12,38 +15,62 @@ from headway.datamodules.settings import PreferenceData
 from headway.datamodules.text.rendering import SpeakerRenderer
 
 
+def _has_pair(dialogue: Dialogue) -> bool:
+    return any(turn.rejected for turn in spoken_turns(dialogue.messages))
+
+
+def _as_plain_rows(tree: Arrays) -> Arrays:
+    """Give each path of a tree a row of its own, padded on the right, for a model that cannot read trees."""
+    paths = leaf_paths(tree)
+    tokens, _ = padded([tree["tokens"][path] for path in paths], 0)
+    places = np.empty_like(tree["tokens"])
+    for row, path in enumerate(paths):
+        places[path] = row * tokens.shape[1] + np.arange(len(path))
+    labels = {name: tree[name] for name in ("label", "label_task", "replies")}
+    return {"tokens": tokens, "label_source": places[tree["label_source"]], **labels}
+
+
 class PreferenceDataModule(CausalDialogueData[PreferenceData]):
+    """A segment is some of one dialogue's pairs, and is a micro-batch by itself. Each pair is one label."""
+
     needs = 'a reply with a "rejected" one (`headway selfplay` writes them)'
     renderer_class = SpeakerRenderer
+    renderer: SpeakerRenderer
 
     def usable(self, splits: Splits) -> Splits:
-        return {
-            name: [d for d in split if any(t.rejected for t in spoken_turns(d.messages))]
-            for name, split in splits.items()
-        }
+        """Return the dialogues that have a pair."""
+        return {split: list(filter(_has_pair, dialogues)) for split, dialogues in splits.items()}
 
     def render(self, dialogue: Dialogue) -> Iterator[Example]:
-        """Each chosen reply, then its rejected one."""
+        """Yield each chosen reply, then its rejected one."""
         spoken = spoken_turns(dialogue.messages)
         for index, turn in enumerate(spoken):
-            if turn.rejected:
-                targets = [
-                    self.renderer.target(text)[: self.max_positions - 1] for text in (turn.content, turn.rejected)
-                ]
-                prompt = self.renderer.prompt(
-                    spoken[:index], turn.role, self.max_positions + 1 - max(map(len, targets))
-                )
-                yield from (Example(prompt, target) for target in targets)
+            if not turn.rejected:
+                continue
+            targets = [self.renderer.target(text)[: self.max_positions - 1] for text in (turn.content, turn.rejected)]
+            room = self.max_positions + 1 - max(map(len, targets))
+            prompt = self.renderer.prompt(spoken[:index], turn.role, room)
+            for target in targets:
+                yield Example(prompt, target)
 
     def encode(self, dialogue: Dialogue) -> Iterator[tuple[int, Arrays]]:
+        """Yield trees in which `label_task` numbers the replies, and `replies` lists those numbers."""
         examples = list(self.render(dialogue))
         size = 2 * self.settings.pairs_in_a_pass
         for start in range(0, len(examples), size):
-            group = [Example(e.prompt, e.target, number) for number, e in enumerate(examples[start : start + size])]
-            yield len(group) // 2, build_tree(group)
+            replies = enumerate(examples[start : start + size])
+            group = [Example(example.prompt, example.target, number) for number, example in replies]
+            yield len(group) // 2, build_tree(group) | {"replies": np.arange(len(group))}
 
     def fits(self, segments: list[Segment]) -> bool:
-        return False  # a tree's labels number its own pairs
+        """Say no, since a tree's labels number its own replies."""
+        return False
+
+    def collate(self, segments: Sequence[Segment], epoch: int) -> Arrays:
+        """Return the one segment, as a tree or as plain rows."""
+        (segment,) = segments
+        return segment.arrays if self.settings.token_tree else _as_plain_rows(segment.arrays)
 
     def baselines(self, split: str) -> dict[str, float]:
+        """Return the scores of a model that has no preference."""
         return {"indifferent_loss": math.log(2), "indifferent_accuracy": 0.5}

@@ -13,14 +13,20 @@ from headway.datamodules.settings import ProgressionData
 
 
 class ProgressionDataModule(LabelledDialogueData[ProgressionData]):
+    """Each whole dialogue is labelled with its acceptability."""
+
     needs = NEEDS_ACCEPTABILITY
     label_name = "acceptability"
 
     def usable(self, splits: Splits) -> Splits:
+        """Return the dialogues whose acceptability is known."""
         return with_acceptability(splits, self.settings.outcome)
 
     def encode(self, dialogue: Dialogue) -> Iterator[tuple[int, Arrays]]:
+        """Yield the dialogue's one segment."""
         yield self.labelled(dialogue.messages, dialogue.acceptability)
 
     def baselines(self, split: str) -> dict[str, float]:
-        return {"training_mean_mae": float(np.abs(self.labels(split) - self.labels("train").mean()).mean())}
+        """Return the error of always predicting the training mean."""
+        errors = self.labels(split) - self.labels("train").mean()
+        return {"training_mean_mae": float(np.abs(errors).mean())}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from headway.agents.backend import endpoint_of
+from headway.agents.backend import kind_of, short_name, training_info
 from headway.agents.settings import VARIANTS
 from headway.agents.synthesis.datasets import DatasetBuilder, text_key
 from headway.core.errors import HeadwayError, suggest
@@ -20,7 +20,6 @@ from headway.evaluation.dialogue.judge import judge_all, scores_of, summarise
 from headway.evaluation.dialogue.pairwise import Played
 from headway.evaluation.reports.tables import CaptionedTable, p_value
 from headway.evaluation.statistics import paired_p
-from headway.models.loading.location import locate, read_info
 from headway.train.config.recipe import is_recipe, load_recipe
 from headway.train.config.settings import AnyRecipe
 from headway.train.training import train
@@ -50,7 +49,7 @@ class System:
         variant, _, model = name.partition(":")
         if variant not in VARIANTS or not model:
             raise HeadwayError(f"'{name}' must be KIND:MODEL, as in dycop:my/model. {suggest(variant, VARIANTS)}")
-        if endpoint_of(model) or not is_recipe(model):
+        if not (kind_of(model).local and is_recipe(model)):
             return cls(name, variant, model)
         recipe = load_recipe(model, overrides)
         if recipe.family != "planner":
@@ -61,15 +60,12 @@ class System:
         """Return the published corpora that the model was tuned on. Cards derived from them would favour it."""
         if self.recipe:
             return Corpus(self.recipe.data.path).manifest.get("corpora", [])
-        if endpoint_of(self.model):
-            return []
-        return read_info(locate(self.model)).get("corpora", [])
+        return training_info(self.model).get("corpora", [])
 
     @property
     def file_stem(self) -> str:
         """The start of the names of the system's files. It omits an endpoint's address, since a server may move."""
-        endpoint = endpoint_of(self.model)
-        model = endpoint[0] if endpoint else self.model
+        model = short_name(self.model)
         readable = re.sub(r"[^A-Za-z0-9.]+", "-", model)[-40:].strip("-.")
         # The hash separates models whose names become equal when they are shortened.
         return f"{self.variant}-{readable}-{short_hash(model)[:4]}"

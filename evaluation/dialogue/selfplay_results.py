@@ -15,8 +15,8 @@ from headway.evaluation.reports import report
 from headway.evaluation.reports.tables import Rows, figure, p_value
 from headway.evaluation.statistics import mean_and_sd, mean_interval, paired_p
 from headway.models.encoders.sentiment import Sentiment
+from headway.models.scorers.base import History, Scorer
 from headway.models.scorers.regressor import IntentClassifier
-from headway.models.scoring import History, Scorer
 
 # A measure gives one value for each dialogue.
 Measure = Callable[[Sequence[History]], Sequence[float]]

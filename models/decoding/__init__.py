@@ -1,1 +1,4 @@
-"""."""
+"""Generating text: token trees, the search for an utterance, and the decoder that advances many searches at once.
+
+This package may import `core`, `datamodules`, `models.architectures`, `models.settings` and `models.kernels`.
+"""

@@ -1,1 +1,4 @@
-"""."""
+"""Frozen models that read single utterances: a sentence encoder and a sentiment classifier.
+
+This package may import `core`, `datamodules`, `models.kernels` and `models.loading`.
+"""

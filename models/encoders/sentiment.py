@@ -1,16 +1,17 @@
 """Utterance sentiment in [-1, 1]: the expectation over a classifier's classes."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedTokenizerFast
 
 from headway.core.errors import HeadwayError
 from headway.datamodules.corpora.source import PAPER_SENTIMENT_MODEL
 from headway.datamodules.schema import Dialogue
-from headway.models.encoders.utterances import UtteranceModel, hide_weight_bars
-from headway.models.loading.for_inference import prepare_for_inference
+from headway.models.encoders.utterances import UtteranceModel
+from headway.models.loading.pretrained import hide_weight_bars
 
 # Its config says only LABEL_0 to LABEL_2; its model card gives their meaning.
 _PAPER_LABELS = {"LABEL_0": "negative", "LABEL_1": "neutral", "LABEL_2": "positive"}
@@ -18,7 +19,7 @@ _VALUES = {"negative": -1.0, "neg": -1.0, "neutral": 0.0, "neu": 0.0, "positive"
 
 
 def class_values(model: str, labels: Sequence[str], given: Sequence[str] | None = None) -> list[float]:
-    """The worth of each class, in the classifier's own order."""
+    """Return the worth of each class, in the classifier's own order. `given` names them, if its labels do not."""
     meanings = _PAPER_LABELS if model == PAPER_SENTIMENT_MODEL else {}
     names = given or [meanings.get(label, label) for label in labels]
     if len(names) != len(labels) or any(name.lower() not in _VALUES for name in names):
@@ -30,6 +31,8 @@ def class_values(model: str, labels: Sequence[str], given: Sequence[str] | None 
 
 
 class Sentiment(UtteranceModel):
+    """Scores utterances with a sentiment classifier. `labels` names its classes, if its own labels do not."""
+
     label = "sentiment"
 
     def __init__(
@@ -37,7 +40,7 @@ class Sentiment(UtteranceModel):
     ) -> None:
         hide_weight_bars()
         try:
-            tokenizer = AutoTokenizer.from_pretrained(model)
+            tokenizer = cast(PreTrainedTokenizerFast, AutoTokenizer.from_pretrained(model))
             network = AutoModelForSequenceClassification.from_pretrained(model, dtype=torch.float32)
         except (OSError, ValueError) as error:
             raise HeadwayError(
@@ -45,16 +48,18 @@ class Sentiment(UtteranceModel):
                 "Choose another, such as distilbert/distilbert-base-uncased-finetuned-sst-2-english "
                 "(with --sentiment-model for `prepare`, or --model.sentiment in a recipe)."
             ) from None
-        super().__init__(network, tokenizer, cache and not int8)  # the cache holds exact results only
-        prepare_for_inference(self.network, int8)
+        super().__init__(network, tokenizer, cache, int8)
         config = network.config
         self.values = class_values(model, [config.id2label[i] for i in range(config.num_labels)], labels)
 
     def read(self, inputs: dict[str, Tensor]) -> Tensor:
+        """Return the logits, [utterance, class]."""
         return self.network(**inputs).logits
 
     def score(self, texts: Sequence[str]) -> list[float]:
-        return (torch.from_numpy(self(texts)).softmax(-1) @ torch.tensor(self.values)).tolist()
+        """Return each text's sentiment."""
+        probabilities = torch.from_numpy(self(texts)).softmax(-1)
+        return (probabilities @ torch.tensor(self.values)).tolist()
 
     def annotate(self, dialogues: Sequence[Dialogue]) -> None:
         """Give each dialogue the attribute `sentiment`: the mean over its messages."""

@@ -1,4 +1,4 @@
-"""What the generator and the planner share: next-token loss over token trees."""
+"""What the families of causal language models share: next-token loss over token trees."""
 
 import math
 from typing import Any
@@ -7,33 +7,73 @@ from torch import Tensor
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from headway.core.errors import HeadwayError
-from headway.models.families.base import DialogueModule, Tensors
-from headway.models.kernels import tree_attention
-from headway.models.kernels.vocabulary_loss import vocabulary_loss
+from headway.datamodules.batching.fixed_shapes import pad_labels, pad_tree
+from headway.datamodules.batching.steps import Tensors
+from headway.datamodules.families.causal import CausalDialogueData
+from headway.models.architectures import architecture_of
+from headway.models.families.base import DialogueModule, Metrics
+from headway.models.kernels.attention import hook
+from headway.models.kernels.attention.flash import Branches
+from headway.models.kernels.attention.tree_mask import TreeMask
+from headway.models.kernels.vocabulary_loss import Labels, plain_loss, vocabulary_loss
 from headway.models.loading.heads import CAUSAL_LM
 from headway.models.settings import ModelSettings, OptimizerSettings
 
+# A row is padded to a multiple of one of these. A small model gains more by fewer shapes than it loses to padding.
+_SMALL_MODEL_MULTIPLE = 256
+_LARGE_MODEL_MULTIPLE = 64
+
 
 class CausalModule(DialogueModule):
+    """A causal language model. A micro-batch is one row, which holds token trees or a single example.
+
+    Attributes:
+        reads_trees: Whether the network is loaded with attention over token trees.
+    """
+
     head = CAUSAL_LM
     peft_task = "CAUSAL_LM"
+    data: CausalDialogueData[Any]
 
     def __init__(self, settings: ModelSettings, optimizer: OptimizerSettings, seed: int = 0) -> None:
         super().__init__(settings, optimizer, seed)
         if self.config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES or self.config.is_encoder_decoder:
             raise HeadwayError(f"The {self.family} family needs a causal language model, not {settings.pretrained}.")
+        self.reads_trees = self.fast_paths and architecture_of(self.config).token_trees
 
-    def loading_options(self) -> dict[str, Any]:
-        return {"attn_implementation": tree_attention.register()} if tree_attention.supports_trees(self.config) else {}
+    def loading_options(self) -> dict[str, object]:
+        """Ask for attention over token trees, where the model can have it."""
+        return {"attn_implementation": hook.register()} if self.reads_trees else {}
+
+    def can_fix_shapes(self) -> bool:
+        """Say whether the batches are trees, in which padding is just one more tree."""
+        return self.data.settings.token_tree
+
+    def fix_shapes(self, batch: Tensors) -> Tensors:
+        """Pad the row and its labels, and describe its branches for FlashAttention."""
+        padded = pad_tree(batch, _SMALL_MODEL_MULTIPLE if self._launch_bound else _LARGE_MODEL_MULTIPLE)
+        labels = pad_labels(batch, len(padded["tokens"])) if self._launch_bound else batch
+        return padded | {name: labels[name] for name in ("label_source", "label", "label_weight") if name in labels}
+
+    def network_inputs(self, batch: Tensors) -> dict[str, object]:
+        """Return the network's arguments for a micro-batch."""
+        tokens = batch["tokens"][None]
+        if "subtree_end" not in batch:
+            return {"input_ids": tokens, "use_cache": False}
+        if not self.reads_trees:
+            raise ValueError(f"{self.config.model_type} models cannot read token trees: set token_tree to false.")
+        branches = None
+        if "branch_keys" in batch:
+            branches = Branches(batch["branch_starts"], batch["branch_key_starts"], batch["branch_keys"])
+        return hook.tree_inputs(tokens, batch["depth"][None], TreeMask(batch["subtree_end"], batch["depth"], branches))
 
     def forward(self, batch: Tensors) -> tuple[Tensor, Tensor]:
-        inputs: dict[str, Any] = {"input_ids": batch["tokens"][None], "use_cache": False}
-        if "subtree_end" in batch:
-            if self.network.config._attn_implementation != tree_attention.IMPLEMENTATION:
-                raise ValueError(f"{self.config.model_type} models cannot read token trees: set token_tree to false.")
-            inputs |= tree_attention.tree_inputs(batch["depth"], batch["subtree_end"])
-        return vocabulary_loss(self.network, inputs, batch["label_source"], batch["label"])
+        """Return the summed cross-entropy, and each label's."""
+        labels = Labels(batch["label_source"], batch["label"], batch.get("label_weight"))
+        loss = vocabulary_loss if self.fast_paths else plain_loss
+        return loss(self.network, self.network_inputs(batch), labels)
 
-    def results(self, split: str) -> dict[str, float]:
+    def results(self, split: str) -> Metrics:
+        """Return the averages, and the perplexity."""
         found = super().results(split)
-        return found | {"perplexity": math.exp(min(found["loss"], 700))}
+        return found | {"perplexity": math.exp(min(found["loss"], 700))}  # A larger exponent would overflow.

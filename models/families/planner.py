@@ -1,54 +1,135 @@
-"""The planner and responder: one chat model tuned on analyses, plans and replies."""
+"""The planner and responder: one chat model, tuned on analyses, plans and replies."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
 from torch import Tensor
+from transformers import GenerationConfig
 
 from headway.core.processes import gather_objects
-from headway.datamodules.batching.steps import pack
-from headway.datamodules.families.planner import PlanProbe
+from headway.datamodules.batching.steps import Tensors, pack
+from headway.datamodules.families.planner import PlannerDataModule, PlanProbe
 from headway.datamodules.schema import Act, Plan
+from headway.datamodules.text.chat_format import chat_format_of
 from headway.datamodules.text.prompts import TASKS, parse_plan
 from headway.models.decoding.greedy import greedy
-from headway.models.families.base import Tensors
+from headway.models.decoding.search import Search
+from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.tree_decoder import Job, TreeDecoder
+from headway.models.decoding.vocabulary import Vocabulary
+from headway.models.families.base import Metrics
 from headway.models.families.causal import CausalModule
 from headway.models.families.plan_metrics import act_f1
+from headway.models.kernels.availability import takes_gpu_path
+from headway.models.loading.location import Notes
+from headway.models.loading.pretrained import add_stop_token, load_tokenizer
+from headway.models.settings import Sampling
+
+# How many dialogues have their plans generated at once.
+_GPU_DIALOGUES = 32
+_CPU_DIALOGUES = 8
 
 
 class PlannerModule(CausalModule):
+    """Trains a chat model on each step of a turn. Validation also generates plans, and compares their acts."""
+
     family = "planner"
     averages = ("loss", *(f"{task}_loss" for task in TASKS))
+    data: PlannerDataModule
+
+    def adjust_network(self) -> dict[str, object]:
+        """Make the saved model stop where its answers were trained to."""
+        add_stop_token(self.network.generation_config, chat_format_of(self.tokenizer).stop_token)
+        return {}
+
+    def notes(self) -> Notes:
+        """Return the context's length and the chat format."""
+        return super().notes() | {"chat_format": self.data.renderer.format._asdict()}
+
+    @classmethod
+    def finish_export(cls, folder: Path, info: Notes) -> None:
+        """Make the export stop where it was trained to. A merged adapter has only its base's settings."""
+        settings = GenerationConfig.from_pretrained(folder)
+        if add_stop_token(settings, chat_format_of(load_tokenizer(str(folder)), info).stop_token):
+            settings.save_pretrained(folder)
 
     def observations(self, batch: Tensors, by_label: Tensor) -> Tensors:
-        by_task = {f"{task}_loss": by_label[batch["label_task"] == index] for index, task in enumerate(TASKS)}
-        return {"loss": by_label, **by_task}
+        """Return each label's loss, for the whole and for each task."""
+        return dict.fromkeys(self.averages, by_label)
 
-    def results(self, split: str) -> dict[str, float]:
+    def counted_labels(self, batch: Tensors) -> Tensors:
+        """Return which labels belong to each task."""
+        return {f"{task}_loss": batch["label_task"] == index for index, task in enumerate(TASKS)}
+
+    def results(self, split: str) -> Metrics:
+        """Return the losses, and how generated plans compare with the corpus's."""
         found = super().results(split)
-        if probes := self.data.probes(split):
+        probes = self.data.probes(split)
+        if probes:
             plans = self._generate_plans(probes)
             found["valid_plans"] = sum(plan is not None for plan in plans) / len(plans)
             found |= act_f1(plans, [probe.plan for probe in probes])
         return found
 
-    def baselines(self, split: str) -> dict[str, float]:
+    def baselines(self, split: str) -> Metrics:
+        """Return the unigram model's loss, and the scores of always planning the most frequent act."""
         found = super().baselines(split)
-        if probes := self.data.probes(split):
+        probes = self.data.probes(split)
+        if probes:
             guess = Plan(acts=[Act(act=self.data.most_frequent_act())])
             scores = act_f1([guess] * len(probes), [probe.plan for probe in probes])
             found |= {f"most_frequent_{name}": score for name, score in scores.items()}
         return found
 
-    def _generate_plans(self, probes: list[PlanProbe]) -> list[Plan | None]:
-        settings, rank, processes = self.data.settings, self.global_rank, self.trainer.world_size
-        # Generating keeps no activations, so a pass can hold several times the tokens of a training pass.
-        batches = pack(
-            range(len(probes)), lambda group: len(group) * len(probes[group[0]].prompt) <= 4 * settings.batch_tokens
-        )
-        texts: dict[int, str] = {}
+    def _generate_plans(self, probes: Sequence[PlanProbe]) -> list[Plan | None]:
+        """Have each process generate its share greedily, and give every process all the plans."""
+        on_trees = self.reads_trees and self.has_whole_weights
+        own = self._generate_on_trees(probes) if on_trees else self._generate_in_step(probes)
+        outputs = {index: tokens for share in gather_objects(own) for index, tokens in share.items()}
+        return [parse_plan(self.data.renderer.decode(outputs[index])) for index in range(len(probes))]
+
+    def _room_after(self, probe: PlanProbe) -> int:
+        return max(1, min(self.data.settings.plan_tokens, self.data.max_positions - len(probe.prompt)))
+
+    def _generate_on_trees(self, probes: Sequence[PlanProbe]) -> dict[int, list[int]]:
+        """Return this process's outputs by the probe's index. The probes of one dialogue share its history."""
+        by_dialogue = defaultdict(list)
+        for index, probe in enumerate(probes):
+            by_dialogue[probe.dialogue].append(index)
+        share = list(by_dialogue.values())[self.global_rank :: self.trainer.world_size]
+
+        def generating(indices: list[int]) -> Job[dict[int, list[int]]]:
+            tree = TokenTree()
+            searches = {}
+            for index in indices:
+                searches[index] = Search(
+                    tree, probes[index].prompt, Sampling(max_tokens=self._room_after(probes[index]))
+                )
+            yield list(searches.values())
+            return {index: search.tokens for index, search in searches.items()}
+
+        decoder = TreeDecoder(self.network, Vocabulary.unrestricted(self.data.renderer.stop_token, self.device))
+        at_once = _GPU_DIALOGUES if takes_gpu_path(self.device) else _CPU_DIALOGUES
+        outputs: dict[int, list[int]] = {}
+        for _, of_dialogue in decoder.run_together(map(generating, share), at_once):
+            outputs |= of_dialogue
+        return outputs
+
+    def _generate_in_step(self, probes: Sequence[PlanProbe]) -> dict[int, list[int]]:
+        """Return this process's outputs by the probe's index, with all processes calling the model together."""
+        processes = self.trainer.world_size
+        # Generating keeps no activations, so a batch can hold several times the tokens of a training one.
+        most_tokens = 4 * self.data.settings.batch_tokens
+        batches = pack(range(len(probes)), lambda group: len(group) * len(probes[group[0]].prompt) <= most_tokens)
+        outputs: dict[int, list[int]] = {}
         for first in range(0, len(batches), processes):
-            batch = batches[min(first + rank, len(batches) - 1)]  # a process with none left repeats the last
+            batch = batches[min(first + self.global_rank, len(batches) - 1)]  # With none left, it repeats the last.
             prompts = [probes[index].prompt for index in batch]
-            room = max(1, min(settings.plan_tokens, self.data.max_positions - len(prompts[0])))
-            outputs = greedy(self.network, prompts, self.data.renderer.stop_token, room, synced=processes > 1)
-            texts.update(zip(batch, map(self.tokenizer.decode, outputs), strict=True))
-        texts = {index: text for share in gather_objects(texts) for index, text in share.items()}
-        return [parse_plan(texts[index]) for index in range(len(probes))]
+            room = self._room_after(probes[batch[0]])
+            # Layers that were compiled for training would compile again for the cache.
+            with torch.compiler.set_stance("force_eager"):
+                found = greedy(self.network, prompts, self.data.renderer.stop_token, room, synced=processes > 1)
+            outputs.update(zip(batch, found, strict=True))
+        return outputs

@@ -1,44 +1,62 @@
-"""Direct preference optimisation of a rollout generator. The reference is the same network without its adapters."""
+"""Direct preference optimisation (DPO) of a rollout generator."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, logsigmoid
 
 from headway.core.errors import HeadwayError
-from headway.models.families.base import DialogueModule, Tensors
+from headway.datamodules.batching.steps import Tensors
+from headway.models.families.base import DialogueModule, Metrics
 from headway.models.families.causal import CausalModule
-from headway.models.kernels import tree_attention
 from headway.models.loading.location import require_family
 from headway.models.settings import ModelSettings, OptimizerSettings
 
 
 class PreferenceModule(CausalModule):
+    """Trains adapters to favour chosen replies over rejected ones. The reference is the network without them.
+
+    A micro-batch numbers its replies in `label_task`, each chosen one before its rejected one.
+    """
+
     family = "preference"
     averages = ("loss", "accuracy", "margin")
 
     def __init__(self, settings: ModelSettings, optimizer: OptimizerSettings, seed: int = 0) -> None:
         require_family(settings.pretrained, "generator")
         super().__init__(settings, optimizer, seed)
-        if not (settings.lora and tree_attention.supports_trees(self.config)):
-            raise HeadwayError("The preference family needs model.lora, and a GPT-2, Llama, Mistral or Qwen generator.")
+        if not settings.lora:
+            raise HeadwayError("The preference family needs model.lora.")
+
+    def can_fix_shapes(self) -> bool:
+        """Say no: a graph could not follow the adapters as they are switched off and on."""
+        return False
+
+    def _logits_at_labels(self, batch: Tensors) -> Tensor:
+        """Return [label, vocabulary]."""
+        sources = batch["label_source"]
+        if "subtree_end" not in batch:  # Each reply has a row of its own, padded on the right.
+            return self.network(input_ids=batch["tokens"], use_cache=False).logits.flatten(0, 1)[sources]
+        head = self.network.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, inputs: inputs[0][0, sources]):
+            return self.network(**self.network_inputs(batch)).logits
 
     def _preferences(self, batch: Tensors) -> Tensor:
-        """For each pair, the log-probability of the chosen reply less that of the rejected."""
-        inputs = tree_attention.tree_inputs(batch["depth"], batch["subtree_end"])
-        head = self.network.get_output_embeddings()
-        with head.register_forward_pre_hook(lambda _, hidden: hidden[0][0, batch["label_source"]]):
-            logits = self.network(input_ids=batch["tokens"][None], use_cache=False, **inputs).logits
-        steps = -cross_entropy(logits.float(), batch["label"], reduction="none")
-        replies = steps.new_zeros(int(batch["label_task"].max()) + 1).index_add(0, batch["label_task"], steps)
-        return replies[::2] - replies[1::2]
+        """Return for each pair the log-probability of the chosen reply, less that of the rejected one."""
+        by_label = -cross_entropy(self._logits_at_labels(batch).float(), batch["label"], reduction="none")
+        by_reply = by_label.new_zeros(len(batch["replies"])).index_add(0, batch["label_task"], by_label)
+        return by_reply[::2] - by_reply[1::2]
 
     def forward(self, batch: Tensors) -> tuple[Tensor, Tensor]:
-        with torch.no_grad(), self.__dict__["adapter"].disable_adapter():
+        """Return DPO's loss summed over the pairs, and each pair's margin."""
+        with torch.no_grad(), self.adapter.disable_adapter():
             reference = self._preferences(batch)
         margins = self.data.settings.beta * (self._preferences(batch) - reference)
         return -logsigmoid(margins).sum(), margins.detach()
 
     def observations(self, batch: Tensors, by_label: Tensor) -> Tensors:
+        """Return each pair's loss, margin and accuracy, which is a half for a tie."""
         return {"loss": -logsigmoid(by_label), "accuracy": (by_label.sign() + 1) / 2, "margin": by_label}
 
-    results = DialogueModule.results  # its loss is no perplexity
+    def results(self, split: str) -> Metrics:
+        """Return the averages alone, since this loss gives no perplexity."""
+        return DialogueModule.results(self, split)

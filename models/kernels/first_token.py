@@ -1,33 +1,56 @@
 """A classifier reads its encoder's last layer at the first token alone, so the rest of that layer is not computed."""
 
 from functools import partial
-from typing import Any
+from typing import Protocol, cast
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
+from transformers import PreTrainedModel
 
-_ARCHITECTURES = {"bert", "camembert", "roberta", "xlm-roberta"}
+from headway.models.architectures import architecture_of
+
+
+class _SelfAttention(Protocol):
+    query: nn.Module
+    key: nn.Module
+    value: nn.Module
+    dropout: nn.Dropout
+    num_attention_heads: int
+    training: bool
 
 
 def _attend_from_first(
-    attention: Any, hidden_states: Tensor, attention_mask: Tensor | None = None, **_: Any
+    attention: _SelfAttention, hidden_states: Tensor, attention_mask: Tensor | None = None, **_: object
 ) -> tuple[Tensor, None]:
-    query, key, value = (
-        projected.unflatten(-1, (attention.num_attention_heads, -1)).transpose(1, 2)  # [row, head, token, channel]
-        for projected in (
-            attention.query(hidden_states[:, :1]),
-            attention.key(hidden_states),
-            attention.value(hidden_states),
-        )
-    )
+    """Take [row, token, hidden] and return [row, 1, hidden]."""
+
+    def by_head(projected: Tensor) -> Tensor:
+        return projected.unflatten(-1, (attention.num_attention_heads, -1)).transpose(1, 2)
+
+    query = by_head(attention.query(hidden_states[:, :1]))
+    key = by_head(attention.key(hidden_states))
+    value = by_head(attention.value(hidden_states))
     mask = None if attention_mask is None else attention_mask[:, :, :1]
     dropout = attention.dropout.p if attention.training else 0.0
-    return scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2).flatten(2), None
+    output = scaled_dot_product_attention(query, key, value, mask, dropout)
+    return output.transpose(1, 2).flatten(2), None
 
 
-def keep_first_token(network: Any) -> None:
+def _shorten_residual(_: nn.Module, inputs: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    attended, residual = inputs
+    return attended, residual[:, :1]
+
+
+def has_plain_bert_layers(network: PreTrainedModel) -> bool:
+    """Say whether the network is an encoder with BERT's layers, attending through SDPA."""
     config = network.config
-    if config.model_type in _ARCHITECTURES and config._attn_implementation == "sdpa" and not config.is_decoder:
-        attention = network.base_model.encoder.layer[-1].attention
-        attention.self.forward = partial(_attend_from_first, attention.self)
-        attention.output.register_forward_pre_hook(lambda _, inputs: (inputs[0], inputs[1][:, :1]))  # the residual
+    return architecture_of(config).bert_layers and config._attn_implementation == "sdpa" and not config.is_decoder
+
+
+def keep_first_token(network: PreTrainedModel) -> None:
+    """Make the encoder's last layer return its first token only, if its architecture allows."""
+    if has_plain_bert_layers(network):
+        attention = network.base_model.get_submodule(f"encoder.layer.{network.config.num_hidden_layers - 1}.attention")
+        self_attention = attention.get_submodule("self")
+        self_attention.forward = partial(_attend_from_first, cast(_SelfAttention, self_attention))
+        attention.get_submodule("output").register_forward_pre_hook(_shorten_residual)

@@ -5,74 +5,92 @@ ships in the same wheel, uses them.
 """
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import BackwardCFunction
 from transformers.pytorch_utils import Conv1D
 
-ONEDNN_MIN_ROWS = 32  # below this its set-up costs more than it saves
+from headway.models.kernels.self_check import compute_dtype
+
+if TYPE_CHECKING:
+    from peft.tuners.lora import Linear as LoraLinear
+
+ONEDNN_MIN_ROWS = 32  # Below this, oneDNN's set-up costs more than it saves.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def compute_dtype(tensor: Tensor) -> torch.dtype:
-    device = tensor.device.type
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype
-
-
 def onednn_pays_in_fp32(x: Tensor) -> bool:
-    """Whatever precision `x` is computed in now."""
+    """Say whether oneDNN would be the faster for an fp32 product with `x`, whatever precision is in force now."""
     return _HAS_ONEDNN and x.is_cpu and x.numel() // x.shape[-1] >= ONEDNN_MIN_ROWS
 
 
 def onednn_pays(x: Tensor) -> bool:
+    """Say whether a product with `x` should go to oneDNN now."""
     return onednn_pays_in_fp32(x) and compute_dtype(x) == torch.float32
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`, for use outside autograd."""
+    """Return `x @ weight.T + bias`, by the faster library. Autograd cannot follow it."""
     if onednn_pays(x):
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return nn.functional.linear(x, weight, bias)
 
 
+class _LinearContext(BackwardCFunction):
+    """The type of what `_Linear` keeps between its two passes."""
+
+    saved_tensors: tuple[Tensor, Tensor]  # type: ignore[assignment]
+    needs_input_grad: tuple[bool, ...]  # type: ignore[assignment]
+    transposed: bool
+
+
 class _Linear(torch.autograd.Function):
+    """A linear layer whose three products all go through `product`. A transposed weight is [input, output]."""
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool) -> Tensor:
-        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
+    def forward(ctx: _LinearContext, x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool) -> Tensor:
+        trains_weight = ctx.needs_input_grad[1]
+        ctx.save_for_backward(x if trains_weight else None, weight)  # type: ignore[arg-type]
         ctx.transposed = transposed
         return product(x, weight.T if transposed else weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:
+    def backward(ctx: _LinearContext, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         needs_x, needs_weight, needs_bias, _ = ctx.needs_input_grad
         rows = gradient.flatten(0, -2)
-        for_weight = None
+        for_x = for_weight = for_bias = None
+        if needs_x:
+            for_x = product(gradient, weight if ctx.transposed else weight.T)
         if needs_weight:
-            left, right = (x.flatten(0, -2), rows) if ctx.transposed else (rows, x.flatten(0, -2))
-            for_weight = product(left.T, right.T)
-        for_x = product(gradient, weight if ctx.transposed else weight.T) if needs_x else None
-        return for_x, for_weight, rows.sum(0) if needs_bias else None, None
+            inputs = x.flatten(0, -2)
+            for_weight = product(inputs.T, rows.T) if ctx.transposed else product(rows.T, inputs.T)
+        if needs_bias:
+            for_bias = rows.sum(0)
+        return for_x, for_weight, for_bias, None
 
 
-def _linear_forward(layer: Any, x: Tensor) -> Tensor:
+def _linear_forward(layer: nn.Linear | Conv1D, x: Tensor) -> Tensor:
     if onednn_pays(x):
         return _Linear.apply(x, layer.weight, layer.bias, isinstance(layer, Conv1D))
-    return type(layer).forward(layer, x)
+    return type(layer).forward(layer, x)  # type: ignore[arg-type]
 
 
-def _lora_forward(layer: Any, x: Tensor) -> Tensor:
-    """peft's, but scaling the low-rank product, which is far smaller than the output, and casting nothing."""
+def _lora_forward(layer: "LoraLinear", x: Tensor) -> Tensor:
+    """Compute as peft does, but scale the low-rank product, which is far smaller than the output, and cast nothing."""
     if layer.disable_adapters or layer.merged or compute_dtype(x) != layer.base_layer.weight.dtype:
         return type(layer).forward(layer, x)
     low_rank = layer.lora_A["default"](layer.lora_dropout["default"](x)) * layer.scaling["default"]
     return layer.base_layer(x) + layer.lora_B["default"](low_rank)
 
 
-def accelerate_linear_layers(model: nn.Module) -> None:
-    for layer in model.modules():
-        if type(layer) in (nn.Linear, Conv1D):
-            layer.forward = partial(_linear_forward, layer)
-        elif type(layer).__module__ == "peft.tuners.lora.layer" and type(layer).__name__ == "Linear":
-            layer.forward = partial(_lora_forward, layer)
+def accelerate_linear_layers(network: nn.Module) -> None:
+    """Give the network's plain linear layers and LoRA layers the faster `forward`."""
+    for layer in network.modules():
+        kind = type(layer)
+        if isinstance(layer, nn.Linear | Conv1D) and kind in (nn.Linear, Conv1D):  # A subclass computes otherwise.
+            layer.forward = partial(_linear_forward, layer)  # type: ignore[method-assign]
+        elif (kind.__module__, kind.__name__) == ("peft.tuners.lora.layer", "Linear"):  # peft is slow to import.
+            layer.forward = partial(_lora_forward, cast("LoraLinear", layer))

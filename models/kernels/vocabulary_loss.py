@@ -1,91 +1,155 @@
 """Cross-entropy over the vocabulary, only where there is a label and never with all the logits in memory."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import BackwardCFunction
+from transformers import PreTrainedModel
 
-from headway.models.kernels.linear import compute_dtype, product
+from headway.models.architectures import architecture_of, logit_cap
+from headway.models.kernels.linear import product
+from headway.models.kernels.patching import replaced
+from headway.models.kernels.self_check import compute_dtype
 
-CHUNK_LOGITS = {"cpu": 2**23, "cuda": 2**28}
-# These return their head's output as the logits; others cap or scale it first.
-_BARE_HEADS = {"bert", "distilbert", "gpt2", "llama", "mistral", "qwen2", "qwen3", "roberta", "xlm-roberta"}
+CHUNK_LOGITS = {"cpu": 2**23, "cuda": 2**29}
+
+
+class Labels(NamedTuple):
+    """What a micro-batch asks the model to predict. Each tensor has one entry a label.
+
+    Attributes:
+        sources: The index, among the flattened input tokens, of the token whose output predicts the label.
+        tokens: The token to predict.
+        weights: 1 for a real label and 0 for padding, or None if there is no padding.
+    """
+
+    sources: Tensor
+    tokens: Tensor
+    weights: Tensor | None = None
+
+
+class _Gradients(NamedTuple):
+    """The gradients of the head's inputs, in fp32. One that is not needed is None."""
+
+    hidden: Tensor | None
+    weight: Tensor | None
+    bias: Tensor | None
+
+
+class _LossContext(BackwardCFunction):
+    """The type of what `_ChunkedLoss` keeps between its two passes."""
+
+    gradients: _Gradients | None
+
+
+def _add_weight_gradient(total: Tensor, for_logits: Tensor, hidden: Tensor, limit: int) -> None:
+    """Add a chunk's part to `total`, some words at a time, so that no second table of that size is made."""
+    words = max(1, limit // 8 // hidden.shape[1])
+    for part, columns in zip(total.split(words), for_logits.split(words, dim=1), strict=True):
+        part += product(columns.T, hidden.T)
 
 
 class _ChunkedLoss(torch.autograd.Function):
-    """Takes each chunk's gradients while its logits are at hand, so backward only has to scale them."""
+    """Takes each chunk's gradients while its logits are at hand, so that backward only has to scale them."""
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, learn: bool) -> Any:
-        gradients = [
-            torch.zeros_like(tensor, dtype=torch.float32) if learn and tensor is not None and needed else None
-            for tensor, needed in zip((hidden, weight, bias), ctx.needs_input_grad, strict=False)
-        ]
-        for_hidden, for_weight, for_bias = gradients
+    def forward(
+        ctx: _LossContext,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        labels: Labels,
+        cap: float | None,
+        learning: bool,
+    ) -> tuple[Tensor, Tensor]:
+        def zeros_if_needed(tensor: Tensor | None, index: int) -> Tensor | None:
+            if tensor is None or not (learning and ctx.needs_input_grad[index]):
+                return None
+            return torch.zeros_like(tensor, dtype=torch.float32)
+
+        gradients = _Gradients(zeros_if_needed(hidden, 0), zeros_if_needed(weight, 1), zeros_if_needed(bias, 2))
         dtype = compute_dtype(hidden)
-        hidden, weight, bias = hidden.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
-        losses = hidden.new_empty(len(labels), dtype=torch.float32)
+        hidden = hidden.to(dtype)
+        weight = weight.to(dtype)
+        bias = None if bias is None else bias.to(dtype)
+        losses = hidden.new_empty(len(hidden), dtype=torch.float32)
         limit = CHUNK_LOGITS.get(hidden.device.type, CHUNK_LOGITS["cpu"])
         size = max(1, limit // len(weight))
-        for start in range(0, len(labels), size):
+        for start in range(0, len(hidden), size):
             chunk = slice(start, start + size)
-            at_label = torch.arange(len(labels[chunk]), device=labels.device), labels[chunk]
-            scores = product(hidden[chunk], weight, bias).log_softmax(-1, dtype=torch.float32)  # [label, vocabulary]
-            losses[chunk] = -scores[at_label]
-            if not learn:
+            tokens = labels.tokens[chunk, None]
+            logits = product(hidden[chunk], weight, bias)  # [label, vocabulary]
+            squashed = logits.div_(cap).tanh_() if cap else None
+            if cap and squashed is not None:
+                logits = squashed * cap
+            log_probs = logits.log_softmax(-1, dtype=torch.float32)
+            del logits
+            losses[chunk] = -log_probs.gather(1, tokens)[:, 0]
+            if not learning:
                 continue
-            scores.exp_()[at_label] -= 1  # now the gradient at the logits
-            if for_bias is not None:
-                for_bias += scores.sum(0)
-            scores = scores.to(dtype)
-            if for_hidden is not None:
-                for_hidden[chunk] = product(scores, weight.T)
-            if for_weight is not None:
-                words = max(1, limit // 8 // hidden.shape[1])  # at a time, so that no second table is made
-                for part, columns in zip(for_weight.split(words), scores.split(words, dim=1), strict=True):
-                    part += product(columns.T, hidden[chunk].T)
+
+            # The gradient at the logits is the probabilities, less 1 at the label.
+            for_logits = log_probs.exp_()
+            for_logits.scatter_(1, tokens, for_logits.gather(1, tokens) - 1)
+            if squashed is not None:
+                for_logits *= 1 - squashed.square_()
+            if labels.weights is not None:
+                for_logits *= labels.weights[chunk, None]
+            if gradients.bias is not None:
+                gradients.bias.add_(for_logits.sum(0))
+            for_logits = for_logits.to(dtype)
+            del log_probs
+            if gradients.hidden is not None:
+                gradients.hidden[chunk] = product(for_logits, weight.T)
+            if gradients.weight is not None:
+                _add_weight_gradient(gradients.weight, for_logits, hidden[chunk], limit)
+        if labels.weights is not None:
+            losses *= labels.weights
         ctx.gradients = gradients
         ctx.mark_non_differentiable(losses)
         return losses.sum(), losses
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor, _: Tensor) -> Any:
-        gradients, ctx.gradients = ctx.gradients, None
-        return *(None if gradient is None else gradient.mul_(scale) for gradient in gradients), None, None
+    def backward(ctx: _LossContext, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = ctx.gradients
+        assert gradients is not None, "The gradients are scaled in place, so backward can run only once."
+        ctx.gradients = None
+        scaled = [None if gradient is None else gradient.mul_(scale) for gradient in gradients]
+        return *scaled, None, None, None
 
 
-@contextmanager
-def _replaced_forward(module: nn.Module, forward: Any) -> Iterator[None]:
-    original = module.forward
-    module.forward = forward
-    try:
-        yield
-    finally:
-        module.forward = original
+def plain_loss(network: PreTrainedModel, inputs: Mapping[str, object], labels: Labels) -> tuple[Tensor, Tensor]:
+    """Return what `vocabulary_loss` does, from the logits of every token."""
+    logits = network(**inputs).logits.flatten(0, 1).index_select(0, labels.sources)
+    losses = nn.functional.cross_entropy(logits.float(), labels.tokens, reduction="none")
+    if labels.weights is not None:
+        losses = losses * labels.weights
+    return losses.sum(), losses.detach()
 
 
-def vocabulary_loss(model: Any, inputs: dict[str, Any], sources: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the summed loss, and each label's loss without a gradient. `sources` index the flattened tokens.
+def vocabulary_loss(network: PreTrainedModel, inputs: Mapping[str, object], labels: Labels) -> tuple[Tensor, Tensor]:
+    """Return the summed loss, and each label's loss, [label], without a gradient.
 
     The work happens inside a single call of the model's own head. ZeRO-3 and FSDP gather weights on that call, and
     need every process to make it equally often, whatever its number of labels.
     """
-    head = model.get_output_embeddings()
-    if model.config.model_type not in _BARE_HEADS or not isinstance(head, nn.Linear):
-        losses = nn.functional.cross_entropy(
-            model(**inputs).logits.flatten(0, 1)[sources].float(), labels, reduction="none"
-        )
-        return losses.sum(), losses.detach()
+    head = network.get_output_embeddings()
+    if not (architecture_of(network.config).bare_head and isinstance(head, nn.Linear)):
+        return plain_loss(network, inputs, labels)
+    cap = logit_cap(network.config)
     by_label = []
 
     def summed_loss(hidden: Tensor) -> Tensor:
-        total, losses = _ChunkedLoss.apply(
-            hidden.flatten(0, 1)[sources], head.weight, head.bias, labels, torch.is_grad_enabled()
-        )
+        at_labels = hidden.flatten(0, 1).index_select(0, labels.sources)
+        total, losses = _ChunkedLoss.apply(at_labels, head.weight, head.bias, labels, cap, torch.is_grad_enabled())
         by_label.append(losses)
         return total
 
-    with _replaced_forward(head, summed_loss):
-        return model(**inputs).logits, by_label[0]
+    with ExitStack() as changes:
+        changes.enter_context(replaced(head, "forward", summed_loss))
+        if cap:  # The model would otherwise cap the loss, which it takes for logits.
+            changes.enter_context(replaced(network.config.get_text_config(), "final_logit_softcapping", None))
+        return network(**inputs).logits, by_label[0]

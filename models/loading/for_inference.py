@@ -1,56 +1,138 @@
-"""Fitting a frozen model out for inference."""
+"""Loading a frozen model onto the best device, and fitting it out for inference."""
 
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel, PreTrainedTokenizerFast
 from transformers.pytorch_utils import Conv1D
 
 from headway.core.errors import HeadwayError
-from headway.models.kernels.int8 import Int8Linear
-from headway.models.kernels.lean_layers import fuse_activations
+from headway.models.architectures import architecture_of
+from headway.models.kernels.availability import (
+    avoid_cudnn_attention,
+    fast_paths_available,
+    missing_operators,
+    takes_gpu_path,
+)
+from headway.models.kernels.int8 import PRIVATE_INT8_OPERATORS, Int8Linear
+from headway.models.kernels.lean_layers import fuse_layers
+from headway.models.loading.heads import Head
+from headway.models.loading.location import Notes, locate, read_info, require_family
+from headway.models.loading.pretrained import load_model, load_tokenizer
 
 _PACKS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 _USUAL_ROWS = 64
-_PRODUCT_THEN_ACTIVATION = ("c_fc", "act"), ("dense", "intermediate_act_fn")  # in GPT-2, and in BERT's family
-_GELUS = {"NewGELUActivation": "tanh", "GELUActivation": "none"}
+# The names of a product and of the activation after it, in GPT-2 and in BERT's family.
+_PRODUCT_THEN_ACTIVATION = (("c_fc", "act"), ("dense", "intermediate_act_fn"))
+_GELU_FORMS = {"NewGELUActivation": "tanh", "GELUActivation": "none"}
+
+
+class LoadedModel(NamedTuple):
+    """A model that is ready for inference.
+
+    Attributes:
+        info: Headway's notes on it, which are empty if Headway did not train it.
+        fast_paths: Whether it may take them. It may not if it was trained without them.
+    """
+
+    network: PreTrainedModel
+    tokenizer: PreTrainedTokenizerFast
+    info: Notes
+    fast_paths: bool
 
 
 class PackedLinear(nn.Module):
-    """Weights laid out once as oneDNN reads them. With the few rows of a decoding step, that is most of the work."""
+    """A linear layer whose weight is laid out once as oneDNN reads it.
+
+    With the few rows of a decoding step, laying the weight out would be most of the work.
+    """
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self.packed, self.offset = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS), bias
-        self.activation: tuple[str, list[float], str] = "none", [], ""
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
+        self.offset = bias
+        self.activation: tuple[str, list[float], str] = ("none", [], "")
 
     def forward(self, x: Tensor) -> Tensor:
+        """Take [..., input] and return [..., output]."""
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.offset, *self.activation)
 
 
 def _fold_activations(network: nn.Module) -> None:
-    """oneDNN applies a GELU to each part of a product while that is still in the cache."""
+    """Have oneDNN apply a GELU to each part of a product while that is still in the processor's cache."""
     for module in network.modules():
-        for names in _PRODUCT_THEN_ACTIVATION:
-            layer, activation = (getattr(module, name, None) for name in names)
-            if isinstance(layer, PackedLinear) and (form := _GELUS.get(type(activation).__name__)):
-                layer.activation = "gelu", [], form
-                setattr(module, names[1], nn.Identity())
+        for product_name, activation_name in _PRODUCT_THEN_ACTIVATION:
+            layer = getattr(module, product_name, None)
+            form = _GELU_FORMS.get(type(getattr(module, activation_name, None)).__name__)
+            if form and isinstance(layer, PackedLinear):
+                layer.activation = ("gelu", [], form)
+                setattr(module, activation_name, nn.Identity())
 
 
-def prepare_for_inference(network: Any, int8: bool = False) -> None:
-    """Afterwards the network can be neither trained nor saved. A classifier's small head stays exact under `int8`."""
-    fuse_activations(network.requires_grad_(False))
-    on_cpu = network.device.type == "cpu"
-    if int8 and not (on_cpu and _PACKS):
-        raise HeadwayError("--int8 runs on an x86 CPU with AVX2.")
-    if not (on_cpu and _PACKS and (network.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())):
-        return
+def _replace_linear_layers(network: PreTrainedModel, replacement: type[PackedLinear | Int8Linear]) -> None:
+    """Replace those of the body, and a vocabulary head. A classifier's small head stays as it is."""
     head = network.get_output_embeddings()
     for parent in [*network.base_model.modules(), network]:
         for name, layer in list(parent.named_children()):
-            if type(layer) in (nn.Linear, Conv1D) and (parent is not network or layer is head):
-                weight = (layer.weight.T if isinstance(layer, Conv1D) else layer.weight).detach().contiguous()
-                bias = None if layer.bias is None else layer.bias.detach()
-                setattr(parent, name, (Int8Linear if int8 else PackedLinear)(weight, bias))
-    _fold_activations(network)
+            if type(layer) not in (nn.Linear, Conv1D) or (parent is network and layer is not head):
+                continue
+            assert isinstance(layer, nn.Linear | Conv1D)
+            weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+            bias = None if layer.bias is None else layer.bias.detach()
+            setattr(parent, name, replacement(weight.detach().contiguous(), bias))
+
+
+def _gains_by_packing(network: PreTrainedModel) -> bool:
+    if not _PACKS or takes_gpu_path(network.device):
+        return False
+    if network.can_generate() and not architecture_of(network.config).bare_head:
+        return False  # An unknown model may, as Mamba does, read a layer's weight without calling the layer.
+    return network.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def prepare_for_inference(network: PreTrainedModel, int8: bool = False, fast_paths: bool = True) -> None:
+    """Freeze a network and give it the faster layers. Afterwards it can be neither trained nor saved."""
+    network.requires_grad_(False)
+    if int8:
+        if not (_PACKS and network.device.type == "cpu") or missing_operators(PRIVATE_INT8_OPERATORS):
+            raise HeadwayError("--int8 runs on an x86 CPU with AVX2, with PyTorch's oneDNN operators.")
+        _replace_linear_layers(network, Int8Linear)
+    if not (fast_paths and fast_paths_available()):
+        return
+    fuse_layers(network)
+    if network.device.type == "cuda":
+        avoid_cudnn_attention()
+    if not int8 and _gains_by_packing(network):
+        _replace_linear_layers(network, PackedLinear)
+        _fold_activations(network)
+
+
+def load_for_inference(
+    location: str, head: Head, precision: str = "fp32", tokenizer: PreTrainedTokenizerFast | None = None
+) -> LoadedModel:
+    """Load any model onto the best device.
+
+    Args:
+        precision: One of fp32, bf16, int8, and auto, which is bf16 on a GPU that has it and otherwise fp32.
+        tokenizer: The model's tokenizer, if the caller has loaded it already.
+    """
+    info = read_info(location)
+    if tokenizer is None:
+        tokenizer = load_tokenizer(location)
+    on_gpu = torch.cuda.is_available()
+    gpu_has_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+    in_half = precision == "bf16" or (precision == "auto" and gpu_has_bf16)
+    network = load_model(location, head, own=bool(info), dtype=torch.bfloat16 if in_half else torch.float32)
+    network.to("cuda" if on_gpu else "cpu")
+    trained_with_them = info.get("recipe", {}).get("model", {}).get("fast_paths", True)
+    fast_paths = trained_with_them and fast_paths_available()
+    prepare_for_inference(network, precision == "int8", fast_paths)
+    return LoadedModel(network, tokenizer, info, fast_paths)
+
+
+def load_trained(model: str | Path, family: str, head: Head, precision: str = "fp32") -> LoadedModel:
+    """Load a model that Headway must have trained, in this family."""
+    require_family(model, family)
+    return load_for_inference(locate(model), head, precision)

@@ -7,9 +7,13 @@ from typing import Any
 from headway.core.errors import HeadwayError
 from headway.core.files import read_versioned, sha256
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Of the notes. Version 2 added a chat model's `chat_format`.
 INFO_FILE = "headway.json"
 ADAPTER_FILE = "adapter_config.json"
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_USED_AS = {"preference": "generator"}  # Families whose models are used as another family's.
+
+Notes = dict[str, Any]  # The JSON in `INFO_FILE`.
 
 
 def locate(model: str | Path) -> str:
@@ -21,14 +25,16 @@ def locate(model: str | Path) -> str:
         path = path / "model"
     if path.is_dir():
         return str(path.resolve())
-    if path.exists() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", str(model)):
+    if path.exists() or not _HUB_ID.fullmatch(str(model)):
         raise HeadwayError(f"{model} is not a run, a model folder or a Hub id. If a recipe makes it, train that first.")
     return str(model)
 
 
 def find_file(location: str, name: str) -> Path | None:
+    """Return one of a model's files, downloaded if need be, or None if the model has no such file."""
     if Path(location).is_dir():
-        return Path(location, name) if Path(location, name).exists() else None
+        file = Path(location, name)
+        return file if file.exists() else None
     from transformers.utils import cached_file
 
     try:
@@ -41,27 +47,30 @@ def find_file(location: str, name: str) -> Path | None:
 
 
 def unloadable(location: str, error: Exception) -> HeadwayError:
+    """Word a library's failure to load a model for the user."""
     where = "" if Path(location).is_dir() else " There is no such folder, so it was taken for a Hub id."
-    return HeadwayError(f"Cannot load the model {location}.{where} {str(error).strip().splitlines()[0]}")
+    cause = str(error).strip().splitlines()[0]
+    return HeadwayError(f"Cannot load the model {location}.{where} {cause}")
 
 
-def read_info(location: str) -> dict[str, Any]:
-    """How the model was trained. Empty for one that Headway did not train."""
+def read_info(location: str) -> Notes:
+    """Return the notes on how a model was trained. They are empty for one that Headway did not train."""
     file = find_file(location, INFO_FILE)
     return read_versioned(file, FORMAT_VERSION) if file else {}
 
 
 def identity(model: str | Path) -> str:
-    """Tells trained models apart by their notes, wherever they are kept. Any other goes by its name."""
+    """Tell trained models apart by their notes, wherever they are kept. Any other model goes by its name."""
     location = locate(model)
     file = find_file(location, INFO_FILE)
     return sha256(file)[:12] if file else location
 
 
-def require_family(model: str | Path, *families: str) -> dict[str, Any]:
-    """The model's notes. The first of `families` names them all in the error. A preference run is a generator."""
+def require_family(model: str | Path, *families: str) -> Notes:
+    """Return the notes of a model that must be of one of these families. The first names them all in the error."""
     info = read_info(locate(model))
-    if {"preference": "generator"}.get(info.get("family", ""), info.get("family")) not in families:
-        found = f"of the {info['family']} family" if info else "not one that Headway trained"
+    family = info.get("family", "")
+    if _USED_AS.get(family, family) not in families:
+        found = f"of the {family} family" if info else "not one that Headway trained"
         raise HeadwayError(f"This needs a model of the {families[0]} family, and {model} is {found}.")
     return info

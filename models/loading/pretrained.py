@@ -3,18 +3,31 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import torch
 import transformers
+from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from safetensors import SafetensorError, safe_open
-from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig
+from transformers import (
+    AutoConfig,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerFast,
+)
 
+from headway.core.errors import HeadwayError
 from headway.core.files import read_json
-from headway.models.encoders.utterances import hide_weight_bars
-from headway.models.loading.for_inference import prepare_for_inference
-from headway.models.loading.heads import Head
-from headway.models.loading.location import ADAPTER_FILE, find_file, locate, require_family, unloadable
+from headway.models.loading.heads import CAUSAL_LM, Head
+from headway.models.loading.location import ADAPTER_FILE, find_file, unloadable
+
+
+def hide_weight_bars() -> None:
+    """Hide the progress bars of reading and writing weights. Downloads keep theirs."""
+    if not are_progress_bars_disabled():
+        transformers.logging.disable_progress_bar()
+        enable_progress_bars()
 
 
 @contextmanager
@@ -32,21 +45,41 @@ def _loading(location: str) -> Iterator[None]:
 
 
 def adapter_base(location: str) -> str | None:
-    """The model that this adapter applies to, or None if it is a whole model."""
+    """Return the model that this adapter applies to, or None if it is a whole model."""
     file = find_file(location, ADAPTER_FILE)
     return read_json(file)["base_model_name_or_path"] if file else None
 
 
-def load_tokenizer(location: str) -> Any:
+def head_of_adapter(location: str) -> Head:
+    """Return the kind of network that another tool's adapter was trained on."""
+    task = read_json(find_file(location, ADAPTER_FILE) or Path(location, ADAPTER_FILE)).get("task_type")
+    if task == "CAUSAL_LM":
+        return CAUSAL_LM
+    if task == "SEQ_CLS":
+        return Head(transformers.AutoModelForSequenceClassification)
+    # An adapter that names no task was trained on its base as that was published.
+    config = load_config(location, CAUSAL_LM)
+    published = getattr(transformers, (config.architectures or [""])[0], None)
+    if task or published is None:
+        raise HeadwayError(f"Cannot tell which kind of model the adapter {location} is for. Merge it with peft.")
+    return Head(published)
+
+
+def load_tokenizer(location: str) -> PreTrainedTokenizerFast:
+    """Load a model's tokenizer. An adapter that was saved without one has its base's."""
+    base = adapter_base(location)
+    if base and not find_file(location, "tokenizer_config.json"):
+        location = base
     with _loading(location):
         tokenizer = AutoTokenizer.from_pretrained(location)
         # Without its files, transformers makes a tokenizer of special tokens alone, which reads any text as nothing.
         if not set(tokenizer.encode("some text")) - set(tokenizer.all_special_ids):
             raise ValueError("Its tokenizer has no vocabulary: tokenizer.json is missing.")
-    return tokenizer
+    return cast(PreTrainedTokenizerFast, tokenizer)
 
 
 def check_weight_files(folder: Path) -> None:
+    """Refuse a model folder whose safetensors files are missing or damaged."""
     with _loading(str(folder)):
         files = list(folder.glob("*.safetensors"))
         if not files:
@@ -57,6 +90,7 @@ def check_weight_files(folder: Path) -> None:
 
 
 def load_config(location: str, head: Head) -> PreTrainedConfig:
+    """Load the config of a model, or of an adapter's base, and set it up for a head."""
     base = adapter_base(location) or location
     with _loading(base):
         config = AutoConfig.from_pretrained(base)
@@ -65,46 +99,46 @@ def load_config(location: str, head: Head) -> PreTrainedConfig:
     return config
 
 
-def max_positions(config: PreTrainedConfig) -> int:
-    reserved = 2 if "roberta" in config.model_type or config.model_type in ("camembert", "mpnet") else 0
-    return getattr(config.get_text_config(), "max_position_embeddings", 2**20) - reserved
+def load_model(
+    location: str, head: Head, config: PreTrainedConfig | None = None, own: bool = False, **options: Any
+) -> PreTrainedModel:
+    """Load a model in eval mode. An adapter is merged into its base.
 
-
-def load_model(location: str, head: Head, config: PreTrainedConfig | None = None, **options: Any) -> Any:
-    """Load a model in eval mode, with its adapter, if it is one, merged in."""
+    Args:
+        own: Whether Headway wrote the model, which must then be safetensors. An adapter's base may be in any format.
+        options: Further arguments of `from_pretrained`.
+    """
     base = adapter_base(location)
+    if own and base is None:
+        options["use_safetensors"] = True
     config = config or load_config(location, head)
     with _loading(base or location):
         # With kernels from the Hub, each switch to training would put back the layers that Headway has replaced.
-        model = head.auto_class.from_pretrained(
+        network = head.auto_class.from_pretrained(
             base or location, config=config, ignore_mismatched_sizes=bool(head.label), use_kernels=False, **options
         )
         if base is None:
-            return model
+            return network
         from peft import PeftModel
 
-        make_room(model, len(load_tokenizer(location)))
-        return PeftModel.from_pretrained(model, location).merge_and_unload()
+        make_room(network, len(load_tokenizer(location)))
+        return PeftModel.from_pretrained(network, location).merge_and_unload()
 
 
-def load_for_inference(location: str, head: Head, precision: str = "fp32", **options: Any) -> Any:
-    """On the best device. `precision` is fp32, bf16, int8, or auto: bf16 on a GPU that has it, else fp32."""
-    on_gpu = torch.cuda.is_available()
-    half = precision == "bf16" or (precision == "auto" and on_gpu and torch.cuda.is_bf16_supported(False))
-    network = load_model(location, head, dtype=torch.bfloat16 if half else torch.float32, **options)
-    prepare_for_inference(network.to("cuda" if on_gpu else "cpu"), precision == "int8")
-    return network
-
-
-def load_trained(
-    model: str | Path, family: str, head: Head, precision: str = "fp32"
-) -> tuple[Any, Any, dict[str, Any]]:
-    """A model that Headway trained, ready for inference, with its tokenizer and notes."""
-    location, info = locate(model), require_family(model, family)
-    return load_for_inference(location, head, precision, use_safetensors=True), load_tokenizer(location), info
-
-
-def make_room(model: Any, vocabulary: int) -> None:
+def make_room(network: PreTrainedModel, vocabulary_size: int) -> None:
     """Grow the embeddings to hold added tokens."""
-    if vocabulary > model.get_input_embeddings().weight.shape[0]:
-        model.resize_token_embeddings(vocabulary, mean_resizing=False)
+    if vocabulary_size > len(network.get_input_embeddings().get_parameter("weight")):
+        network.resize_token_embeddings(vocabulary_size, mean_resizing=False)
+
+
+def add_stop_token(settings: GenerationConfig, stop: int) -> bool:
+    """Make `generate` stop at a token too, and say whether that changed anything.
+
+    A base model that has a chat template does not name the token that the template ends a turn with.
+    """
+    known = settings.eos_token_id
+    stops = [known] if isinstance(known, int) else list(known or ())
+    if stop in stops:
+        return False
+    settings.eos_token_id = [stop, *stops]
+    return True

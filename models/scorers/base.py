@@ -23,10 +23,14 @@ class Trace(NamedTuple):
 
 
 class Scorer:
-    """A progression model. A subclass implements `trace`, from which the other methods follow."""
+    """A progression model. A subclass implements `trace` and `stop_caching`, and the other methods follow."""
 
     def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
         """Return one trace for each history. With `ends_only`, a trace holds only the row of the last message."""
+        raise NotImplementedError
+
+    def stop_caching(self) -> None:
+        """Make sure that nothing computed from now on reaches a cache on disk."""
         raise NotImplementedError
 
     def curves(self, histories: Sequence[History]) -> list[list[float]]:

@@ -92,6 +92,12 @@ class BlendScorer(Scorer):
         positions = np.arange(1, message_count + 1)
         return np.minimum(1, positions / self.notes["whole_at"]) ** self.notes["ramp"]
 
+    def stop_caching(self) -> None:
+        """Take the frozen encoders off their disk cache."""
+        self.encoders.embedder.stop_caching()
+        if self.encoders.sentiment:
+            self.encoders.sentiment.stop_caching()
+
     def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
         """Return one trace for each history. Its states are [messages, blocks]."""
         mean = self.notes["mean"]

@@ -143,6 +143,10 @@ class ClusterScorer(Scorer):
             clusters = Centroids(arrays["centres"], arrays["values"])
         return cls(embedder, hyperparameters, reduction, clusters)
 
+    def stop_caching(self) -> None:
+        """Take the frozen encoders off their disk cache."""
+        self.embedder.stop_caching()
+
     def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
         """Return one trace for each history. Its states are points in the space that was clustered."""
         traces = []

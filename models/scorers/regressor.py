@@ -1,57 +1,83 @@
 """Inference with a fine-tuned encoder: the progression regressor and the intent classifier."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from headway.datamodules.batching.steps import pack_rows
+from headway.datamodules.batching.steps import Tensors, pack_rows
 from headway.datamodules.schema import said_by
 from headway.datamodules.text.rendering import TranscriptRenderer
 from headway.models.kernels.first_token import keep_first_token
+from headway.models.kernels.half_precision import HalfPrecision
+from headway.models.loading.for_inference import load_trained
 from headway.models.loading.heads import ACCEPTABILITY, INTENT, Head
-from headway.models.loading.pretrained import load_trained
 from headway.models.scorers.base import History, Scorer, Trace
 
 
 class _Encoder:
+    """A trained encoder whose head gives one number a transcript."""
+
     def __init__(self, model: str | Path, family: str, head: Head, int8: bool = False) -> None:
-        self.network, tokenizer, info = load_trained(model, family, head, "int8" if int8 else "fp32")
-        self.renderer = TranscriptRenderer(tokenizer, info["context_tokens"])
-        keep_first_token(self.network)
+        loaded = load_trained(model, family, head, "int8" if int8 else "fp32")
+        self.network = loaded.network
+        self.renderer = TranscriptRenderer(loaded.tokenizer, loaded.info["context_tokens"])
+        self._precision = HalfPrecision(self.network, wanted=loaded.fast_paths)
+        if loaded.fast_paths:
+            keep_first_token(self.network)
+
+    def _outputs(self, inputs: Tensors) -> tuple[Tensor, Tensor]:
+        """Return each row's number, [row], and its first token's embedding, [row, hidden]."""
+        embeddings = []
+        with self.network.base_model.register_forward_hook(lambda _m, _i, output: embeddings.append(output[0][:, 0])):
+            values = self.network(**inputs).logits[:, 0]
+        return values.float(), embeddings[0].float()
 
     @torch.inference_mode()
     def read(self, rows: Sequence[Sequence[int]]) -> Trace:
-        """Each row's output, and its first token's embedding."""
+        """Return the output and the first token's embedding for each row of token ids."""
         values = np.empty(len(rows), dtype=np.float32)
         states = np.empty((len(rows), self.network.config.hidden_size), dtype=np.float32)
-        embeddings = []
-        with self.network.base_model.register_forward_hook(lambda _m, _i, output: embeddings.append(output[0][:, 0])):
-            for batch, inputs in pack_rows(rows, self.renderer.tokenizer.pad_token_id, self.network.device):
-                values[batch] = self.network(**inputs).logits[:, 0].float().cpu().numpy()
-                states[batch] = embeddings.pop().float().cpu().numpy()
+        for batch, inputs in pack_rows(rows, self.renderer.tokenizer.pad_token_id, self.network.device):
+            batch_values, batch_states = self._precision.run(partial(self._outputs, inputs))
+            values[batch] = batch_values.cpu().numpy()
+            states[batch] = batch_states.cpu().numpy()
         return Trace(values, states)
 
 
 class Regressor(_Encoder, Scorer):
+    """The supervised progression model, which reads the transcript up to each message."""
+
     @classmethod
     def load(cls, model: str | Path, int8: bool, cache: bool) -> "Regressor":
+        """Load a run of the progression family. It has nothing to cache."""
         return cls(model, "progression", ACCEPTABILITY, int8)
 
     def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
-        ends = [range(len(history) if ends_only else 1, len(history) + 1) for history in histories]
-        whole = self.read(
-            [self.renderer.ending(h[:end]) for h, some in zip(histories, ends, strict=True) for end in some]
-        )
-        cuts = np.cumsum([len(some) for some in ends])[:-1]
-        return list(map(Trace, np.split(whole.values, cuts), np.split(whole.states, cuts)))
+        """Return one trace for each history. With `ends_only`, a trace holds only the row of the last message."""
+        rows = []
+        cuts = []
+        for history in histories:
+            first_end = len(history) if ends_only else 1
+            rows += [self.renderer.ending(history[:end]) for end in range(first_end, len(history) + 1)]
+            cuts.append(len(rows))
+        whole = self.read(rows)
+        return list(map(Trace, np.split(whole.values, cuts[:-1]), np.split(whole.states, cuts[:-1])))
+
+    def stop_caching(self) -> None:
+        """Do nothing, since it has no disk cache."""
 
 
 class IntentClassifier(_Encoder):
+    """Tells from the user's side of a dialogue whether they say that they will do what is asked."""
+
     def __init__(self, model: str | Path) -> None:
         super().__init__(model, "intent", INTENT)
 
     def probabilities(self, histories: Sequence[History]) -> list[float]:
+        """Return the probability of intent for each history."""
         logits = self.read([self.renderer.ending(said_by("user", history)) for history in histories]).values
         return torch.from_numpy(logits).sigmoid().tolist()

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from headway.agents.backend import backend_identity, endpoint_of, kind_of, short_name, training_info
+from headway.agents.backend import backend_identity, kind_of, short_name, training_info
 from headway.core.errors import HeadwayError
 from support.commands import ROOT, read_jsonl, spawn
 
@@ -65,7 +65,6 @@ def test_a_back_end_is_one_new_file_and_one_line(cards, tmp_path):
 
 def test_an_endpoints_model_is_known_by_its_name_wherever_it_is_served():
     model = "team@llama@http://127.0.0.1:1/v1"
-    assert endpoint_of(model) == ("team@llama", "http://127.0.0.1:1/v1")
     assert backend_identity(model) == "team@llama at an endpoint"
     assert short_name(model) == "team@llama"
     assert training_info(model) == {}

@@ -20,7 +20,8 @@ from headway.apps.assistant import Assistant
 from headway.apps.chat import chat_page
 from headway.apps.server import build_app, listen
 from headway.core.files import cache_folder
-from headway.models.scoring import Scorer, Trace, load_scorer
+from headway.models.scorers.base import Scorer, Trace
+from headway.models.scoring import load_scorer
 from support.browser import opened
 from support.commands import finish, headway, refusal, start
 from support.servers import events

@@ -14,8 +14,9 @@ from headway.core.errors import HeadwayError
 from headway.core.files import atomic
 from headway.core.host_memory import release_free_memory
 from headway.core.processes import on_main
+from headway.datamodules.batching.steps import Tensors
 from headway.datamodules.families.base import StepLoader
-from headway.models.families.base import DialogueModule, Tensors
+from headway.models.families.base import DialogueModule
 from headway.train.callbacks.progress import Progress
 from headway.train.config.settings import Recipe, limited
 from headway.train.distributed.weight_access import strategy_of

@@ -17,6 +17,7 @@ NO_EFFECT_ON_RESULT = (
     "data.token_tree",
     "model.activation_checkpointing",
     "model.compile",
+    "model.fast_paths",
     "trainer.accelerator",
     "trainer.devices",
     "trainer.num_nodes",

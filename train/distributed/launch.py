@@ -155,7 +155,8 @@ class Launch:
         if self.clipping is not None:
             recipe.trainer.gradient_clip_val = self.clipping
         _expand_fast_dev_run(recipe.trainer)
-        recipe.model.compile |= self.compile
+        if self.compile:
+            recipe.model.compile = True
         recipe.model.activation_checkpointing |= self.activation_checkpointing
         return recipe
 

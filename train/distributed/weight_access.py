@@ -7,7 +7,8 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.strategies import Strategy
 from torch import Tensor, nn
 
-from headway.models.families.base import DialogueModule, Tensors
+from headway.datamodules.batching.steps import Tensors
+from headway.models.families.base import DialogueModule
 
 
 class WeightAccess(Strategy):
@@ -37,19 +38,19 @@ class WeightAccess(Strategy):
         yield parameter.data
 
     def gather_weights(self) -> Tensors:
-        """Return a CPU copy of the whole trainable weights on the main process, and an empty dict on the others."""
+        """Return a CPU copy of the whole weights to be saved on the main process, and an empty dict on the others."""
         self.reshard()
         weights = {}
-        for name, parameter in self.dialogue_module.trainable().items():
+        for name, parameter in self.dialogue_module.kept_weights().items():
             with self.gathered(parameter) as whole:
                 if self.is_global_zero:
                     weights[name] = whole.to("cpu", copy=True).contiguous()
         return weights
 
     def scatter_weights(self, weights: Tensors) -> None:
-        """Replace the trainable weights. Every process passes all of them, whole, and keeps its own shards."""
+        """Replace the weights to be saved. Every process passes all of them, whole, and keeps its own shards."""
         self.reshard()
-        for name, parameter in self.dialogue_module.trainable().items():
+        for name, parameter in self.dialogue_module.kept_weights().items():
             with self.gathered(parameter) as whole:
                 whole.copy_(weights[name])
 

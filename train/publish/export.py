@@ -2,14 +2,20 @@
 
 import shutil
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import snapshot_download
+from transformers import PreTrainedModel
 
 from headway.core.errors import HeadwayError
 from headway.core.files import atomic, require_empty
-from headway.models.loading.location import locate, read_info
-from headway.models.loading.pretrained import adapter_base, check_weight_files, load_model, load_tokenizer
+from headway.models.loading.location import Notes, locate, read_info
+from headway.models.loading.pretrained import (
+    adapter_base,
+    check_weight_files,
+    head_of_adapter,
+    load_model,
+    load_tokenizer,
+)
 from headway.train.families import lightning_classes
 from headway.train.publish.model_card import write_card
 
@@ -18,7 +24,7 @@ _MODEL_FILES = ["*.safetensors", "*.safetensors.index.json", "*config.json", "to
 
 
 def export(model: str | Path, folder: Path, merge: bool = False, name: str = ".") -> None:
-    """Write a model that Headway trained, with its card, to a folder.
+    """Write a model that Headway trained, with its card, to a folder. Any other adapter can be written merged.
 
     Args:
         model: A finished run, a model folder or a Hub id.
@@ -29,26 +35,34 @@ def export(model: str | Path, folder: Path, merge: bool = False, name: str = "."
     require_empty(folder)
     location = locate(model)
     info = read_info(location)
-    if not info:
-        raise HeadwayError(f"{model} is not a run, or a model that Headway trained.")
+    merging = merge and adapter_base(location) is not None
+    if not (info or merging):
+        raise HeadwayError(
+            f"{model} is not a run, or a model that Headway trained. Another tool's adapter needs --merge."
+        )
     # A model that was fitted over frozen encoders has neither a tokenizer nor an adapter.
-    tokenizer = None if "fitted" in info else load_tokenizer(location)
+    fitted = "fitted" in info
+    tokenizer = None if fitted else load_tokenizer(location)
     with atomic(folder) as draft:
         draft.mkdir()
-        if merge and tokenizer and adapter_base(location):
-            _save_merged_weights(location, info, draft)
+        if merging and tokenizer is not None:
+            _merged(location, info).save_pretrained(draft)
             tokenizer.save_pretrained(draft)
         else:
             _copy_model_files(location, draft)
+        if not info:  # Headway knows nothing of how another tool trained its adapter, so it writes no card.
+            return
+        if not fitted and adapter_base(str(draft)) is None:
+            lightning_classes(info["family"]).module.finish_export(draft, info)
         write_card(draft, info, name)
 
 
-def _save_merged_weights(location: str, info: dict[str, Any], folder: Path) -> None:
+def _merged(location: str, info: Notes) -> PreTrainedModel:
+    if not info:
+        return load_model(location, head_of_adapter(location), dtype="auto")
     # The weights keep the precision that training used, since rounding them to bf16 would blur a small update.
     dtype = "float32" if info["recipe"]["trainer"]["precision"] == "32-true" else "auto"
-    head = lightning_classes(info["family"]).module.head
-    merged = load_model(location, head, dtype=dtype, use_safetensors=True)
-    merged.save_pretrained(folder)
+    return load_model(location, lightning_classes(info["family"]).module.head, dtype=dtype)
 
 
 def _copy_model_files(location: str, folder: Path) -> None:

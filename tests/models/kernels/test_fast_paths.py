@@ -10,10 +10,11 @@ from peft import PeftModel
 from headway.datamodules.batching.segments import Segment
 from headway.datamodules.batching.tree import Example, build_tree
 from headway.models.decoding.greedy import greedy
-from headway.models.kernels import blockwise_attention, linear, vocabulary_loss
-from headway.models.kernels.tree_attention import TreeMask
-from headway.train.assembly import assemble
-from headway.train.config.recipe import load_recipe
+from headway.models.kernels import linear, vocabulary_loss
+from headway.models.kernels.attention.masked import AttentionOptions
+from headway.models.kernels.attention.tree_mask import TreeMask
+from support.tiny import CHAT_MODELS, WITHOUT_TREES
+from support.training import build
 
 
 @pytest.fixture(params=["onednn", "stock kernels"])
@@ -24,24 +25,14 @@ def kernels(request, monkeypatch):
     monkeypatch.setitem(vocabulary_loss.CHUNK_LOGITS, "cpu", 50_000)  # several chunks
 
 
-def build(arguments, family, architecture, *more):
-    name, *overrides = arguments(family, "unused", "--data.max_dialogues=13", *more, architecture=architecture)
-    module, data = assemble(load_recipe(name, overrides))
-    module.load_network()
-    if module.settings.lora:  # a fresh adapter's A has no gradient
-        for parameter in module.trainable().values():
-            torch.nn.init.normal_(parameter, std=0.05)
-    return module, data
-
-
 def stock_copy(module, folder):
     """The same weights in a model that none of Headway's code touches."""
-    module.save_pretrained(folder, {name: weight.detach() for name, weight in module.trainable().items()})
+    module.save_pretrained(folder, {name: weight.detach() for name, weight in module.kept_weights().items()})
     auto = transformers.AutoModelForMaskedLM if module.family == "adapt" else transformers.AutoModelForCausalLM
     if not module.settings.lora:
         return auto.from_pretrained(folder, attn_implementation="eager")
     base = auto.from_pretrained(module.location, attn_implementation="eager")
-    base.resize_token_embeddings(module.network.config.vocab_size, mean_resizing=False)
+    base.resize_token_embeddings(module.network.config.get_text_config().vocab_size, mean_resizing=False)
     return PeftModel.from_pretrained(base, folder, is_trainable=True).get_base_model()
 
 
@@ -60,12 +51,12 @@ def assert_same_gradients(module, stock):
 @pytest.mark.parametrize(
     ("family", "architecture", "more"),
     [
-        *(
-            ("planner", architecture, [])
-            for architecture in ("llama", "smollm2", "mistral", "qwen2", "qwen3", "sliding", "capped")
-        ),
+        *(("planner", architecture, []) for architecture in CHAT_MODELS if architecture not in ("qwen2_base", "r1")),
         ("planner", "qwen2", ["--data.batch_tokens=500"]),
         ("planner", "qwen2", ["--data.token_tree=false"]),
+        ("planner", "qwen2", ["--model.fast_paths=false"]),
+        ("planner", "gemma2", ["--model.lora=null"]),
+        ("planner", "gemma3", ["--model.lora=null"]),
         ("planner", "qwen3", ["--model.activation_checkpointing=true"]),
         ("planner", "smollm2", ["--model.lora=null"]),
         ("generator", "gpt2", []),
@@ -78,7 +69,7 @@ def test_tree_loss_and_gradients_equal_the_per_example_ones(arguments, tmp_path,
     module, data = build(arguments, family, architecture, "--data.batch_tokens=4096", *more)
     step = data.step([segment for segments in data.segments["train"][:2] for segment in segments])
     assert ("subtree_end" in step.batches[0].tensors) == (
-        architecture not in ("sliding", "capped") and "--data.token_tree=false" not in more
+        architecture not in WITHOUT_TREES and not {"--data.token_tree=false", "--model.fast_paths=false"} & set(more)
     )
     ours = sum(module(batch.tensors)[0] for batch in step.batches) / step.labels
     ours.backward()
@@ -134,12 +125,12 @@ def test_replaced_layers_stay_replaced_through_validation(arguments):
 
 
 def test_bf16_attention_and_its_gradients_equal_sdpas(kernels):
-    tree = TreeMask(torch.tensor([200] * 50 + [120] * 70 + [200] * 80))
+    tree = TreeMask(torch.tensor([200] * 50 + [120] * 70 + [200] * 80), torch.tensor([*range(120), *range(50, 130)]))
     inputs = [torch.randn(1, heads, 200, 16).bfloat16().requires_grad_() for heads in (4, 2, 2)]
     exact, sees = [tensor.float() for tensor in inputs], tree.sees(torch.arange(200)[:, None], torch.arange(200))
     plain = torch.nn.functional.scaled_dot_product_attention(*exact, sees, enable_gqa=True).transpose(1, 2)
     with torch.autocast("cpu", torch.bfloat16):
-        ours = tree.attend(None, *inputs, 0.25, 0.0)
+        ours = tree.attend(0, *inputs, AttentionOptions(0.25))
     found, wanted = (
         [output.bfloat16(), *torch.autograd.grad(output.square().sum(), inputs)] for output in (ours, plain)
     )
@@ -148,16 +139,13 @@ def test_bf16_attention_and_its_gradients_equal_sdpas(kernels):
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
-def test_the_flex_attention_mask_is_the_blockwise_one(arguments):
-    from torch.nn.attention.flex_attention import flex_attention
-
+@pytest.mark.parametrize("more", [{}, {"window": 50}, {"softcap": 0.5}], ids=str)
+def test_the_flex_attention_mask_is_the_blockwise_one(arguments, more):
     _, data = build(arguments, "planner", "qwen2", "--data.batch_tokens=4096")
-    tree = TreeMask(data.step(data.all_segments("train")[1:3]).batches[0].tensors["subtree_end"])
-    query, key, value = (torch.randn(1, heads, len(tree.subtree_end), 16) for heads in (4, 2, 2))
-    flex = flex_attention(query, key, value, block_mask=tree.block_mask, scale=0.25, enable_gqa=True).transpose(1, 2)
-    torch.testing.assert_close(
-        blockwise_attention.blockwise(query, key, value, tree.blocks(query.dtype), 0.25, 0.0), flex
-    )
+    batch = data.step(data.all_segments("train")[1:3]).batches[0].tensors
+    tree, options = TreeMask(batch["subtree_end"], batch["depth"]), AttentionOptions(0.25, **more)
+    inputs = [torch.randn(1, heads, len(tree.subtree_end), 16) for heads in (4, 2, 2)]
+    torch.testing.assert_close(tree.by_blocks(*inputs, options), tree.by_flex(*inputs, options))
 
 
 @pytest.mark.parametrize("architecture", ["qwen2", "gpt2"])

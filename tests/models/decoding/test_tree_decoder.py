@@ -5,45 +5,20 @@ from collections import Counter
 from functools import cache
 from random import Random
 
+import numpy as np
 import pytest
 import torch
-import transformers
 from scipy import stats
 
-from headway.models.decoding.search import Search, Vocabulary
+from headway.models.decoding.readers.per_tree import PerTreeReader
+from headway.models.decoding.search import Search
 from headway.models.decoding.tree_cache import TokenTree
-from headway.models.decoding.tree_decoder import TreeDecoder, _largest
-from headway.models.loading.for_inference import prepare_for_inference
+from headway.models.decoding.vocabulary import _largest
 from headway.models.settings import DECODINGS, Sampling
+from support.decoding import PROMPTS, STOP, finish, generate, twins
 
 ARCHITECTURES = ["gpt2", "llama", "qwen2", "qwen3", "sliding"]
-PROMPTS = [[5, 6, 7, 8, 9, 10], [5, 6, 7, 20], [5, 6, 7, 8, 9, 10, 11], [*range(30, 70)]]
-STOP = 300
-
-
-@cache
-def pair(path):
-    """A stock model, and a decoder on its twin. The head is sharpened and favours stopping, so that lengths vary."""
-    stock, ours = (transformers.AutoModelForCausalLM.from_pretrained(path).requires_grad_(False) for _ in range(2))
-    for network in (stock, ours):
-        head, random = network.get_output_embeddings(), torch.Generator().manual_seed(0)
-        head.weight = torch.nn.Parameter(torch.randn(head.weight.shape, generator=random) / 2, requires_grad=False)
-        head.bias = torch.nn.Parameter(7.0 * (torch.arange(len(head.weight)) == STOP), requires_grad=False)
-    prepare_for_inference(ours)
-    return stock, TreeDecoder(ours, Vocabulary(STOP, torch.tensor([], dtype=torch.long), torch.tensor([STOP])))
-
-
-def finish(decoder, searches):
-    while live := [search for search in searches if search.live]:
-        decoder.step(live)
-    return [search.tokens for search in searches]
-
-
-def generate(stock, prompt, **options):
-    tokens = torch.tensor([prompt])
-    return stock.generate(
-        tokens, attention_mask=torch.ones_like(tokens), eos_token_id=STOP, pad_token_id=STOP, **options
-    )
+pair = cache(twins)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -55,7 +30,7 @@ def test_greedy_and_beam_search_equal_generate_token_for_token(tiny, architectur
     for prompt, tokens in zip(PROMPTS, ours, strict=True):
         theirs = generate(stock, prompt, do_sample=False, num_beams=beams, min_new_tokens=least, max_new_tokens=14)
         assert tokens == [token for token in theirs[0, len(prompt) :].tolist() if token != STOP]
-    assert decoder.shares_history == (architecture != "sliding") and min(map(len, ours)) >= least
+    assert isinstance(decoder.reader, PerTreeReader) and min(map(len, ours)) >= least
 
 
 @pytest.mark.parametrize("beams", [1, 3])
@@ -105,10 +80,8 @@ def test_long_prompts_read_by_products_give_the_stock_logits(tiny, monkeypatch, 
 @pytest.mark.parametrize("architecture", ARCHITECTURES[:4])
 def test_a_wide_tree_read_by_lists_of_keys_gives_the_stock_logits(tiny, monkeypatch, architecture):
     (stock, decoder), tree, random = pair(tiny(architecture)), TokenTree(), Random(0)
-    monkeypatch.setattr(
-        "headway.models.decoding.tree_cache.scaled_dot_product_attention", None
-    )  # neither dense path may run
-    monkeypatch.setattr("headway.models.decoding.tree_cache.attend_by_products", None)
+    monkeypatch.setattr("headway.models.decoding.readers.per_tree.folded_attention", None)  # neither dense path may run
+    monkeypatch.setattr("headway.models.decoding.readers.per_tree.attend_by_products", None)
     paths = [[5, 6, 7] for _ in range(12)]
     for _ in range(5):  # the cache outgrows its first room
         paths = [path + random.choices(range(5, 500), k=random.randint(4, 14)) for path in paths]
@@ -129,8 +102,8 @@ def test_the_largest_scores_found_by_blocks_are_topks(width):
 class FewTokens:
     """So that the text repeats. As under a schema, one token forces two more."""
 
-    def restrict(self, logits):
-        logits[:, :10] = logits[:, 14:] = -torch.inf
+    def allowed(self):
+        return np.isin(np.arange(2000), range(10, 14))
 
     def accept(self, token):
         return [7, 8] if token == 10 else []
