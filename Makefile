@@ -28,8 +28,8 @@ test-slow: .venv/.developer
 	$(BIN)/pytest -n 2 -m slow
 
 gpu: .venv/.developer
-	$(BIN)/pytest -m gpu -rs
 	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/pytest -m gpu -rs
 
 # mypy finds the packages under their namespace through a link in a scratch folder.
 lint: .venv/.developer

@@ -123,7 +123,7 @@ class Conversation:
         self.user = user
         self.goal = goal
         self.cache = agent.backend.new_cache()
-        self.course: SteeringState | None = agent.steering.start() if agent.steering else None
+        self.steering_state: SteeringState | None = agent.steering.start() if agent.steering else None
         self.ranking: list[tuple[Candidate, Plan | None]] = []
         self._turn_lock = asyncio.Lock()
         self._memory_update: asyncio.Task[None] | None = None
@@ -156,7 +156,7 @@ class Conversation:
             stored = store.count(self.user)
             self.ranking = []
             # Only steering needs the whole history.
-            history = [*store.turns(self.user), *heard] if self.course else []
+            history = [*store.turns(self.user), *heard] if self.steering_state else []
             await self._follow_progression(history, stored)
 
             if guard and alarmed:
@@ -165,11 +165,11 @@ class Conversation:
             else:
                 situation = await self.assess(heard)
                 prompt = situation.prompt
-                if self.course:
+                if self.steering_state:
                     turn = await self._choose(situation, history)
                 else:
                     turn = await self.respond(situation, on_text)
-            streamed = not (alarmed or self.course)
+            streamed = not (alarmed or self.steering_state)
             if on_text and not streamed:
                 on_text(turn.content)
 
@@ -200,8 +200,8 @@ class Conversation:
     async def assess(self, heard: Sequence[Message]) -> Situation:
         """Recall what bears on the new messages, and analyse the situation (equations 3 to 5)."""
         prompt = self._prompt(heard)
-        if prompt.memory and self.course:
-            prompt.memory.curve = [round(value, 2) for value in self.course.values[-SHOWN_VALUES:]]
+        if prompt.memory and self.steering_state:
+            prompt.memory.curve = [round(value, 2) for value in self.steering_state.values[-SHOWN_VALUES:]]
         await self._recall(prompt, heard)
         if not self.agent.parts.planner:
             return Situation(prompt, {})
@@ -247,17 +247,17 @@ class Conversation:
         return await asyncio.gather(*responses)
 
     async def _follow_progression(self, history: Sequence[Message], stored: int) -> None:
-        if self.agent.steering and self.course:
-            await on_models_thread(self.agent.steering.follow, self.course, history, stored)
+        if self.agent.steering and self.steering_state:
+            await on_models_thread(self.agent.steering.follow, self.steering_state, history, stored)
 
     async def _choose(self, situation: Situation, history: Sequence[Message]) -> Message:
         """Propose several replies, keep their ranking, and return the one with the best future."""
         steering = self.agent.steering
-        assert steering is not None and self.course is not None
+        assert steering is not None and self.steering_state is not None
         proposals = await self.propose(situation, steering.candidates)
         by_text = {turn.content: turn for turn in proposals}
         seed = self.agent.backend.options.seed
-        candidates = await on_models_thread(steering.rank, self.course, history, list(by_text), seed)
+        candidates = await on_models_thread(steering.rank, self.steering_state, history, list(by_text), seed)
         # If the agent proposed nothing, the candidates are the generator's own, and have no plan.
         turns = [by_text.get(candidate.text) or situation.turn(candidate.text, None) for candidate in candidates]
         self.ranking = [(candidate, turn.plan) for candidate, turn in zip(candidates, turns, strict=True)]

@@ -18,7 +18,7 @@ from headway.agents.generator import Generator
 from headway.agents.settings import Lookahead
 from headway.datamodules.schema import Dialogue, Message, Role, text_seed
 from headway.models.decoding.search import Search
-from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.token_tree import TokenTree
 from headway.models.decoding.tree_decoder import Job
 from headway.models.scorers.base import History, Scorer
 from headway.models.scoring import load_scorer

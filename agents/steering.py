@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from headway.agents.rollouts import Candidate, RolloutPlanner, best_first, score_candidates
-from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.token_tree import TokenTree
 from headway.models.scorers.base import History, Scorer
 
 

@@ -245,15 +245,15 @@ def _plan_as_json(plan: Plan | None) -> dict[str, Any] | None:
 def _turn_of(reply: Message, conversation: Conversation) -> Turn:
     """Describe the reply that the conversation has just given."""
     candidates = [asdict(candidate) | {"plan": _plan_as_json(plan)} for candidate, plan in conversation.ranking]
-    course = conversation.course
+    steering_state = conversation.steering_state
     return Turn(
         reply=reply.content,
         plan=_plan_as_json(reply.plan),
         analysis=reply.analysis,
         local_goal=reply.local_goal,
         memory=reply.model_dump(exclude_none=True).get("memory"),
-        progression=list(course.values) if course else [],
+        progression=list(steering_state.values) if steering_state else [],
         candidates=candidates,
         safety=reply.by_guard,
-        states=list(course.states) if course else [],
+        states=list(steering_state.states) if steering_state else [],
     )

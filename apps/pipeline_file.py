@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from headway.core.errors import HeadwayError, first_problem, suggest
 from headway.core.files import SHIPPED
 from headway.core.yaml_entries import Entry, entry_at_fault, read_entries
-from headway.datamodules.settings import Preparing, Settings
+from headway.datamodules.settings import PrepareOptions, Settings
 from headway.models.scoring import SCORER_FAMILIES
 from headway.train.config.recipe import load_recipe
 from headway.train.config.settings import AnyRecipe
@@ -43,7 +43,7 @@ class PipelineSettings(Settings):
     output: Path
     task: str = "support"
     goal: str | None = None
-    prepare: Preparing
+    prepare: PrepareOptions
     evaluation: _Evaluation = _Evaluation()
 
 

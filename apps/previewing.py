@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from headway.core.errors import HeadwayError
-from headway.core.files import holds_something_else
+from headway.core.files import would_overwrite_other_file
 from headway.datamodules.corpus import Corpus
 from headway.train.config.recipe import load_recipe
 from headway.train.config.settings import FrozenRecipe, Recipe
@@ -35,7 +35,7 @@ def preview_recipe(
     Corpus(recipe.data.path)  # This fails if there is no prepared corpus.
     if dump and recipe.family != "planner":
         raise HeadwayError(f"--dump needs a planner recipe, and {name} is a {recipe.family} recipe.")
-    if dump and holds_something_else(dump, _DUMP_OPENING):
+    if dump and would_overwrite_other_file(dump, _DUMP_OPENING):
         raise HeadwayError(f"--dump would overwrite {dump}, which is not an earlier dump.")
 
     if isinstance(recipe, Recipe):

@@ -8,7 +8,7 @@ from typing import Any
 
 from headway.core.files import sha256, short_hash
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.settings import Preparing
+from headway.datamodules.settings import PrepareOptions
 from headway.models.loading.location import identity
 from headway.train.config.identity import result_settings
 from headway.train.config.recipe import flatten
@@ -37,7 +37,7 @@ _ALSO_HASHED = {
 }
 
 
-def data_hash(options: Preparing) -> str:
+def data_hash(options: PrepareOptions) -> str:
     """Hash the options of `prepare`. Its input files count by their content, so they may be moved."""
     other_options = options.model_dump(mode="json", exclude={"source", "outcomes"})
     return short_hash([other_options, _checksums(options.source), _checksums(options.outcomes)])

@@ -17,7 +17,7 @@ from headway.datamodules.reading.jsonl import read_dialogues
 from headway.datamodules.schema import said_by, spoken_turns, text_seed
 from headway.evaluation.reports.tables import markdown, p_value
 from headway.evaluation.statistics import paired_p
-from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.token_tree import TokenTree
 from headway.models.scoring import load_scorer
 from headway.models.settings import DECODINGS
 

@@ -13,9 +13,9 @@ from timing import Row, headway, in_child
 
 MODE, UTTERANCE_TOKENS, TURNS = "3x3x5", 24, {"small": 4, "large": 18}
 SAMPLING = replace(DECODINGS["beam"], no_repeat=0, min_tokens=UTTERANCE_TOKENS, max_tokens=UTTERANCE_TOKENS)
-_WHOLE_LAYER = {"models.kernels.first_token._ARCHITECTURES": []}
-_WHOLE_VOCABULARY = _WHOLE_LAYER | {"models.decoding.tree_decoder._BLOCK": 10**6}
-_ALL_KEYS = _WHOLE_VOCABULARY | {"models.decoding.tree_cache._SPARSE_SHARE": 0}
+_WHOLE_LAYER = {"models.scorers.regressor.keep_first_token": None}
+_WHOLE_VOCABULARY = _WHOLE_LAYER | {"models.decoding.vocabulary._BLOCK": 10**6}
+_ALL_KEYS = _WHOLE_VOCABULARY | {"models.decoding.readers.per_tree._SPARSE_SHARE": 0}
 STEPS = {
     "one token tree for all candidates, rollouts and beams": _ALL_KEYS | {"models.loading.for_inference._PACKS": False},
     "weights laid out for oneDNN": _ALL_KEYS,

@@ -10,15 +10,76 @@ from headway.datamodules.schema import Message
 from headway.datamodules.text.rendering import SpeakerRenderer, transcript_of
 
 
-def _scorer(model):
-    network = transformers.AutoModelForSequenceClassification.from_pretrained(model)
+def _scorer(model, device="cpu", dtype=torch.float32):
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(model, dtype=dtype).to(device)
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
 
     def score(histories):
         inputs = tokenizer(list(map(transcript_of, histories)), truncation=True, padding=True, return_tensors="pt")
-        return network(**inputs).logits[:, 0].tolist()
+        return network(**inputs.to(device)).logits[:, 0].tolist()
 
     return score
+
+
+class StockChat:
+    """Continues batches of prompts by `generate`."""
+
+    def __init__(self, model, device="cpu", dtype=torch.float32):
+        self.network = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=dtype).to(device)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+
+    @torch.inference_mode()
+    def reply(self, prompts, length, temperature=0.7, top_p=0.95, **options):
+        """Return `length` sampled tokens after each prompt, as text."""
+        inputs = self.tokenizer.pad({"input_ids": prompts}, padding_side="left", return_tensors="pt")
+        # A model with random weights would otherwise write tokens that its tokenizer lacks, and so shorter texts.
+        unknown = list(range(len(self.tokenizer), self.network.config.vocab_size))
+        output = self.network.generate(
+            **inputs.to(self.network.device),
+            do_sample=True,
+            temperature=temperature,
+            top_p=top_p,
+            min_new_tokens=length,
+            max_new_tokens=length,
+            suppress_tokens=unknown or None,
+            **options,
+        )
+        return self.tokenizer.batch_decode(output[:, -length:], skip_special_tokens=True)
+
+
+class StockPlanner:
+    """Chooses replies by rollouts. The utterances of each depth, in all the dialogues, are one batch."""
+
+    def __init__(self, generator, progression, context_tokens, sampling, device="cpu", dtype=torch.float32):
+        self.generator = StockChat(generator, device, dtype)
+        self.renderer = SpeakerRenderer(self.generator.tokenizer, context_tokens)
+        self.score = _scorer(progression, device, dtype)
+        self.sampling = sampling
+
+    def _speak(self, histories, role):
+        sampling = self.sampling
+        prompts = [self.renderer.prompt(history, role) for history in histories]
+        texts = self.generator.reply(
+            prompts,
+            sampling["max_tokens"],
+            temperature=sampling["temperature"] + sampling["warming"] * len(prompts[0]),
+            top_p=sampling["top_p"],
+            top_k=sampling["top_k"],
+            num_beams=sampling["beams"],
+        )
+        return [[*history, Message(role=role, content=text)] for history, text in zip(histories, texts, strict=True)]
+
+    @torch.inference_mode()
+    def decide(self, histories, lookahead):
+        """Return the index of each dialogue's best candidate."""
+        candidates = self._speak(
+            [history for history in histories for _ in range(lookahead["candidates"])], "assistant"
+        )
+        rollouts = [candidate for candidate in candidates for _ in range(lookahead["rollouts"])]
+        for level in range(lookahead["depth"]):
+            rollouts = self._speak(rollouts, "assistant" if level % 2 else "user")
+        scores = torch.tensor(self.score(rollouts)).view(len(histories), lookahead["candidates"], -1)
+        return scores.mean(2).argmax(1)
 
 
 @torch.inference_mode()
@@ -28,36 +89,13 @@ def curves(watch, model, dialogues):
         return [score([history[: end + 1]])[0] for history in histories for end in range(len(history))]
 
 
-@torch.inference_mode()
 def decision(watch, generator, progression, dialogues, context_tokens, lookahead, sampling):
-    """The utterances of each depth are one batch."""
-    network, score = transformers.AutoModelForCausalLM.from_pretrained(generator), _scorer(progression)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(generator)
-    renderer, length = SpeakerRenderer(tokenizer, context_tokens), sampling["max_tokens"]
-
-    def speak(histories, role):
-        prompts = [renderer.prompt(history, role) for history in histories]
-        output = network.generate(
-            **tokenizer.pad({"input_ids": prompts}, padding_side="left", return_tensors="pt"),
-            do_sample=True,
-            num_beams=sampling["beams"],
-            temperature=sampling["temperature"] + sampling["warming"] * len(prompts[0]),
-            top_k=sampling["top_k"],
-            top_p=sampling["top_p"],
-            min_new_tokens=length,
-            max_new_tokens=length,
-        )
-        texts = tokenizer.batch_decode(output[:, -length:], skip_special_tokens=True)
-        return [[*history, Message(role=role, content=text)] for history, text in zip(histories, texts, strict=True)]
-
+    """Time one decision, and return the tokens of its context."""
+    planner = StockPlanner(generator, progression, context_tokens, sampling)
     (dialogue,) = read_dialogues(Path(dialogues))
     with watch:
-        candidates = speak([dialogue.messages] * lookahead["candidates"], "assistant")
-        rollouts = [candidate for candidate in candidates for _ in range(lookahead["rollouts"])]
-        for level in range(lookahead["depth"]):
-            rollouts = speak(rollouts, "assistant" if level % 2 else "user")
-        torch.tensor(score(rollouts)).view(len(candidates), -1).mean(1).argmax()
-    return len(renderer.prompt(dialogue.messages, "assistant"))
+        planner.decide([dialogue.messages], lookahead)
+    return len(planner.renderer.prompt(dialogue.messages, "assistant"))
 
 
 @torch.inference_mode()

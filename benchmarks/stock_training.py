@@ -6,12 +6,14 @@ import torch
 import transformers
 from datasets import Dataset
 
-from headway.core.host_memory import peak_memory_gib
-
 
 class TimedSteps(transformers.TrainerCallback):
     def __init__(self, watch):
         self.watch = watch
+        self.before_last_epoch = 0.0
+
+    def on_epoch_begin(self, *_, **__):
+        self.before_last_epoch = self.watch.seconds
 
     def on_step_begin(self, *_, **__):
         self.watch.__enter__()
@@ -76,10 +78,11 @@ def train(watch, job, batching):
             transformers.AutoTokenizer.from_pretrained(job["model"]),
         )
         trainer = make(job, settings, Dataset.from_list(job["examples"]), tokenizer)
-        trainer.add_callback(TimedSteps(watch))
+        timed = TimedSteps(watch)
+        trainer.add_callback(timed)
         trainer.args.gradient_accumulation_steps = -(-len(trainer.get_train_dataloader()) // job["steps"])
         loss = trainer.train().training_loss
-    return {"loss": loss, "memory": peak_memory_gib(trainer.args.device)}
+    return {"loss": loss, "last_epoch_seconds": watch.seconds - timed.before_last_epoch}
 
 
 def try_batchings(watch, job, batchings):

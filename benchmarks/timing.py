@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 # Both sides get the huge pages that Headway turns on.
 ENVIRONMENT = {"THP_MEM_ALLOC_ENABLE": "1", **os.environ, "WANDB_MODE": "disabled"}
@@ -67,7 +67,10 @@ def headway(*words):
 
 
 def in_child(function, without=None, **arguments):
-    """Call MODULE.FUNCTION, which takes a Stopwatch. `without` patches names, to switch optimisations off."""
+    """Call MODULE.FUNCTION, which takes a Stopwatch.
+
+    `without` switches optimisations off by giving names other values. None makes a function do nothing.
+    """
     with tempfile.NamedTemporaryFile("w") as file:
         json.dump([function, without or {}, arguments], file, default=str)
         file.flush()
@@ -126,7 +129,7 @@ def _child(function, without, arguments):
     module, name = function.split(".")
     with redirect_stdout(sys.stderr), ExitStack() as patches:
         for target, value in without.items():
-            patches.enter_context(patch(f"headway.{target}", value))
+            patches.enter_context(patch(f"headway.{target}", DEFAULT if value is None else value))
         watch = Stopwatch()
         result = getattr(import_module(module), name)(watch, **arguments)
     print(json.dumps({"seconds": watch.seconds, "flops": watch.flops, "result": result}))

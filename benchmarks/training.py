@@ -20,10 +20,9 @@ ROWS = {
     "generator": ("generator/small", "p4g", {"small": 8, "large": 24}, 1.2),
 }
 _TITLES = {"annotated": "planner training, all six steps", "adapt": "masked-LM adaptation"}
-_DENSE = dict.fromkeys(
-    ("models.kernels.tree_attention.BLOCK_TOKENS", "models.kernels.blockwise_attention.BLOCK_TOKENS"), 2**20
-)
-_MKL, _STORING = {"models.kernels.linear._HAS_ONEDNN": False}, {"models.kernels.lean_layers._GATED_MLPS": []}
+_DENSE = {"models.kernels.attention.blockwise.BLOCK_TOKENS": 2**20}
+_MKL = {"models.kernels.linear._HAS_ONEDNN": False}
+_STORING = {"models.loading.for_training.recompute_gated_mlps": None}
 # Each with its overrides, and what is still switched off.
 STEPS = {
     "the vocabulary head at labels alone": (["--data.token_tree=false"], _DENSE | _MKL | _STORING),
@@ -87,21 +86,26 @@ def tokens_in(examples):
     )
 
 
+def peer_job(recipe, examples):
+    """Describe a recipe's training, with what `examples_of` found, to the stock tools."""
+    from headway.models.loading.location import locate
+
+    return examples | {
+        "family": recipe.family,
+        "model": locate(recipe.model.pretrained),
+        "precision": recipe.trainer.precision,
+        "lora": recipe.model.lora and {"r": recipe.model.lora.rank, "lora_alpha": recipe.model.lora.alpha},
+        "learning_rate": recipe.optimizer.lr,
+        "epochs": 1,
+    }
+
+
 class Peer:
     """It takes as many optimiser steps as Headway."""
 
     def __init__(self, name, overrides):
-        from headway.models.loading.location import locate
-
-        recipe = load_recipe(name, overrides)
-        self.job = in_child("training.examples_of", name=name, overrides=overrides).result | {
-            "family": recipe.family,
-            "model": locate(recipe.model.pretrained),
-            "precision": recipe.trainer.precision,
-            "lora": recipe.model.lora and {"r": recipe.model.lora.rank, "lora_alpha": recipe.model.lora.alpha},
-            "learning_rate": recipe.optimizer.lr,
-            "epochs": 1,
-        }
+        examples = in_child("training.examples_of", name=name, overrides=overrides).result
+        self.job = peer_job(load_recipe(name, overrides), examples)
         self.examples = self.job["examples"]
 
     def batchings(self, batch_size):
@@ -132,12 +136,12 @@ class Peer:
         print("The peer's trial:", {name: round(value, 1) for name, value in seconds.items()}, file=sys.stderr)
         return [name for name in sorted(seconds, key=seconds.get) if seconds[name] <= _NEAR * min(seconds.values())]
 
-    def train(self, batching, epochs=1, at_most=None):
+    def train(self, batching, at_most=None):
         """Past `at_most` tokens, an even sample is timed and scaled."""
         tokens = tokens_in(self.examples)
         sample = self.examples if not at_most or tokens <= at_most else None
         sample = sample or random.Random(0).sample(self.examples, max(1, len(self.examples) * at_most // tokens))
-        run = in_child("stock_training.train", job=self.job | {"examples": sample, "epochs": epochs}, batching=batching)
+        run = in_child("stock_training.train", job=self.job | {"examples": sample}, batching=batching)
         return replace(run, seconds=run.seconds * tokens / tokens_in(sample), scaled=sample is not self.examples)
 
 

@@ -11,7 +11,7 @@ from headway.cli.values import positive_number, whole_number
 
 if TYPE_CHECKING:
     from headway.agents.synthesis.datasets import DatasetBuilder
-    from headway.agents.synthesis.jobs import Outcome
+    from headway.agents.synthesis.jobs import JobResult
     from headway.datamodules.reading.cards import Card
     from headway.datamodules.schema import Dialogue
 
@@ -54,9 +54,9 @@ def chosen_cards(options: Namespace, without_corpora: Sequence[str] = ()) -> lis
 
 def chosen_dialogues(options: Namespace) -> list["Dialogue"]:
     """Read the file's dialogues, and keep the first `--limit` of them."""
-    from headway.datamodules.reading.jsonl import some_dialogues
+    from headway.datamodules.reading.jsonl import read_nonempty_dialogues
 
-    dialogues = list(some_dialogues(options.file))
+    dialogues = list(read_nonempty_dialogues(options.file))
     return dialogues[: options.limit]
 
 
@@ -102,7 +102,7 @@ def require_no_failure(failed: int) -> None:
         raise HeadwayError(f"{failed} failed, and nothing was stored of them. The same command tries those again.")
 
 
-def report_outcome(outcome: "Outcome") -> None:
+def report_outcome(outcome: "JobResult") -> None:
     """Print a job's summary, and then end with an error if any dialogue failed."""
     from headway.core.console import print_json
 

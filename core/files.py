@@ -88,7 +88,7 @@ def require_empty(folder: Path) -> None:
         raise HeadwayError(f"{folder} already exists and is not empty. Remove it or choose another folder.")
 
 
-def holds_something_else(path: Path, opening: bytes) -> bool:
+def would_overwrite_other_file(path: Path, opening: bytes) -> bool:
     """Return whether writing to `path` would destroy a file that the caller did not write.
 
     A file that is empty, or that begins with `opening` as the caller's own output does, is safe to replace.

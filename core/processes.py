@@ -60,7 +60,7 @@ def on_main(action: Callable[[], T]) -> T:
     return cast(T, main_result)
 
 
-def take_own_device() -> None:
+def select_local_gpu() -> None:
     """Make the device "cuda" mean this process's own GPU, when `accelerate launch` started several processes."""
     if torch.cuda.is_available():
         local_rank = int(os.environ.get("LOCAL_RANK", 0))

@@ -18,7 +18,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-class Layout(Settings):
+class TableLayout(Settings):
     """How to read a user's own table, where the usual names of columns and speakers do not settle it.
 
     Attributes:
@@ -40,7 +40,7 @@ class Layout(Settings):
     user: list[str] | None = None
 
 
-class Preparing(Layout):
+class PrepareOptions(TableLayout):
     """All the options of `headway prepare`, whose `--help` explains each."""
 
     corpus: str = "table"

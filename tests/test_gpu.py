@@ -8,7 +8,7 @@ import torch
 
 from headway.agents.rollouts import RolloutPlanner
 from headway.models.decoding.search import Search
-from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.token_tree import TokenTree
 from headway.models.settings import Sampling
 from support.commands import FAMILIES, ROOT, STRATEGIES, assert_same_run, launcher, spawn, summary
 from support.decoding import PROMPTS, finish, twins, wander
@@ -97,6 +97,13 @@ def test_each_strategy_on_the_gpus_at_hand(arguments, runs, tmp_path, strategy):
 
 def test_the_other_tests_see_no_gpu():
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "" and not torch.cuda.is_available()
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_prints_every_row_when_rehearsed():
+    done = spawn(sys.executable, ROOT / "benchmarks/gpu.py", "--rehearse")
+    rows = [line for line in done.stdout.splitlines() if "| yes |" in line or "| no |" in line]
+    assert len(rows) == 8 and "Not using" not in done.stderr
 
 
 def test_the_gpu_benchmark_skips_without_one():

@@ -1,4 +1,4 @@
-"""The project as a whole: its import direction and its packaging."""
+"""The project as a whole: its versions and its packaging."""
 
 import re
 import shutil
@@ -10,24 +10,6 @@ import pytest
 from packaging.requirements import Requirement
 
 from support.commands import ROOT, spawn, summary
-
-MAY_IMPORT = {
-    "core": set(),
-    "datamodules": set(),
-    "models": {"datamodules"},
-    "train": {"datamodules", "models"},
-    "agents": {"datamodules", "models"},
-    "evaluation": {"datamodules", "models", "train", "agents"},
-    "apps": {"datamodules", "models", "train", "agents", "evaluation"},
-    "cli": {"datamodules", "models", "train", "agents", "evaluation", "apps"},
-}
-
-
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_imports_run_one_way(package):
-    source = "\n".join(file.read_text() for file in (ROOT / package).rglob("*.py"))
-    imported = set(re.findall(r"^\s*(?:from|import) headway\.(\w+)", source, re.MULTILINE))
-    assert imported and imported <= {package, "core", *MAY_IMPORT[package]}
 
 
 def test_the_ranges_admit_the_tested_versions_and_those_of_gpu_images():

@@ -23,7 +23,7 @@ from headway.train.config.settings import Recipe
 from headway.train.distributed.launch import Launch
 from headway.train.distributed.strategies import make_strategy
 from headway.train.publish.model_card import describe, write_card
-from headway.train.runs.failures import explained
+from headway.train.runs.failures import explain_failures
 from headway.train.runs.run_folder import RunFolder
 from headway.train.runs.run_once import run_once
 
@@ -42,7 +42,7 @@ def fit(recipe: Recipe, launch: Launch | None = None) -> dict[str, Any]:
     launch = launch or Launch.current()
     recipe = launch.apply(recipe)
     device = _own_device(recipe)
-    with explained(recipe):
+    with explain_failures(recipe):
         together = process_group(device, wanted=launch.strategy != "single")
         return run_once(recipe, partial(_train, recipe, launch, device), together)
 

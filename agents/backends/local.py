@@ -22,7 +22,7 @@ from headway.datamodules.text.sentences import whole_sentences
 from headway.models.architectures import max_positions
 from headway.models.decoding.grammar import Grammars
 from headway.models.decoding.search import Search
-from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.token_tree import TokenTree
 from headway.models.decoding.tree_decoder import TreeDecoder
 from headway.models.decoding.vocabulary import vocabulary_of
 from headway.models.loading.for_inference import load_for_inference

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from headway.agents.rollouts import RolloutPlanner
 from headway.datamodules.schema import Message, text_seed
-from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.token_tree import TokenTree
 from headway.models.decoding.tree_decoder import Job
 from headway.models.scorers.base import History
 

@@ -15,7 +15,7 @@ from headway.agents.dycop import Agent
 from headway.agents.settings import DEFAULT_EMBEDDER, VARIANTS, Parts
 from headway.agents.synthesis.annotation import annotate
 from headway.agents.synthesis.cleaning import fault_of, proofread, prune
-from headway.agents.synthesis.jobs import Outcome, Work, run_job
+from headway.agents.synthesis.jobs import JobResult, Work, run_job
 from headway.agents.synthesis.simulation import simulate
 from headway.core.errors import HeadwayError
 from headway.core.files import short_hash
@@ -76,7 +76,7 @@ class DatasetBuilder:
 
     async def simulate(
         self, model: str, parts: Parts, user: str, cards: Sequence[Card], turns: int, out: Path, dataset: bool = True
-    ) -> Outcome:
+    ) -> JobResult:
         """Have the agent talk to one simulated user for each role card.
 
         Args:
@@ -103,7 +103,7 @@ class DatasetBuilder:
         items = {_card_key(card.id, short_hash(card.base)): card for card in cards}
         return await run_job("simulate", out, settings, items, _key_of_simulated, start, self.backends, dataset)
 
-    async def annotate(self, model: str, parts: Parts, dialogues: Sequence[Dialogue], out: Path) -> Outcome:
+    async def annotate(self, model: str, parts: Parts, dialogues: Sequence[Dialogue], out: Path) -> JobResult:
         """Add the agent's memory, analysis and plan to each reply of dialogues that others wrote."""
         if not parts.planner:
             raise HeadwayError("Annotating needs the planner.")
@@ -120,7 +120,7 @@ class DatasetBuilder:
         settings = self._settings(model) | asdict(parts)
         return await run_job("annotate", out, settings, by_text(dialogues), text_key, start, self.backends)
 
-    async def clean(self, model: str, dialogues: Sequence[Dialogue], out: Path, proofreading: bool = True) -> Outcome:
+    async def clean(self, model: str, dialogues: Sequence[Dialogue], out: Path, proofreading: bool = True) -> JobResult:
         """Leave out the faulty dialogues, prune the others, and proofread their annotations.
 
         The summary also has "left_out", which counts the dialogues with each fault, and "messages_pruned".

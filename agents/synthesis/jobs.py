@@ -28,7 +28,7 @@ Work = Callable[[Item], Awaitable[Dialogue]]
 
 
 @dataclass
-class Outcome:
+class JobResult:
     """The result of a job.
 
     Attributes:
@@ -119,7 +119,7 @@ async def run_job(
     start: Callable[[], Work[Item]],
     backends: Backends,
     dataset: bool = True,
-) -> Outcome:
+) -> JobResult:
     """Make a dialogue of each item that `out` lacks, and append it there. An item that fails is logged and left out.
 
     Args:
@@ -155,4 +155,4 @@ async def run_job(
         **workers.tokens(),
         "seconds": workers.seconds(),
     }
-    return Outcome(dialogues, summary)
+    return JobResult(dialogues, summary)

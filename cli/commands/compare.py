@@ -128,9 +128,9 @@ def _compare_progression_models(options: Namespace) -> None:
 
 def _compare_agents(options: Namespace) -> None:
     from headway.agents.settings import DEFAULT_USER
-    from headway.apps.comparing_agents import AgentComparison, corpora_tuned_on
     from headway.core.console import print_json
     from headway.evaluation.dialogue.agent_comparison import System, compare_agents
+    from headway.evaluation.dialogue.agent_comparison_output import AgentComparison, corpora_tuned_on
 
     systems = [System.parse(name, options.overrides) for name in dict.fromkeys(options.systems)]
     _check_agent_flags(options, systems)

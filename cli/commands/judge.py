@@ -22,8 +22,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     """Judge the dialogues that have no scores yet, and print the means over all of them."""
-    from headway.apps.judging import judge_dialogues, judgment_text, require_attribute
     from headway.core.console import print_json
+    from headway.evaluation.dialogue.judging import judge_dialogues, judgment_text, require_attribute
 
     dialogues = jobs.chosen_dialogues(options)
     if options.against:

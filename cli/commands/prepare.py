@@ -9,7 +9,7 @@ HELP = "turn a corpus into training, validation and test files"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """Declare the source, the split and the outcome. Each flag but `--out` is a field of `Preparing`."""
+    """Declare the source, the split and the outcome. Each flag but `--out` is a field of `PrepareOptions`."""
     parser.add_argument(
         "corpus", help="table, hub or dialogues for your own; p4g, esconv, extes, augesc, casino, books or sample"
     )

@@ -16,7 +16,7 @@ from headway.datamodules.reading.ordering import ORDER_COLUMNS, order_column, so
 from headway.datamodules.reading.speakers import speaker_roles
 from headway.datamodules.reading.tables import Row, Table, column_key
 from headway.datamodules.schema import Dialogue, Role
-from headway.datamodules.settings import Layout, Preparing
+from headway.datamodules.settings import PrepareOptions, TableLayout
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class _Columns:
     order: int | None
 
 
-def read(path: Path, layout: Preparing) -> Reading:
+def read(path: Path, layout: PrepareOptions) -> Reading:
     """Read the chat log at `path`, or the Hugging Face data set of that name if the options say so."""
     if layout.on_hub:
         return dialogues_of(read_hub(str(path)), layout)
@@ -52,7 +52,7 @@ def read(path: Path, layout: Preparing) -> Reading:
     return dialogues_of(table, layout)
 
 
-def dialogues_of(table: Table, layout: Preparing) -> Reading:
+def dialogues_of(table: Table, layout: PrepareOptions) -> Reading:
     """Group a table's rows into dialogues, each with its messages in order, its outcome and its other attributes.
 
     Rows without text are no messages, but they are counted, and one of them may hold a dialogue's outcome.
@@ -92,7 +92,7 @@ def dialogues_of(table: Table, layout: Preparing) -> Reading:
     return Reading({UNSPLIT: dialogues}, counts)
 
 
-def _find_columns(table: Table, layout: Layout) -> _Columns:
+def _find_columns(table: Table, layout: TableLayout) -> _Columns:
     """Find the columns by the names that the user gave, or else by the usual names, and log which they are."""
     columns = _Columns(
         id=_require_column(table, layout.id_column, _ID_COLUMNS, "--id-column"),

@@ -16,7 +16,7 @@ from headway.datamodules.preparation.acceptability import Acceptability, is_demo
 from headway.datamodules.preparation.splits import split_at_random, split_by_participant, without_duplicates
 from headway.datamodules.reading.download import download
 from headway.datamodules.schema import Dialogue
-from headway.datamodules.settings import Layout, Preparing
+from headway.datamodules.settings import PrepareOptions, TableLayout
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +35,11 @@ def prepare(
         out: The folder to write. It must be empty or not exist.
         source: The file or folder to read. Without it, a published corpus is downloaded.
         label_sentiment: Runs a sentiment model. It is needed only if the corpus or the options name one.
-        **more: The other fields of `Preparing`.
+        **more: The other fields of `PrepareOptions`.
     """
     name = corpus.lower()
     reader = source_named(corpus)
-    options = Preparing(corpus=corpus, source=source, **more)
+    options = PrepareOptions(corpus=corpus, source=source, **more)
     _check_options(reader, options, out)
 
     path = _locate(reader, options)
@@ -88,18 +88,18 @@ def prepare(
     return manifest
 
 
-def _check_options(reader: Source, options: Preparing, out: Path) -> None:
+def _check_options(reader: Source, options: PrepareOptions, out: Path) -> None:
     """Before any work is done, refuse a folder that is in use, and options that this corpus would ignore."""
     if options.keep_broken_pledges and not reader.broke_a_pledge:
         raise HeadwayError(f"'{options.corpus}' has no pledge filter for --keep-broken-pledges to turn off.")
     require_empty(out)
     if not reader.takes_layout:
-        for field in Layout.model_fields:
+        for field in TableLayout.model_fields:
             if getattr(options, field):
                 raise HeadwayError(f"--{field.replace('_', '-')} is for `prepare table`.")
 
 
-def _locate(reader: Source, options: Preparing) -> Path:
+def _locate(reader: Source, options: PrepareOptions) -> Path:
     """Return what to read: the source that the user gave, or else the corpus's bundled or downloaded files."""
     if options.source is not None:
         if not options.on_hub and not options.source.exists():
@@ -117,7 +117,7 @@ def _count(groups: Splits) -> int:
     return sum(map(len, groups.values()))
 
 
-def _filter_and_split(reader: Source, reading: Reading, options: Preparing) -> tuple[Splits, dict[str, int]]:
+def _filter_and_split(reader: Source, reading: Reading, options: PrepareOptions) -> tuple[Splits, dict[str, int]]:
     """Return the splits, and the number of dialogues that were left after each filter."""
     groups = reading.groups
     counts = dict(reading.counts) or {"in the source": _count(groups)}
@@ -129,7 +129,7 @@ def _filter_and_split(reader: Source, reading: Reading, options: Preparing) -> t
     return splits, counts
 
 
-def _split(groups: Splits, test_share: float, options: Preparing) -> Splits:
+def _split(groups: Splits, test_share: float, options: PrepareOptions) -> Splits:
     """Split the dialogues that their publisher did not, or all of them if the split is by participant."""
     if options.split_by == "participant":
         # A publisher's splits may have people in common, so they are not kept.
@@ -148,7 +148,7 @@ def _check_dialogues(dialogues: list[Dialogue], path: Path) -> None:
         log.warning("%d dialogues have the id of another. They are kept.", repeats)
 
 
-def _other_attributes(reader: Source, options: Preparing) -> list[str] | None:
+def _other_attributes(reader: Source, options: PrepareOptions) -> list[str] | None:
     """Return the attributes that join the outcome in acceptability, or None for the default ones."""
     if options.attributes is not None:
         return options.attributes

@@ -58,7 +58,7 @@ def read_dialogues(path: Path) -> Iterator[Dialogue]:
     return (parse_dialogue(entry, path, number, unit) for number, entry in entries)
 
 
-def some_dialogues(path: Path) -> Iterator[Dialogue]:
+def read_nonempty_dialogues(path: Path) -> Iterator[Dialogue]:
     """Iterate over the dialogues of a file that the user named, refusing a folder or an empty file at once."""
     if path.is_dir():
         raise HeadwayError(f"{path} is a folder. Name a dialogue file, such as {path / 'test.jsonl'}.")
@@ -76,7 +76,7 @@ def count_dialogues(path: Path) -> int | None:
     """
     if path.is_fifo():
         return None
-    return sum(1 for _ in some_dialogues(path))
+    return sum(1 for _ in read_nonempty_dialogues(path))
 
 
 def write_dialogues(path: Path, dialogues: Iterable[Dialogue]) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from headway.core.errors import HeadwayError
 from headway.datamodules.reading.tables import Row, Table, column_key
 from headway.datamodules.schema import Role
-from headway.datamodules.settings import Layout
+from headway.datamodules.settings import TableLayout
 
 _USUAL_ASSISTANTS = set(
     "assistant agent bot gpt ai model sys support supporter seller sales rep operator advisor persuader tutor".split()
@@ -25,7 +25,7 @@ class _Speaker(NamedTuple):
     key: str
 
 
-def speaker_roles(table: Table, column: int, rows: Iterable[Row], layout: Layout) -> dict[str, Role]:
+def speaker_roles(table: Table, column: int, rows: Iterable[Row], layout: TableLayout) -> dict[str, Role]:
     """Return each speaker's role, by the `column_key` of their name.
 
     Args:

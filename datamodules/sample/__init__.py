@@ -1,1 +1,1 @@
-"""The data files of the bundled, model-written sample corpus. `corpora.sample` reads them; no code lives here."""
+"""The bundled, model-written sample corpus. It holds data only, and imports nothing."""

@@ -12,7 +12,7 @@ from headway.agents.answers import Score
 from headway.agents.backend import Backends, backend_identity
 from headway.agents.backends.base import Backend, StepFailure
 from headway.agents.synthesis.datasets import by_text, text_key
-from headway.agents.synthesis.jobs import Outcome, Work, run_job
+from headway.agents.synthesis.jobs import JobResult, Work, run_job
 from headway.core.files import short_hash
 from headway.datamodules.schema import Dialogue, Message
 from headway.datamodules.tasks import Task
@@ -102,7 +102,7 @@ def judge_settings(model: str, task: Task, backends: Backends) -> dict[str, Any]
     return {"judge": backend_identity(model), "rubrics": rubrics, "temperature": backends.options.temperature}
 
 
-async def judge_all(backends: Backends, model: str, task: Task, dialogues: Sequence[Dialogue], out: Path) -> Outcome:
+async def judge_all(backends: Backends, model: str, task: Task, dialogues: Sequence[Dialogue], out: Path) -> JobResult:
     """Have `model` judge the dialogues that the file `out` does not hold yet, and add them to it.
 
     A judged dialogue keeps its id and its text, and gains the fields `scores` and `failed`.
@@ -165,7 +165,7 @@ def _correlate(predictions: Sequence[float | None], ratings: Sequence[float]) ->
     return {"r": correlation(predicted, rated), "interval": correlation_interval(predicted, rated)}
 
 
-def against_people(outcome: Outcome, dialogues: Sequence[Dialogue], attribute: str, task: Task) -> dict[str, Any]:
+def against_people(outcome: JobResult, dialogues: Sequence[Dialogue], attribute: str, task: Task) -> dict[str, Any]:
     """Check the judge against an attribute of the dialogues that people rated.
 
     Args:

@@ -9,7 +9,7 @@ from typing import Any
 
 from headway.agents.settings import Lookahead
 from headway.core.errors import HeadwayError
-from headway.core.processes import take_own_device
+from headway.core.processes import select_local_gpu
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, with_acceptability
 from headway.datamodules.schema import Dialogue
@@ -106,7 +106,7 @@ def run_selfplay(settings: SelfplaySettings) -> FinishedSelfplay | None:
         check_report(settings.report)
         map_dialogues = _dialogues_for_map(settings.corpus, settings.progression)
 
-    take_own_device()
+    select_local_gpu()
     rank = int(os.environ.get("RANK", 0))
     processes = int(os.environ.get("WORLD_SIZE", 1))
     # These two are loaded before the long play, so that a wrong name fails early.

@@ -7,7 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader
 
 from headway.core.errors import HeadwayError
-from headway.core.files import atomic, holds_something_else
+from headway.core.files import atomic, would_overwrite_other_file
 from headway.evaluation.reports.tables import CaptionedTable
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ _OPENING = b'<!doctype html>\n<meta name="generator" content="Headway">'
 
 def check_page(path: Path) -> None:
     """Refuse to overwrite anything but an earlier page. Call this before the long work that the page reports on."""
-    if holds_something_else(path, _OPENING):
+    if would_overwrite_other_file(path, _OPENING):
         raise HeadwayError(f"The report would overwrite {path}, which is not an earlier report.")
 
 

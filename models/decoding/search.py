@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from headway.models.decoding.tree_cache import Node, TokenTree
+from headway.models.decoding.token_tree import Node, TokenTree
 from headway.models.settings import Sampling
 
 _GUESS_RUNS = (6, 3, 2)  # How many of the last tokens must match earlier ones. The longest is tried first.

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 from headway.models.decoding.drawing import advance_searches
 from headway.models.decoding.readers.choice import reader_for
 from headway.models.decoding.search import Search
-from headway.models.decoding.tree_cache import Leaf
+from headway.models.decoding.token_tree import Leaf
 from headway.models.decoding.vocabulary import Vocabulary, likeliest_tokens
 
 T = TypeVar("T")

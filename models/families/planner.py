@@ -16,7 +16,7 @@ from headway.datamodules.text.chat_format import chat_format_of
 from headway.datamodules.text.prompts import TASKS, parse_plan
 from headway.models.decoding.greedy import greedy
 from headway.models.decoding.search import Search
-from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.token_tree import TokenTree
 from headway.models.decoding.tree_decoder import Job, TreeDecoder
 from headway.models.decoding.vocabulary import Vocabulary
 from headway.models.families.base import Metrics

@@ -1,5 +1,7 @@
 """Stages and runs that users have stored are still recognised, also after settings without effect change."""
 
+from typing import Literal
+
 import pytest
 
 from headway.apps.stage_hashes import hashed_settings
@@ -47,7 +49,7 @@ def test_a_new_setting_or_default_without_effect_disturbs_no_stage_or_run(recipe
     folder.release()
 
     class LaterModelSettings(ModelSettings):
-        compile: bool = not stored.model.compile
+        compile: bool | Literal["auto"] = True
         shortcut: bool = True
 
     class LaterRecipe(Recipe[PlannerData]):

@@ -5,7 +5,7 @@ from random import Random
 import torch
 import transformers
 
-from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.token_tree import TokenTree
 from headway.models.decoding.tree_decoder import TreeDecoder
 from headway.models.decoding.vocabulary import Vocabulary
 from headway.models.loading.for_inference import prepare_for_inference

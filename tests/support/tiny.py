@@ -138,15 +138,18 @@ CHAT_MODELS = [name for name, (*_, template) in ARCHITECTURES.items() if templat
 
 @cache
 def tokenizer_for(architecture):
+    return train_tokenizer(architecture, [file.read_text() for file in sorted(SOURCE.bundled.glob("*.jsonl"))], 1000)
+
+
+def train_tokenizer(architecture, texts, size):
     _, _, special, template = ARCHITECTURES[architecture]
     names = [token for value in special.values() for token in ([value] if isinstance(value, str) else value)]
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    texts = [file.read_text() for file in sorted(SOURCE.bundled.glob("*.jsonl"))] + [system_text("")] * 50
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     backend.train_from_iterator(
-        texts,
-        trainers.BpeTrainer(vocab_size=1000, special_tokens=names, initial_alphabet=alphabet, show_progress=False),
+        texts + [system_text("")] * 50,
+        trainers.BpeTrainer(vocab_size=size, special_tokens=names, initial_alphabet=alphabet, show_progress=False),
     )
     if architecture == "roberta":
         backend.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0), add_prefix_space=False)

@@ -26,7 +26,7 @@ _HOW_TO_RESUME = "Earlier checkpoints are intact, and the same command resumes."
 
 
 @contextmanager
-def explained(recipe: Recipe) -> Iterator[None]:
+def explain_failures(recipe: Recipe) -> Iterator[None]:
     """Raise a `HeadwayError` with advice if the block runs out of memory or disk space, or loses another process.
 
     Ctrl-C comes out as a `KeyboardInterrupt`, and any other exception passes unchanged.

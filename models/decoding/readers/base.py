@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from headway.models.architectures import language_model_of, logit_cap
-from headway.models.decoding.tree_cache import Leaf, Node, TokenTree, by_tree
+from headway.models.decoding.token_tree import Leaf, Node, TokenTree, by_tree
 from headway.models.kernels.attention.hook import register
 
 Work = dict[TokenTree, list[Node]]  # The nodes to read in each tree, parents first.

@@ -13,7 +13,7 @@ from headway.models.decoding.readers.long_rope import LongRopeReader
 from headway.models.decoding.readers.per_tree import PerTreeReader
 from headway.models.decoding.readers.pooled import PooledReader
 from headway.models.decoding.readers.stock import CacheUse, StockReader
-from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.token_tree import TokenTree
 from headway.models.kernels.availability import takes_gpu_path
 from headway.models.kernels.self_check import compute_dtype, passes, require_close, step_aside
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from headway.models.decoding.readers.base import Reader
-from headway.models.decoding.tree_cache import Leaf, TokenTree
+from headway.models.decoding.token_tree import Leaf, TokenTree
 from headway.models.kernels.patching import replaced
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from headway.models.decoding.readers.base import Pass, TreeReader, Work, path_bits
-from headway.models.decoding.tree_cache import Node, TokenTree, by_tree
+from headway.models.decoding.token_tree import Node, TokenTree, by_tree
 from headway.models.kernels.attention.blockwise import attend_by_products
 from headway.models.kernels.attention.hook import tree_inputs
 from headway.models.kernels.attention.masked import AttentionOptions, additive_mask, folded_attention

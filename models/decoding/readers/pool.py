@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.token_tree import TokenTree
 
 MAX_LANES = 128
 MIN_CAPACITY = 1024  # In slots.

@@ -15,7 +15,7 @@ from transformers import PreTrainedModel
 
 from headway.models.decoding.readers.base import Pass, TreeReader, Work, path_bits
 from headway.models.decoding.readers.pool import CachePool, power_of_two
-from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.token_tree import TokenTree
 from headway.models.kernels.attention.hook import tree_inputs
 from headway.models.kernels.attention.masked import AttentionOptions, additive_mask, folded_attention
 from headway.models.kernels.availability import free_memory

@@ -19,7 +19,7 @@ from transformers import PreTrainedModel
 
 from headway.models.decoding.readers.base import Reader
 from headway.models.decoding.readers.stock_caches import CacheRows, holds_keys, join_caches
-from headway.models.decoding.tree_cache import Leaf, Node, TokenTree
+from headway.models.decoding.token_tree import Leaf, Node, TokenTree
 from headway.models.kernels.availability import free_memory
 
 MEMORY_SHARE = 0.2  # Of the free memory: once for the running batch, and once for snapshots.

@@ -9,7 +9,7 @@ import torch
 from headway.models.decoding.readers import pool, pooled, stock
 from headway.models.decoding.readers.per_tree import PerTreeReader
 from headway.models.decoding.search import Search
-from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.token_tree import TokenTree
 from headway.models.settings import DECODINGS, Sampling
 from support.decoding import PROMPTS, STOP, finish, generate, twins, wander
 from support.gpu_path import TapeRecorder, counting, gpu_path

@@ -12,7 +12,7 @@ from scipy import stats
 
 from headway.models.decoding.readers.per_tree import PerTreeReader
 from headway.models.decoding.search import Search
-from headway.models.decoding.tree_cache import TokenTree
+from headway.models.decoding.token_tree import TokenTree
 from headway.models.decoding.vocabulary import _largest
 from headway.models.settings import DECODINGS, Sampling
 from support.decoding import PROMPTS, STOP, finish, generate, twins

@@ -51,10 +51,15 @@ def assert_same_gradients(module, stock):
 @pytest.mark.parametrize(
     ("family", "architecture", "more"),
     [
-        *(("planner", architecture, []) for architecture in CHAT_MODELS if architecture not in ("qwen2_base", "r1")),
+        *(
+            ("planner", architecture, [])
+            for architecture in CHAT_MODELS
+            if architecture not in ("qwen2_base", "r1", "mamba")
+        ),
         ("planner", "qwen2", ["--data.batch_tokens=500"]),
         ("planner", "qwen2", ["--data.token_tree=false"]),
         ("planner", "qwen2", ["--model.fast_paths=false"]),
+        ("planner", "mamba", ["--model.lora=null"]),
         ("planner", "gemma2", ["--model.lora=null"]),
         ("planner", "gemma3", ["--model.lora=null"]),
         ("planner", "qwen3", ["--model.activation_checkpointing=true"]),
