@@ -7,13 +7,25 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, PrivateAttr, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
+
+from headway.datamodules.dialects import one_result_a_message, parsed_tools, standard_call, standard_message
 
 MAX_MESSAGES = 10_000
 MAX_MESSAGE_CHARACTERS = 100_000
 
 # Users' own files often have fields with these names and other meanings. See `rename_own_fields`.
 _EVERYDAY_NAMES = {"goal", "acts", "memory", "corpus", "intent", "participants", "analysis", "rejected"}
+_EVERYDAY_NAMES |= {"name", "weight", "reasoning", "tools", "tool_calls", "tool_call_id"}
 
 ActName = Literal[
     "conversation_management",
@@ -25,7 +37,7 @@ ActName = Literal[
     "guidance_and_suggestion",
 ]
 ACTS: tuple[ActName, ...] = get_args(ActName)
-Role = Literal["user", "assistant", "system"]
+Role = Literal["user", "assistant", "system", "tool"]
 
 
 def _as_identifier(value: object) -> object:
@@ -111,28 +123,70 @@ class Memory(Record):
     curve: list[FiniteFloat] = []
 
 
+class Function(Record):
+    """Which tool is called, and with what. The arguments are kept as they came: an object, or its JSON text."""
+
+    name: str
+    arguments: dict[str, Any] | str | None = None
+
+
+class ToolCall(Record):
+    """One call of a tool, in OpenAI's form. The message that holds its result repeats its `id`."""
+
+    id: str | None = Field(None, coerce_numbers_to_str=True)
+    function: Function
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_any_dialect(cls, given: Any) -> Any:
+        return standard_call(given)
+
+
 class Message(Record):
     """One message, with the reasoning behind it where that is known.
 
     Attributes:
-        role: "assistant" is the side with the goal, "user" is the other, and "system" is instructions or narrative.
-        content: The text.
+        role: "assistant" is the side with the goal, "user" is the other, "system" is instructions or narrative, and
+            "tool" is the result of a tool call.
+        content: The visible text, or the tool's result.
+        name: Who wrote it, or which tool.
+        reasoning: What the assistant thought before it wrote, which the user did not see.
+        tool_calls: The tools that the assistant calls, after any text.
+        tool_call_id: The call that a tool's result answers.
+        weight: 0 makes it history only, which is never trained on. Otherwise it is 1 or unstated.
         memory: What the agent knew before this turn.
         analysis: Its assessment of the situation.
         local_goal: What it wanted from this turn.
         plan: The turn's dialogue acts.
-        rejected: A worse reply, which lookahead turned down.
+        rejected: A worse reply in this one's place, which lookahead or a person turned down.
         by_guard: Whether this is the safety guard's pointer to immediate help, which no model wrote.
     """
 
-    role: Annotated[Role, BeforeValidator(_as_identifier)]
+    role: Role
     content: str = Field(max_length=MAX_MESSAGE_CHARACTERS)
+    name: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str | None = Field(None, coerce_numbers_to_str=True)
+    weight: Annotated[int | FiniteFloat | None, BeforeValidator(_nan_as_missing)] = None
     memory: Memory | None = None
     analysis: str | None = None
     local_goal: str | None = None
     plan: Plan | None = None
     rejected: str | None = None
     by_guard: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_any_dialect(cls, given: Any) -> Any:
+        return standard_message(given)
+
+    @property
+    def is_backstage(self) -> bool:
+        """Whether the user saw none of it: it is a tool's result, or holds only tool calls or reasoning."""
+        if self.role == "tool":
+            return True
+        return self.role == "assistant" and bool(self.tool_calls or self.reasoning) and not self.content.strip()
 
 
 class Dialogue(Record):
@@ -142,6 +196,7 @@ class Dialogue(Record):
         id: Its name, which need not be unique.
         goal: What the assistant is trying to achieve.
         acts: The task's acts and their meanings, if they are not the usual ones.
+        tools: The tools that the assistant could call, each described by a JSON schema.
         messages: What was said, in order.
         memory: The memory after the last turn. Dialogues that the agent recorded have one.
         corpus: The published corpus that it comes from.
@@ -154,7 +209,10 @@ class Dialogue(Record):
     id: str = Field("", coerce_numbers_to_str=True)
     goal: str | None = None
     acts: dict[ActName, str] | None = None
-    messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
+    tools: Annotated[list[dict[str, Any]] | None, BeforeValidator(parsed_tools)] = None
+    messages: Annotated[
+        list[Message], Field(min_length=1, max_length=MAX_MESSAGES), BeforeValidator(one_result_a_message)
+    ]
     memory: Memory | None = None
     corpus: str | None = None
     attributes: dict[str, Attribute] = {}
@@ -176,10 +234,12 @@ def rename_own_fields(fields: dict[str, Any], error: ValidationError) -> None:
         fields: A dialogue's parsed JSON, which is changed in place.
         error: The error from validating it, which says which fields do not fit.
     """
+    if isinstance(fields, dict) and "messages" in fields:  # The error numbers the messages as they are validated.
+        fields["messages"] = one_result_a_message(fields["messages"])
     for problem in error.errors():
         location = problem["loc"]
         owner = fields
-        if len(location) == 3 and location[0] == "messages":
+        if len(location) >= 3 and location[0] == "messages":
             owner = fields["messages"][location[1]]
             location = location[2:]
         if not location or location[0] not in _EVERYDAY_NAMES:
@@ -187,7 +247,9 @@ def rename_own_fields(fields: dict[str, Any], error: ValidationError) -> None:
         name = str(location[0])
         # A fault inside a memory means that it is Headway's kind of memory, and broken. That stays an error.
         is_broken_memory = name == "memory" and len(location) > 1
-        if not is_broken_memory and f"own_{name}" not in owner:
+        # Likewise, a message without any text can only be a real tool call.
+        is_broken_call = name == "tool_calls" and not isinstance(owner.get("content"), str)
+        if not (is_broken_memory or is_broken_call) and name in owner and f"own_{name}" not in owner:
             owner[f"own_{name}"] = owner.pop(name)
 
 
@@ -221,16 +283,21 @@ def fingerprint(dialogue: Dialogue) -> str:
 
 
 def said_by(role: Role, messages: Iterable[Message]) -> list[Message]:
-    """Return the messages that have this role."""
-    return [message for message in messages if message.role == role]
+    """Return the messages in which this role says something, as opposed to using a tool."""
+    return [message for message in messages if message.role == role and not message.is_backstage]
+
+
+def on_stage(messages: Iterable[Message]) -> list[Message]:
+    """Return the messages that make up the conversation itself, without tool calls, their results and bare thoughts."""
+    return [message for message in messages if not message.is_backstage]
 
 
 def turns(messages: Iterable[Message]) -> list[Message]:
-    """Join each speaker's consecutive messages into one turn, leaving out blank messages.
+    """Join each speaker's consecutive messages into one turn, leaving out blank messages and tools' results.
 
     A turn has a plan only if each of its messages has one. Its other fields are those of its first message.
     """
-    with_text = (message for message in messages if message.content.strip())
+    with_text = (message for message in on_stage(messages) if message.content.strip())
     by_speaker = groupby(with_text, key=lambda message: message.role)
     return [_as_one_turn(list(group)) for _, group in by_speaker]
 

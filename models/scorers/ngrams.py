@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 
 from headway.datamodules.schema import Message, Role
 
-ROLES = get_args(Role)
+ROLES: tuple[Role, ...] = ("user", "assistant", "system")  # Stored weights are in this order.
 BUCKETS_PER_ROLE = 2**20
 # A token is a number, a Chinese character, a word or a punctuation mark.
 _TOKEN = r"\d*[.,]?\d+|[\u3400-\u9fff]|[^\W\d\u3400-\u9fff]+|[^\w\s]"
