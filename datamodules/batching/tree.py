@@ -28,7 +28,8 @@ class Example:
         return np.array([*self.prompt, *self.target[:-1]], dtype=np.int32)
 
 
-def _shared_length(first: np.ndarray, second: np.ndarray) -> int:
+def shared_length(first: np.ndarray, second: np.ndarray) -> int:
+    """Return the number of tokens with which two sequences begin alike."""
     length = min(len(first), len(second))
     differences = np.flatnonzero(first[:length] != second[:length])
     return int(differences[0]) if len(differences) else length
@@ -50,7 +51,7 @@ def build_tree(examples: Sequence[Example]) -> Arrays:
     size = 0
     depth_first = sorted(examples, key=lambda example: example.inputs.tobytes())
     for example in depth_first:
-        shared = _shared_length(tokens[path], example.inputs)
+        shared = shared_length(tokens[path], example.inputs)
         new = np.arange(size, size + len(example.inputs) - shared, dtype=np.int32)
         path = np.concatenate([path[:shared], new])
         size += len(new)
@@ -79,7 +80,7 @@ def group_examples(examples: Sequence[Example], max_tokens: int) -> Iterator[lis
     group: list[Example] = []
     size = 0
     for example in reversed(examples):
-        shared = _shared_length(group[-1].inputs, example.inputs) if group else 0
+        shared = shared_length(group[-1].inputs, example.inputs) if group else 0
         size += len(example.inputs) - shared
         if group and size > max_tokens:
             yield group

@@ -1,6 +1,6 @@
 """The search for one utterance: greedy, sampled, or with beams."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -43,10 +43,6 @@ class Continuation(NamedTuple):
     token: int
 
 
-def _as_text(tokens: Iterable[int]) -> str:
-    return "".join(map(chr, tokens))
-
-
 class Search:
     """The state of one utterance while it is generated. `TreeDecoder.step` advances it.
 
@@ -79,7 +75,8 @@ class Search:
         self.halt = halt
         self.temperature = sampling.temperature + sampling.warming * len(prompt) if sampling.temperature else 0.0
         self.random = np.random.default_rng(list(seed))
-        self.start = Hypothesis(0.0, _as_text(prompt), tree.grow(None, prompt))
+        tokens = np.array(prompt, dtype="<u4")
+        self.start = Hypothesis(0.0, tokens.tobytes().decode("utf-32-le", "surrogatepass"), tree.grow_prompt(tokens))
         all_beams_start = sampling.compound and self.temperature
         self.live = [self.start] * (sampling.beams if all_beams_start else 1)
         self.finished: list[Hypothesis] = []
@@ -172,11 +169,12 @@ class Search:
         del self.finished[self.sampling.beams :]
 
     def _extended(self, continuation: Continuation, room: int) -> Hypothesis:
-        source = self.live[continuation.source]
-        added = [continuation.token]
-        if self.constraint:
-            added = [*added, *self.constraint.accept(continuation.token)][:room]
-        return Hypothesis(continuation.score, source.text + _as_text(added), self.tree.grow(source.node, added))
+        score, source, token = continuation
+        _, text, node = self.live[source]
+        if not self.constraint:
+            return Hypothesis(score, text + chr(token), self.tree.grow(node, (token,)))
+        added = [token, *self.constraint.accept(token)][:room]
+        return Hypothesis(score, text + "".join(map(chr, added)), self.tree.grow(node, added))
 
     def _end(self, results: list[Hypothesis]) -> None:
         self.live = []

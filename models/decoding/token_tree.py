@@ -7,6 +7,10 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from weakref import ref
 
+import numpy as np
+
+from headway.datamodules.batching.tree import shared_length
+
 _NO_PARENT = -1
 
 
@@ -73,6 +77,7 @@ class TokenTree:
         self.slots = Slots()
         self.kept: object = None
         self.generation = 0
+        self._last_prompt: tuple[np.ndarray, ref[Node]] | None = None
 
     def grow(self, node: Node | None, tokens: Iterable[int]) -> Node:
         """Return the end of a path that starts after `node`, or at the root. Only tokens that are new are added."""
@@ -82,6 +87,20 @@ class TokenTree:
             node = (known and known()) or Node(slots, node, token)
         assert node is not None, "A path needs at least one token."
         return node
+
+    def grow_prompt(self, prompt: np.ndarray) -> Node:
+        """Like `grow` from the root, but quick where the prompt begins as the last one did, as rollouts' prompts do."""
+        node = None
+        shared = 0
+        if self._last_prompt:
+            last_prompt, last_end = self._last_prompt
+            node = last_end()
+            shared = shared_length(last_prompt, prompt) if node else 0
+        while node and node.depth >= shared:
+            node = node.parent
+        end = self.grow(node, prompt[shared:].tolist())
+        self._last_prompt = (prompt, ref(end))
+        return end
 
     def to_read(self, leaves: Iterable[Node]) -> list[Node]:
         """Return the nodes that the model must read to give these leaves' outputs, each after its unread parent.

@@ -145,3 +145,13 @@ def test_a_history_is_read_once_and_dead_branches_give_their_room_back(tiny):
     finally:
         gc.enable()
     assert sum(read) <= 200 + 20 * (2 + 4 * 9) and tree.slots.count < len(history) + 40
+
+
+def test_a_prompt_grown_from_the_last_one_is_the_path_grown_from_the_root():
+    tree, random, kept = TokenTree(), Random(0), []
+    for _ in range(300):
+        prompt = random.choices([1, 1, 1, 1, 0xD800, 150_000], k=random.randint(1, 8))  # one is a surrogate's number
+        search = Search(tree, prompt, Sampling())
+        assert search.start.node is tree.grow(None, prompt) and list(map(ord, search.start.text)) == prompt
+        kept = [*kept[-2:], search][: random.randint(0, 3)]
+        del search
