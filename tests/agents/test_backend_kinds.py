@@ -10,26 +10,9 @@ import pytest
 from headway.agents.backend import backend_identity, kind_of, short_name, training_info
 from headway.core.errors import HeadwayError
 from support.commands import ROOT, read_jsonl, spawn
+from support.manual import contributing_examples
 
-NEW_FILE = '''\
-"""A stand-in for a chat model. The model "fixed:TEXT" always answers TEXT."""
-
-from collections.abc import Callable
-
-from headway.agents.backends.base import Backend, BackendOptions, Request, T
-
-
-class Fixed(Backend):
-    """Gives the same answer to every request."""
-
-    def __init__(self, model: str, options: BackendOptions) -> None:
-        super().__init__(options)
-        self.answer = model.removeprefix("fixed:")
-
-    async def complete(self, request: Request, parse: Callable[[str], T]) -> T:
-        return parse(self.answer)
-'''
-NEW_LINE = '    BackendKind("fixed:Fixed", takes=lambda model: model.startswith("fixed:")),\n'
+NEW_FILE, NEW_LINE = contributing_examples("Adding a back end")
 
 
 def test_a_back_end_is_one_new_file_and_one_line(cards, tmp_path):

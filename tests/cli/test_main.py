@@ -11,33 +11,10 @@ import pytest
 from headway.cli.commands import COMMANDS
 from headway.cli.main import main, parse_command_line
 from support.commands import ROOT, chat, refusal, spawn, write_jsonl
+from support.manual import contributing_examples
 
 # The example in docs/contributing.md.
-NEW_COMMAND = '''\
-"""The `headway count` command."""
-
-from argparse import ArgumentParser, Namespace
-
-from headway.cli import flags
-
-HELP = "count the dialogues in a file"
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    flags.add_dialogue_file(parser)
-    flags.add_json_flag(parser)
-
-
-def run(options: Namespace) -> None:
-    from headway.core.console import print_json
-    from headway.datamodules.reading.jsonl import read_dialogues
-
-    count = len(list(read_dialogues(options.file)))
-    if options.json:
-        print_json({"dialogues": count})
-    else:
-        print(f"{count} dialogues")
-'''
+(NEW_COMMAND,) = contributing_examples("Adding a command")
 
 PRINT_IMPORTED_MODULES = """
 import json, sys

@@ -27,6 +27,12 @@ def blocks(page):
     return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def contributing_examples(heading):
+    """The code blocks of a section of the contributing page."""
+    section = (ROOT / "docs/contributing.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"^```\w+\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
+
+
 def commands(text):
     """Each line's words, without what is [optional], and with the shell's variables filled in."""
     text = text.replace("\\\n", " ")

@@ -7,63 +7,9 @@ import sys
 from headway.train.config.family import LightningFamily
 from headway.train.families import FAMILIES
 from support.commands import ROOT, spawn, summary
+from support.manual import contributing_examples
 
-NEW_FILE = '''\
-"""A family that predicts how many messages a dialogue will have, from its first few."""
-
-from collections.abc import Iterator
-
-from pydantic import Field, PositiveInt
-
-from headway.datamodules.settings import DataSettings
-from headway.train.config.family import TEXT_CLASSIFICATION, Card, LightningClasses, LightningFamily
-from headway.train.config.settings import Recipe
-
-
-class LengthData(DataSettings):
-    opening: PositiveInt = Field(2, description="how many messages the model reads")
-
-
-def _classes() -> LightningClasses:
-    # The classes are defined in here so that reading a recipe does not import torch.
-    from transformers import AutoModelForSequenceClassification
-
-    from headway.datamodules.batching.tree import Arrays
-    from headway.datamodules.families.labelled import LabelledDialogueData
-    from headway.datamodules.schema import Dialogue
-    from headway.models.families.progression import ProgressionModule
-    from headway.models.loading.heads import Head
-
-    class LengthModule(ProgressionModule):
-        family = "length"
-        head = Head(AutoModelForSequenceClassification, "length", "regression")
-
-    class LengthDataModule(LabelledDialogueData[LengthData]):
-        label_name = "length"
-
-        def encode(self, dialogue: Dialogue) -> Iterator[tuple[int, Arrays]]:
-            opening = dialogue.messages[: self.settings.opening]
-            yield self.labelled(opening, len(dialogue.messages))
-
-        def baselines(self, split: str) -> dict[str, float]:
-            errors = abs(self.labels(split) - self.labels("train").mean())
-            return {"training_mean_mae": float(errors.mean())}
-
-    return LightningClasses(LengthModule, LengthDataModule)
-
-
-LENGTH = LightningFamily(
-    name="length",
-    recipe=Recipe[LengthData],
-    classes=_classes,
-    card=Card(
-        task=TEXT_CLASSIFICATION,
-        purpose="Predicts how many messages a dialogue will have.",
-        example='print(model(**tokenizer("User: Hello.", return_tensors="pt")).logits.item())',
-    ),
-)
-'''
-NEW_LINE = "from headway.train.length import LENGTH  # noqa: F401\n"
+NEW_FILE, NEW_LINE = contributing_examples("Adding a training family")
 
 # One process does everything, since each new one would import torch again.
 TRAIN_EXPORT_AND_RUN_THE_CARD = r"""
