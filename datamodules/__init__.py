@@ -4,6 +4,7 @@
 - `reading` reads and writes file formats.
 - `corpora` has one reader for each corpus that `headway prepare` knows.
 - `preparation` splits and labels a corpus.
+- `privacy` masks personal details.
 - `text` turns dialogues into prompts and tokens.
 - `batching` packs tokens into batches.
 - `families` has one Lightning data module for each training family.
