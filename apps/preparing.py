@@ -1,10 +1,11 @@
-"""Preparing a corpus with a sentiment model at hand, which `datamodules` may not import."""
+"""Preparing a corpus with models for sentiment and names at hand, which `datamodules` may not import."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from headway.datamodules.preparation.prepare import prepare
+from headway.datamodules.privacy.masker import NameFinder
 from headway.datamodules.schema import Dialogue
 
 
@@ -15,8 +16,14 @@ def _label_sentiment(dialogues: Sequence[Dialogue], model: str, labels: Sequence
     Sentiment(model, labels, cache=True).annotate(dialogues)
 
 
-# This takes the arguments of `prepare`, and can also label sentiment.
-prepare_corpus = partial(prepare, label_sentiment=_label_sentiment)
+def _load_names(model: str) -> NameFinder:
+    from headway.models.masking import load_names
+
+    return load_names(model)
+
+
+# This takes the arguments of `prepare`, and can also label sentiment and mask names.
+prepare_corpus = partial(prepare, label_sentiment=_label_sentiment, load_names=_load_names)
 
 
 def short_manifest(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -35,11 +35,17 @@ _ALSO_HASHED = {
     "hub.public": False,
     "hub.merge": False,
 }
+# Format version 1 hashes these options of `prepare` even at their defaults. Any other counts only once it is changed.
+_FIRST_PREPARE_OPTIONS = {
+    *"corpus seed outcome attributes sentiment_model sentiment_labels split_by keep_broken_pledges".split(),
+    *"id_column speaker_column text_column order_column assistant user".split(),
+}
 
 
 def data_hash(options: PrepareOptions) -> str:
     """Hash the options of `prepare`. Its input files count by their content, so they may be moved."""
-    other_options = options.model_dump(mode="json", exclude={"source", "outcomes"})
+    first_options = options.model_dump(mode="json", include=_FIRST_PREPARE_OPTIONS)
+    other_options = first_options | options.model_dump(mode="json", exclude={"source", "outcomes"}, exclude_defaults=True)
     return short_hash([other_options, _checksums(options.source), _checksums(options.outcomes)])
 
 

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from headway.cli.values import DistinctPaths
+from headway.cli.values import DistinctPaths, comma_separated
 
 # This is a parser or one of its groups. Their common base class has no public name.
 FlagGroup = argparse._ActionsContainer
@@ -13,9 +13,25 @@ FlagGroup = argparse._ActionsContainer
 OVERRIDES_HELP = "Any recipe setting can follow as --section.key VALUE."
 
 
-def add_dialogue_file(group: FlagGroup) -> None:
-    """Add the positional `file` of dialogues."""
-    group.add_argument("file", type=Path, help="dialogues as JSON Lines")
+def add_dialogue_file(parser: ArgumentParser) -> None:
+    """Add the positional `file` of dialogues, and the flags that say how to read it. `cli.inputs` opens it."""
+    parser.add_argument("file", type=Path, help="dialogues: JSON Lines, any other chat log, or a folder of them")
+    add_layout_flags(parser)
+
+
+def add_layout_flags(parser: ArgumentParser) -> None:
+    """Add the flags that describe a chat log. Each is a field of `TableLayout`."""
+    group = parser.add_argument_group("chat log", "Usual names are found without these.")
+    group.add_argument("--id-column", metavar="NAME", help="or several, as in `sheet,ticket`")
+    group.add_argument("--speaker-column", metavar="NAME")
+    group.add_argument("--text-column", metavar="NAME")
+    group.add_argument("--messages-column", metavar="NAME", help="holds a whole conversation: a list or a transcript")
+    group.add_argument("--order-column", metavar="NAME", help="a turn number or a time; `none` keeps the file's order")
+    group.add_argument("--private-column", metavar="NAME", help="marks the private notes to leave out; or `none`")
+    group.add_argument("--act-column", metavar="NAME", help="dialogue acts, which become plans; or `none`")
+    group.add_argument("--acts", metavar="LABEL=ACT,…", help="which of the seven acts each label stands for")
+    group.add_argument("--assistant", type=comma_separated, metavar="A,B", help="the speakers who have the goal")
+    group.add_argument("--user", type=comma_separated, metavar="A,B", help="the other speakers")
 
 
 def add_progression_model(group: FlagGroup) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from headway.cli.chat_models import add_backend_flags, add_region_flag, add_task_flag, backend_options_of
 from headway.cli.flags import FlagGroup
+from headway.cli.inputs import open_dialogues
 from headway.cli.values import positive_number, whole_number
 
 if TYPE_CHECKING:
@@ -52,11 +53,9 @@ def chosen_cards(options: Namespace, without_corpora: Sequence[str] = ()) -> lis
     return remaining[: options.limit]
 
 
-def chosen_dialogues(options: Namespace) -> list["Dialogue"]:
-    """Read the file's dialogues, and keep the first `--limit` of them."""
-    from headway.datamodules.reading.jsonl import read_nonempty_dialogues
-
-    dialogues = list(read_nonempty_dialogues(options.file))
+def chosen_dialogues(options: Namespace, attribute: str | None = None) -> list["Dialogue"]:
+    """Read the file's dialogues, with `attribute` if it is a column of theirs, and keep the first `--limit`."""
+    dialogues = list(open_dialogues(options, outcome=attribute).dialogues)
     return dialogues[: options.limit]
 
 

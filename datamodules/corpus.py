@@ -1,5 +1,6 @@
 """The prepared corpus: a folder of three dialogue files and an optional manifest."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,7 @@ def _cause_and_advice(given: str | Path, missing: list[str]) -> str:
     return "there is no such folder. See `headway prepare --help`."
 
 
-def write_corpus(folder: Path, splits: Splits, manifest: dict[str, Any]) -> None:
+def write_corpus(folder: Path, splits: Mapping[str, Iterable[Dialogue]], manifest: dict[str, Any]) -> None:
     """Write a prepared corpus. The folder appears only once it is complete."""
     with atomic(folder) as draft:
         for split in SPLITS:

@@ -4,12 +4,16 @@ This module imports nothing heavy, so that a mistyped key fails at once. A field
 """
 
 import random
+import re
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+
+from headway.core.errors import HeadwayError, first_problem
 
 T = TypeVar("T")
+Side = Literal["assistant", "user"]
 
 
 class Settings(BaseModel):
@@ -18,26 +22,98 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
+S = TypeVar("S", bound=Settings)
+
+
+def validated_options(kind: type[S], flags: dict[str, object]) -> S:
+    """Validate the values of a command's flags. The error names the flag at fault."""
+    try:
+        return kind.model_validate(flags)
+    except ValidationError as error:
+        field, colon, cause = first_problem(error).partition(":")
+        raise HeadwayError(f"--{field.replace('_', '-')}{colon}{cause}.") from None
+
+
+def _as_pairs(given: object) -> object:
+    """Read "good=1,bad=0" as a dictionary. A word may hold commas, and one with nothing after its "=" gets None."""
+    if not isinstance(given, str):
+        return given
+    pairs = re.findall(r"([^=]+)=([^,=]*)(?:,|$)", given)
+    if ",".join(f"{word}={value}" for word, value in pairs) != given.rstrip(","):
+        raise ValueError("write it as WORD=VALUE,WORD=VALUE")
+    return {word.strip(): value.strip() or None for word, value in pairs}
+
+
 class TableLayout(Settings):
-    """How to read a user's own table, where the usual names of columns and speakers do not settle it.
+    """What the user states about a chat log, where the usual names of columns and speakers do not settle it.
 
     Attributes:
         outcomes: A second table, which holds each dialogue's outcome.
-        id_column: The column that says which dialogue a message belongs to.
+        id_column: The column that says which dialogue a message belongs to, or several with commas between them.
         speaker_column: The column that says who wrote it.
         text_column: The column that holds its text.
+        messages_column: The column that holds a whole conversation, as a list or as a transcript.
         order_column: The column of turn numbers or times to sort by. "none" keeps the file's order.
+        private_column: The column that marks private notes, or "none".
+        act_column: The column of dialogue acts, or "none".
         assistant: The names of the speakers who have the goal.
         user: The names of the speakers on the other side.
+        acts: The act that each of the log's labels stands for.
+        values: The number that each word stands for in the outcome and the attributes. None means unknown.
+        decimal_mark: The mark that those numbers have, where their column does not show it.
+        outcome: The attribute that says how a dialogue ended.
+        attributes: The other attributes that enter acceptability.
     """
 
     outcomes: Path | None = None
     id_column: str | None = None
     speaker_column: str | None = None
     text_column: str | None = None
+    messages_column: str | None = None
     order_column: str | None = None
+    private_column: str | None = None
+    act_column: str | None = None
     assistant: list[str] | None = None
     user: list[str] | None = None
+    acts: Annotated[dict[str, str] | None, BeforeValidator(_as_pairs)] = None
+    values: Annotated[dict[str, float | None] | None, BeforeValidator(_as_pairs)] = None
+    decimal_mark: Literal[".", ","] | None = None
+    outcome: str | None = None
+    attributes: list[str] | None = None
+
+    @property
+    def stated_options(self) -> list[str]:
+        """The names of the options that were given and only a chat log has. Any corpus has an outcome."""
+        names = [name for name in TableLayout.model_fields if name not in ("outcome", "attributes")]
+        return [name for name in names if getattr(self, name)]
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        """The columns to read as numbers: first the outcome, then the other attributes."""
+        if not self.outcome:
+            return []
+        return list(filter(None, dict.fromkeys([self.outcome, *(self.attributes or ())])))
+
+
+class Layout(BaseModel):
+    """How a corpus's chat log was read. Its manifest and its models' notes keep this, as the default for other logs.
+
+    The columns are as in `TableLayout`. Notes are published with a model, so this holds no path, text or name.
+
+    Attributes:
+        sides: The side of each speaker that was stated or has a usual name. Any other name than those is hashed.
+        others: The side of everyone else.
+    """
+
+    id_column: str | None = None
+    speaker_column: str | None = None
+    text_column: str | None = None
+    messages_column: str | None = None
+    order_column: str | None = None
+    private_column: str | None = None
+    act_column: str | None = None
+    sides: dict[str, Side] = {}
+    others: Side | None = None
 
 
 class PrepareOptions(TableLayout):
@@ -46,12 +122,12 @@ class PrepareOptions(TableLayout):
     corpus: str = "table"
     source: Path | None = None
     seed: int = 0
-    outcome: str | None = None
-    attributes: list[str] | None = None
     sentiment_model: str | None = None
     sentiment_labels: list[str] | None = None
     split_by: Literal["dialogue", "participant"] = "dialogue"
     keep_broken_pledges: bool = False
+    keep_personal_details: bool = False
+    mask_names: bool | str = Field(False, union_mode="left_to_right")  # A text names the model that finds them.
 
     @property
     def on_hub(self) -> bool:
@@ -59,15 +135,9 @@ class PrepareOptions(TableLayout):
         return self.corpus.lower() == "hub"
 
     @property
-    def values(self) -> list[str]:
-        """The numeric columns to read from a table: first the outcome, then the other attributes."""
-        if not self.outcome:
-            return []
-        names = [self.outcome, *(self.attributes or ())]
-        if self.sentiment_model:
-            # The model supplies this attribute, so the table need not.
-            names = [name for name in names if name != "sentiment"]
-        return [name for name in names if name]
+    def numeric_columns(self) -> list[str]:
+        """The columns to read as numbers. A sentiment model supplies its own attribute, so the log need not."""
+        return [name for name in super().numeric_columns if name != "sentiment" or not self.sentiment_model]
 
 
 class CorpusSettings(Settings):

@@ -25,7 +25,7 @@ def run(options: Namespace) -> None:
     from headway.core.console import print_json
     from headway.evaluation.dialogue.judging import judge_dialogues, judgment_text, require_attribute
 
-    dialogues = jobs.chosen_dialogues(options)
+    dialogues = jobs.chosen_dialogues(options, options.against)
     if options.against:
         require_attribute(dialogues, options.against)
     results = jobs.run_with_builder(

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from headway.cli import decoding, flags
+from headway.cli import decoding, flags, inputs
 from headway.cli.values import whole_number
 
 HELP = "choose each dialogue's next reply by rollouts"
@@ -24,13 +24,12 @@ def run(options: Namespace) -> None:
 
     from headway.agents.settings import Lookahead
     from headway.core.console import print_json
-    from headway.datamodules.reading.jsonl import count_dialogues, read_dialogues
     from headway.models.loading.location import require_family
     from headway.models.scoring import require_scorer
 
     lookahead = Lookahead.parse(options.rollouts)
     sampling = decoding.sampling_of(options, default=lookahead.decoding)
-    total = count_dialogues(options.file)
+    source = inputs.open_dialogues(options, options.progression)
     require_family(options.generator, "generator")
     require_scorer(options.progression)
 
@@ -39,6 +38,6 @@ def run(options: Namespace) -> None:
 
     planner = RolloutPlanner.load(options.generator, options.progression, options.rollouts, sampling, options.int8)
     # A pipe has no total, and gets each answer before it sends more.
-    decisions = planner.decide_all(read_dialogues(options.file), options.seed, together=total is not None)
-    for dialogue, decision in progress_bar(decisions, total=total, unit="dialogue"):
+    decisions = planner.decide_all(source.dialogues, options.seed, together=source.total is not None)
+    for dialogue, decision in progress_bar(decisions, total=source.total, unit="dialogue"):
         print_json({"id": dialogue.id, **asdict(decision)}, indent=None)

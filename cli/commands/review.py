@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from headway.cli import flags
+from headway.cli import flags, inputs
 
 HELP = "write a sheet on which people check annotations, or read it back"
 
@@ -20,9 +20,9 @@ def run(options: Namespace) -> None:
     from headway.core.console import print_json
     from headway.core.errors import HeadwayError
     from headway.datamodules.preparation.review import read_review, write_review
-    from headway.datamodules.reading.jsonl import read_dialogues, write_dialogues
+    from headway.datamodules.reading.jsonl import write_dialogues
 
-    dialogues = list(read_dialogues(options.file))
+    dialogues = list(inputs.open_dialogues(options).dialogues)
     if options.out is None:
         replies = write_review(options.sheet, dialogues)
         print(

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from itertools import islice
 
-from headway.cli import flags
+from headway.cli import flags, inputs
 
 HELP = "print each dialogue's progression curve"
 BATCH_SIZE = 16  # This many dialogues of a file are scored together.
@@ -19,19 +19,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     """Print one JSON line for each dialogue, with one value a message."""
     from headway.core.console import print_json
-    from headway.datamodules.reading.jsonl import count_dialogues, read_dialogues
-    from headway.models.loading.location import locate
 
-    locate(options.model)
-    total = count_dialogues(options.file)
+    source = inputs.open_dialogues(options, options.model)
 
     from headway.core.progress_bars import progress_bar
     from headway.models.scoring import load_scorer
 
     scorer = load_scorer(options.model, options.int8)
-    dialogues = iter(progress_bar(read_dialogues(options.file), total=total, unit="dialogue"))
+    dialogues = iter(progress_bar(source.dialogues, total=source.total, unit="dialogue"))
     # A pipe has no total, and gets each answer before it sends more.
-    batch_size = BATCH_SIZE if total else 1
+    batch_size = BATCH_SIZE if source.total else 1
     while batch := list(islice(dialogues, batch_size)):
         curves = scorer.curves([dialogue.messages for dialogue in batch])
         for dialogue, curve in zip(batch, curves, strict=True):

@@ -1,21 +1,28 @@
-"""A user's own dialogues, already in Headway's format."""
+"""A user's own dialogues. Those in Headway's format are taken as they stand, and any others are read as a chat log."""
 
 from pathlib import Path
 
+from headway.datamodules.corpora import table
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
 from headway.datamodules.corpus import SPLITS
+from headway.datamodules.reading.inputs import account_of_files, own_format_files, piped_dialogues
 from headway.datamodules.reading.jsonl import read_dialogues
+from headway.datamodules.settings import PrepareOptions
 
 
-def read(path: Path) -> Reading:
-    """Read a file, or a folder's *.jsonl files. A folder's train, validation and test files keep their splits."""
-    if not path.is_dir():
-        return Reading({UNSPLIT: list(read_dialogues(path))})
-    reading = Reading({})
-    for file in sorted(path.glob("*.jsonl")):
-        group = file.stem if file.stem in SPLITS else UNSPLIT
-        reading.groups.setdefault(group, []).extend(read_dialogues(file))
-    return reading
+def read(path: Path, options: PrepareOptions) -> Reading:
+    """Read a file, a folder or a pipe."""
+    if path.is_fifo():
+        return Reading({}, stream=((UNSPLIT, dialogue) for dialogue in piped_dialogues(path, options)))
+    files = own_format_files(path, options)
+    return read_own_format(path, files) if files else table.read(path, options)
 
 
-SOURCE = Source(title="The user's own dialogues", licence="not stated", read=read)
+def read_own_format(path: Path, files: list[Path]) -> Reading:
+    """Read the dialogue files that `path` is or holds. A folder's train, validation and test files keep their splits."""
+    groups = {file: file.stem if path.is_dir() and file.stem in SPLITS else UNSPLIT for file in files}
+    stream = ((group, dialogue) for file, group in groups.items() for dialogue in read_dialogues(file))
+    return Reading({}, stream=stream, account=account_of_files(path, files))
+
+
+SOURCE = Source(title="The user's own dialogues", licence="not stated", read=read, is_own=True)

@@ -68,7 +68,10 @@ def _read_file(file: Path) -> Iterator[Dialogue]:
     validate: Callable[[Any], _Conversation]
     if file.suffix.lower() == ".json":
         unit = "dialogue"
-        entries = enumerate(read_json(file), start=1)
+        conversations = read_json(file)
+        if not isinstance(conversations, list):
+            raise HeadwayError(f"{file}: it must hold one JSON list of dialogues.")
+        entries = enumerate(conversations, start=1)
         validate = _Conversation.model_validate
     else:
         unit = "line"
@@ -77,10 +80,10 @@ def _read_file(file: Path) -> Iterator[Dialogue]:
     for number, entry in entries:
         origin = f"{file}, {unit} {number}"
         try:
-            conversation = validate(entry)
+            dialogue = _dialogue(validate(entry), f"{file.stem.lower()}-{number}", origin)
         except ValidationError as error:
             raise HeadwayError(f"{origin}: {first_problem(error)}") from None
-        yield _dialogue(conversation, f"{file.stem.lower()}-{number}", origin)
+        yield dialogue
 
 
 def _files_in(folder: Path) -> dict[Path, str]:

@@ -14,7 +14,7 @@ from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.corpora import strategies
 from headway.datamodules.corpora.source import PAPER_SENTIMENT_MODEL, UNSPLIT, Reading, Source
 from headway.datamodules.reading.download import Remote
-from headway.datamodules.schema import Act, Attribute, Dialogue, Message, Plan, said_by
+from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Act, Attribute, Dialogue, Message, Plan, said_by
 from headway.datamodules.text.sentences import split_sentences
 
 GOAL = "Persuade the user, honestly, to donate to Save the Children."
@@ -77,7 +77,7 @@ class _Utterance(_Row):
     """A row of a dialogue. In the annotated table it is one sentence, with up to two of the persuader's strategies."""
 
     turn: int = Field(alias="Turn")
-    text: str = Field("", alias="Unit")
+    text: str = Field("", alias="Unit", max_length=MAX_MESSAGE_CHARACTERS)
     er_label_1: str = ""
     er_label_2: str = ""
 

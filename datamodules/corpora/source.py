@@ -1,12 +1,14 @@
 """What a corpus reader declares and returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from headway.datamodules.corpus import Splits
+from headway.datamodules.reading.account import Account
 from headway.datamodules.reading.download import Remote
 from headway.datamodules.schema import Dialogue
+from headway.datamodules.settings import Layout
 
 UNSPLIT = "unsplit"  # This group holds the dialogues that `prepare` is to split.
 PAPER_SENTIMENT_MODEL = "cardiffnlp/twitter-roberta-base-sentiment"
@@ -20,11 +22,24 @@ class Reading:
         groups: The dialogues, under the name of the split that their publisher gave them, or under `UNSPLIT`.
         counts: How many there were at each step of reading, in order. They go into the manifest.
         licence: A licence to record in place of the corpus's own, if the files show that it does not cover them.
+        stream: More dialogues, each after the name of its group, from a source that is too large to hold as objects.
+        account: What the reader understood and left out. It is complete once `stream` has ended.
+        layout: How a chat log was read.
     """
 
     groups: Splits
     counts: dict[str, int] = field(default_factory=dict)
     licence: str | None = None
+    stream: Iterable[tuple[str, Dialogue]] = ()
+    account: Account = field(default_factory=Account)
+    layout: Layout | None = None
+
+    def dialogues(self) -> Iterator[tuple[str, Dialogue]]:
+        """Yield every dialogue after the name of its group."""
+        for group, dialogues in self.groups.items():
+            for dialogue in dialogues:
+                yield group, dialogue
+        yield from self.stream
 
 
 @dataclass(frozen=True)
@@ -34,8 +49,8 @@ class Source:
     Attributes:
         title: The corpus's name for people, with its citation.
         licence: The terms on which it may be used.
-        read: Reads a file or folder. It is called with the path, and with the options too if `takes_layout` is set.
-        takes_layout: Whether the reader accepts the options that describe a table, such as `--id-column`.
+        read: Reads a file or folder. It is called with the path, and with the options too if `is_own` is set.
+        is_own: Whether it reads the user's own chats. Those take options such as `--id-column`, and are masked.
         remotes: The files to download when the user gives no `--source`.
         bundled: The folder to read instead, for a corpus that is installed with Headway.
         goal: What the assistant's side is trying to achieve.
@@ -53,7 +68,7 @@ class Source:
     title: str
     licence: str
     read: Callable[..., Reading]
-    takes_layout: bool = False
+    is_own: bool = False
     remotes: tuple[Remote, ...] = ()
     bundled: Path | None = None
     goal: str | None = None

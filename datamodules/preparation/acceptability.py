@@ -7,12 +7,13 @@ outcome.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from headway.core.errors import HeadwayError, suggest
 from headway.datamodules.corpus import Splits
-from headway.datamodules.schema import Dialogue
+from headway.datamodules.schema import Attribute, Dialogue
 
 # Error messages use this phrase for what a dialogue lacks.
 NEEDS_ACCEPTABILITY = "an acceptability (--data.outcome names an attribute to compute it from)"
@@ -24,6 +25,16 @@ _DEMOGRAPHIC = re.compile(
     r"zip(code)?|postcode|demographics?"
 )
 _IDENTIFIER = re.compile(r"ids?|[ug]uid|index|idx|unnamed|timestamp|date|phone")
+
+
+class Attributed(Protocol):
+    """What acceptability needs of a dialogue, which a packed one has too."""
+
+    attributes: dict[str, Attribute]
+
+    @property
+    def origin(self) -> str:
+        """Where an error message should point."""
 
 
 def _has_word(name: str, pattern: re.Pattern[str]) -> bool:
@@ -39,7 +50,7 @@ def _is_identifier(name: str) -> bool:
     return _has_word(name, _IDENTIFIER)
 
 
-def numeric_attributes(dialogues: Sequence[Dialogue]) -> list[str]:
+def numeric_attributes(dialogues: Sequence[Attributed]) -> list[str]:
     """Return the sorted names of the attributes that hold a number in at least one dialogue."""
     names = set()
     for dialogue in dialogues:
@@ -49,12 +60,12 @@ def numeric_attributes(dialogues: Sequence[Dialogue]) -> list[str]:
     return sorted(names)
 
 
-def default_attributes(dialogues: Sequence[Dialogue]) -> list[str]:
+def default_attributes(dialogues: Sequence[Attributed]) -> list[str]:
     """Return the numeric attributes that are used without being asked for: all but demographics and identifiers."""
     return [name for name in numeric_attributes(dialogues) if not is_demographic(name) and not _is_identifier(name)]
 
 
-def _number(dialogue: Dialogue, name: str) -> float:
+def _number(dialogue: Attributed, name: str) -> float:
     """Return an attribute's value, or NaN if it is missing or blank. Any other text is an error."""
     value = dialogue.attributes.get(name)
     if isinstance(value, str) and value.strip():
@@ -62,7 +73,7 @@ def _number(dialogue: Dialogue, name: str) -> float:
     return value if isinstance(value, float) else np.nan
 
 
-def _attribute_matrix(training: Sequence[Dialogue], names: Sequence[str]) -> np.ndarray:
+def _attribute_matrix(training: Sequence[Attributed], names: Sequence[str]) -> np.ndarray:
     """Return the attributes' values as an array of shape [dialogues, names], with NaN for a missing value."""
     rows = []
     for dialogue in training:
@@ -97,7 +108,7 @@ class Acceptability:
     terms: dict[str, Term]
 
     @classmethod
-    def fit(cls, training: Sequence[Dialogue], primary: str, others: Sequence[str] | None = None) -> "Acceptability":
+    def fit(cls, training: Sequence[Attributed], primary: str, others: Sequence[str] | None = None) -> "Acceptability":
         """Fit the formula. Each other attribute's weight is its correlation with the outcome.
 
         Args:
@@ -129,7 +140,7 @@ class Acceptability:
             terms[name] = Term(float(mean), float(sd), float(weight))
         return cls(primary, terms)
 
-    def __call__(self, dialogue: Dialogue) -> float | None:
+    def __call__(self, dialogue: Attributed) -> float | None:
         """Return a dialogue's acceptability, or None if it has no outcome.
 
         Any other missing attribute counts as its training mean.

@@ -1,9 +1,9 @@
-"""The steps from a corpus's own files to a prepared corpus: read, filter, split, label and write."""
+"""The steps from a corpus's own files to a prepared corpus: read, mask, filter, split, label and write."""
 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from itertools import chain, filterfalse
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,19 @@ from headway.core.errors import HeadwayError
 from headway.core.files import require_empty
 from headway.datamodules.corpora import published, source_named
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
-from headway.datamodules.corpus import SPLITS, Splits, write_corpus
+from headway.datamodules.corpus import SPLITS, write_corpus
 from headway.datamodules.preparation.acceptability import Acceptability, is_demographic, numeric_attributes
-from headway.datamodules.preparation.splits import split_at_random, split_by_participant, without_duplicates
+from headway.datamodules.preparation.packed import PackedDialogue, PackedSplits, text_digest
+from headway.datamodules.preparation.showing import describe
+from headway.datamodules.preparation.splits import split_at_random, split_by_participant
+from headway.datamodules.privacy.masker import DEFAULT_NAMES_MODEL, KEPT, LoadNames, Masker
 from headway.datamodules.reading.download import download
 from headway.datamodules.schema import Dialogue
-from headway.datamodules.settings import PrepareOptions, TableLayout
+from headway.datamodules.settings import PrepareOptions, validated_options
 
 log = logging.getLogger(__name__)
+
+_BROKEN_PLEDGE = "with a broken pledge"
 
 # Such a function takes dialogues, a classifier and the names of its classes, and gives each dialogue the attribute
 # `sentiment`. The caller supplies it, because this package may not import `headway.models`.
@@ -26,35 +31,74 @@ LabelSentiment = Callable[[Sequence[Dialogue], str, Sequence[str] | None], None]
 
 
 def prepare(
-    corpus: str, out: Path, source: Path | None = None, label_sentiment: LabelSentiment | None = None, **more: Any
+    corpus: str,
+    out: Path | None,
+    source: Path | None = None,
+    label_sentiment: LabelSentiment | None = None,
+    load_names: LoadNames | None = None,
+    **more: Any,
 ) -> dict[str, Any]:
-    """Write a prepared corpus, and return its manifest.
+    """Write a prepared corpus, show what was understood of its source, and return its manifest.
 
     Args:
         corpus: The name of a corpus in `headway.datamodules.corpora`, such as "p4g" or "table".
-        out: The folder to write. It must be empty or not exist.
+        out: The folder to write. It must be empty or not exist. With None, the source is only read and shown, and
+            the manifest is empty.
         source: The file or folder to read. Without it, a published corpus is downloaded.
         label_sentiment: Runs a sentiment model. It is needed only if the corpus or the options name one.
+        load_names: Loads a model that finds names. It is needed only if names are to be masked.
         **more: The other fields of `PrepareOptions`.
     """
-    name = corpus.lower()
     reader = source_named(corpus)
-    options = PrepareOptions(corpus=corpus, source=source, **more)
-    _check_options(reader, options, out)
-
+    options = validated_options(PrepareOptions, {"corpus": corpus, "source": source, **more})
+    _check_options(reader, options)
+    if out:
+        require_empty(out)
     path = _locate(reader, options)
-    reading = reader.read(path, options) if reader.takes_layout else reader.read(path)
-    licence = reading.licence or reader.licence
-    log.info("%s. Licence: %s.", reader.title, licence)
+    masker = _masker(reader, options, load_names)
 
-    splits, counts = _filter_and_split(reader, reading, options)
-    dialogues = [dialogue for split in SPLITS for dialogue in splits[split]]
+    reading = reader.read(path, options) if reader.is_own else reader.read(path)
+    log.info("%s. Licence: %s.", reader.title, reading.licence or reader.licence)
+    groups, counts = _filter(reader, reading, options, masker)
+    dialogues = list(chain.from_iterable(groups.values()))
+    summary = describe(reading.account, dialogues, masker)
+    if out is None:
+        log.info("%s", summary)
+        if len(dialogues) < len(SPLITS):
+            log.warning("This is too few to prepare: three splits need at least three dialogues.")
+        return {}
+
     _check_dialogues(dialogues, path)
+    splits = _split(groups, reader.test_share, options)
+    manifest = _label(reader, reading, options, splits, counts, label_sentiment)
+    if reader.is_own:
+        manifest["account"] = reading.account.record(len(dialogues), sum(dialogue.length for dialogue in dialogues))
+        manifest["personal_details"] = masker.record() if masker else KEPT
+    if reading.layout:
+        manifest["layout"] = reading.layout.model_dump(exclude_defaults=True)
+    write_corpus(out, {split: map(PackedDialogue.unpack, splits[split]) for split in SPLITS}, manifest)
+    log.info("%s", summary)
+    return manifest
 
+
+def _label(
+    reader: Source,
+    reading: Reading,
+    options: PrepareOptions,
+    splits: PackedSplits,
+    counts: dict[str, int],
+    label_sentiment: LabelSentiment | None,
+) -> dict[str, Any]:
+    """Give the dialogues their sentiment, acceptability and corpus, and return the manifest that says how."""
+    name = options.corpus.lower()
+    dialogues = [dialogue for split in SPLITS for dialogue in splits[split]]
     sentiment_model = options.sentiment_model or reader.sentiment_model
     if sentiment_model:
         assert label_sentiment is not None, "this corpus needs a sentiment model: use apps.preparing"
-        label_sentiment(dialogues, sentiment_model, options.sentiment_labels)
+        unpacked = [dialogue.unpack() for dialogue in dialogues]
+        label_sentiment(unpacked, sentiment_model, options.sentiment_labels)
+        for dialogue, labelled in zip(dialogues, unpacked, strict=True):
+            dialogue.attributes = labelled.attributes
     outcome = options.outcome or reader.outcome
     attributes = _other_attributes(reader, options)
     formula = None
@@ -68,10 +112,10 @@ def prepare(
         for dialogue in dialogues:
             dialogue.corpus = name
 
-    manifest = {
+    return {
         "corpus": name,
         "source": reader.title,
-        "licence": licence,
+        "licence": reading.licence or reader.licence,
         "corpora": _published_corpora_in(splits["train"]),
         "goal": reader.goal,
         "seed": options.seed,
@@ -80,23 +124,33 @@ def prepare(
         "splits": {split: len(splits[split]) for split in SPLITS},
         "paper_counts": reader.paper_counts,
         "with_outcome": sum(dialogue.acceptability is not None for dialogue in dialogues),
-        "with_plans": sum(map(_has_plans, dialogues)),
+        "with_plans": sum(dialogue.has_plans for dialogue in dialogues),
         "sentiment_model": sentiment_model,
         "acceptability": asdict(formula) if formula else None,
     }
-    write_corpus(out, splits, manifest)
-    return manifest
 
 
-def _check_options(reader: Source, options: PrepareOptions, out: Path) -> None:
-    """Before any work is done, refuse a folder that is in use, and options that this corpus would ignore."""
+def _check_options(reader: Source, options: PrepareOptions) -> None:
+    """Before any work is done, refuse options that this corpus would ignore."""
     if options.keep_broken_pledges and not reader.broke_a_pledge:
         raise HeadwayError(f"'{options.corpus}' has no pledge filter for --keep-broken-pledges to turn off.")
-    require_empty(out)
-    if not reader.takes_layout:
-        for field in TableLayout.model_fields:
-            if getattr(options, field):
-                raise HeadwayError(f"--{field.replace('_', '-')} is for `prepare table`.")
+    if options.mask_names and options.keep_personal_details:
+        raise HeadwayError("--mask-names and --keep-personal-details contradict each other. Leave one out.")
+    if options.outcomes and not options.outcome:
+        raise HeadwayError("--outcomes needs --outcome, the column to take from that table.")
+    if not reader.is_own:
+        for field in [*options.stated_options, *(["mask_names"] if options.mask_names else [])]:
+            raise HeadwayError(f"--{field.replace('_', '-')} is for `prepare table`.")
+
+
+def _masker(reader: Source, options: PrepareOptions, load_names: LoadNames | None) -> Masker | None:
+    """Return what masks the user's own chats. A published corpus stays as its authors published it."""
+    if not reader.is_own or options.keep_personal_details:
+        return None
+    if not options.mask_names:
+        return Masker()
+    assert load_names is not None, "masking names needs a model: use apps.preparing"
+    return Masker(load_names(DEFAULT_NAMES_MODEL if options.mask_names is True else options.mask_names))
 
 
 def _locate(reader: Source, options: PrepareOptions) -> Path:
@@ -113,23 +167,44 @@ def _locate(reader: Source, options: PrepareOptions) -> Path:
     return download(name, reader.remotes)
 
 
-def _count(groups: Splits) -> int:
-    return sum(map(len, groups.values()))
+def _filter(
+    reader: Source, reading: Reading, options: PrepareOptions, masker: Masker | None
+) -> tuple[PackedSplits, dict[str, int]]:
+    """Mask and pack the dialogues that are kept. Return them by group, and the number left after each filter.
+
+    Only the first of the dialogues that have the same text is kept, so that no text can be in two splits.
+    """
+    broke_a_pledge = None if options.keep_broken_pledges else reader.broke_a_pledge
+    account = reading.account
+    groups: PackedSplits = {}
+    seen = set()
+    dialogues_read = 0
+    messages_read = 0
+    for group, dialogue in reading.dialogues():
+        dialogues_read += 1
+        messages_read += len(dialogue.messages)
+        if masker:
+            dialogue = masker.dialogue(dialogue)
+        digest = text_digest(dialogue)
+        if broke_a_pledge and broke_a_pledge(dialogue):
+            account.leave_out(_BROKEN_PLEDGE, len(dialogue.messages))
+        elif digest in seen:
+            account.leave_out("with the same text as another", len(dialogue.messages))
+        else:
+            seen.add(digest)
+            groups.setdefault(group, []).append(PackedDialogue.of(dialogue))
+    if not reading.layout:  # Only a chat log counts what it reads.
+        account.dialogues.read = dialogues_read
+        account.messages.read = messages_read
+
+    counts = dict(reading.counts) or {"in the source": dialogues_read}
+    if broke_a_pledge:
+        counts["no broken pledge"] = dialogues_read - account.dialogues.left_out[_BROKEN_PLEDGE]
+    counts["without duplicates"] = len(seen)
+    return groups, counts
 
 
-def _filter_and_split(reader: Source, reading: Reading, options: PrepareOptions) -> tuple[Splits, dict[str, int]]:
-    """Return the splits, and the number of dialogues that were left after each filter."""
-    groups = reading.groups
-    counts = dict(reading.counts) or {"in the source": _count(groups)}
-    if reader.broke_a_pledge and not options.keep_broken_pledges:
-        groups = {name: list(filterfalse(reader.broke_a_pledge, group)) for name, group in groups.items()}
-        counts["no broken pledge"] = _count(groups)
-    splits = _split(without_duplicates(groups), reader.test_share, options)
-    counts["without duplicates"] = _count(splits)
-    return splits, counts
-
-
-def _split(groups: Splits, test_share: float, options: PrepareOptions) -> Splits:
+def _split(groups: PackedSplits, test_share: float, options: PrepareOptions) -> PackedSplits:
     """Split the dialogues that their publisher did not, or all of them if the split is by participant."""
     if options.split_by == "participant":
         # A publisher's splits may have people in common, so they are not kept.
@@ -139,7 +214,7 @@ def _split(groups: Splits, test_share: float, options: PrepareOptions) -> Splits
     return {split: groups.get(split, []) + drawn[split] for split in SPLITS}
 
 
-def _check_dialogues(dialogues: list[Dialogue], path: Path) -> None:
+def _check_dialogues(dialogues: list[PackedDialogue], path: Path) -> None:
     """Refuse too few dialogues, and warn of repeated ids."""
     if len(dialogues) < len(SPLITS):
         raise HeadwayError(f"{path} gives {len(dialogues)} distinct dialogues; three splits need at least three.")
@@ -160,7 +235,7 @@ def _other_attributes(reader: Source, options: PrepareOptions) -> list[str] | No
     return attributes
 
 
-def _label_acceptability(dialogues: list[Dialogue], formula: Acceptability) -> None:
+def _label_acceptability(dialogues: list[PackedDialogue], formula: Acceptability) -> None:
     """Give each dialogue its acceptability, and tell the user which numeric attributes play no part in it."""
     unused = [name for name in numeric_attributes(dialogues) if name not in formula.terms]
     if unused:
@@ -169,18 +244,14 @@ def _label_acceptability(dialogues: list[Dialogue], formula: Acceptability) -> N
         dialogue.acceptability = formula(dialogue)
 
 
-def _drop_demographics(dialogues: list[Dialogue], keep: set[str | None]) -> None:
+def _drop_demographics(dialogues: list[PackedDialogue], keep: set[str | None]) -> None:
     for dialogue in dialogues:
         dialogue.attributes = {
             name: value for name, value in dialogue.attributes.items() if name in keep or not is_demographic(name)
         }
 
 
-def _published_corpora_in(dialogues: list[Dialogue]) -> list[str]:
+def _published_corpora_in(dialogues: list[PackedDialogue]) -> list[str]:
     """Return the published corpora that these dialogues come from. A user's own file may mix several."""
     present = {dialogue.corpus for dialogue in dialogues}
     return [name for name in published() if name in present]
-
-
-def _has_plans(dialogue: Dialogue) -> bool:
-    return any(message.plan for message in dialogue.messages)

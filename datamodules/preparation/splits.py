@@ -3,8 +3,8 @@
 import random
 
 from headway.core.errors import HeadwayError
-from headway.datamodules.corpus import SPLITS, Splits
-from headway.datamodules.schema import Dialogue
+from headway.datamodules.corpus import SPLITS
+from headway.datamodules.preparation.packed import PackedDialogue, PackedSplits
 
 VALIDATION_SHARE = 0.1  # This is a share of what the test split leaves, as in the progression paper.
 
@@ -17,10 +17,10 @@ def _held_out_sizes(total: int, test_share: float) -> tuple[int, int]:
     return test_size, validation_size
 
 
-def _split_groups(groups: list[list[Dialogue]], test_share: float, seed: int) -> Splits:
+def _split_groups(groups: list[list[PackedDialogue]], test_share: float, seed: int) -> PackedSplits:
     """Fill the test and validation splits with whole groups, in a random order. Training takes what does not fit."""
     test_size, validation_size = _held_out_sizes(sum(map(len, groups)), test_share)
-    splits: Splits = {split: [] for split in SPLITS}
+    splits: PackedSplits = {split: [] for split in SPLITS}
     for group in random.Random(seed).sample(groups, len(groups)):
         if len(splits["test"]) + len(group) <= test_size:
             splits["test"] += group
@@ -31,12 +31,12 @@ def _split_groups(groups: list[list[Dialogue]], test_share: float, seed: int) ->
     return splits
 
 
-def split_at_random(dialogues: list[Dialogue], test_share: float, seed: int) -> Splits:
+def split_at_random(dialogues: list[PackedDialogue], test_share: float, seed: int) -> PackedSplits:
     """Assign each dialogue to a split at random. The result depends only on their order and the seed."""
     return _split_groups([[dialogue] for dialogue in dialogues], test_share, seed)
 
 
-def _linked_groups(dialogues: list[Dialogue]) -> list[list[Dialogue]]:
+def _linked_groups(dialogues: list[PackedDialogue]) -> list[list[PackedDialogue]]:
     """Group the dialogues that are linked by a chain of shared participants."""
     from scipy.cluster.hierarchy import DisjointSet
 
@@ -56,7 +56,7 @@ def _linked_groups(dialogues: list[Dialogue]) -> list[list[Dialogue]]:
     return groups
 
 
-def split_by_participant(dialogues: list[Dialogue], test_share: float, seed: int) -> Splits:
+def split_by_participant(dialogues: list[PackedDialogue], test_share: float, seed: int) -> PackedSplits:
     """Split at random, but keep together the dialogues that share a participant, so that nobody is in two splits."""
     groups = _linked_groups(dialogues)
     splits = _split_groups(groups, test_share, seed)
@@ -67,16 +67,3 @@ def split_by_participant(dialogues: list[Dialogue], test_share: float, seed: int
             "which leaves a split empty. List only the participants who must not recur, such as the users."
         )
     return splits
-
-
-def without_duplicates(groups: Splits) -> Splits:
-    """Keep only the first of the dialogues that have the same text, so that no text can be in two splits."""
-    seen: set[tuple[tuple[str, str], ...]] = set()
-    kept: Splits = {name: [] for name in groups}
-    for name, dialogues in groups.items():
-        for dialogue in dialogues:
-            text = tuple((message.role, message.content) for message in dialogue.messages)
-            if text not in seen:
-                seen.add(text)
-                kept[name].append(dialogue)
-    return kept

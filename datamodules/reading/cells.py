@@ -6,38 +6,59 @@ the whole column, whose other cells settle the question.
 
 import math
 import re
-from collections.abc import Callable, Iterable
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import UTC, datetime
-from functools import cache
+from typing import Any
 
 from dateutil import parser
 
-from headway.core.errors import HeadwayError
-from headway.datamodules.reading.tables import Row, Table
-
 # A reader returns a cell's value, or None for a missing one. It raises a ValueError that says why it cannot.
-Reader = Callable[[str], float | None]
+Reader = Callable[[Any], float | None]
 
 SECONDS_PER_DAY = 86_400
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "?"}
-_WORDS = {"yes": 1.0, "y": 1.0, "true": 1.0, "won": 1.0, "no": 0.0, "n": 0.0, "false": 0.0, "lost": 0.0}
-_DECORATION = re.compile(r"[\s$€£¥%'’]")
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-", "–", "—", "?"}
+_YES = set("yes y true t ja wahr oui vrai si sí sim verdadero".split())
+_NO = set("no n false f nein falsch non faux não falso".split())
+_GOOD = _YES | set("won good positive success successful solved resolved satisfied".split())
+_BAD = _NO | set("lost bad negative failure failed unsuccessful unsolved unresolved unsatisfied dissatisfied".split())
+_CURRENCY_CODE = r"(?:usd|eur|gbp|chf|cad|aud|jpy|cny|inr|brl|sek|nok|dkk|pln|czk|kr\.?|zł|kč|(?:us|r|a|c)(?=\$))"
+_DECORATION = re.compile(rf"^{_CURRENCY_CODE}|{_CURRENCY_CODE}$|[\s%'’]")
 _IN_PARENTHESES = re.compile(r"^\((.+)\)$")
-_WITH_POINT = re.compile(r"[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)(e[+-]?\d+)?")
+# Thousands are set off in threes, or in India in twos before the last three.
+_WITH_POINT = re.compile(r"[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?|\.\d+)(e[+-]?\d+)?")
 _SWAP_POINT_AND_COMMA = str.maketrans(".,", ",.")
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})[./-](\d{1,2})[./-]\d{2,4}(?!\d)")
 _NO_DATE = datetime(1900, 1, 1)  # A time without a date is put on this day.
 _NO_DATE_TIMESTAMP = _NO_DATE.replace(tzinfo=UTC).timestamp()
 
 
-def read_cell(table: Table, row: Row, column: int, reader: Reader) -> float | None:
-    """Read one cell of a table. If the reader cannot, the error names the row and the column."""
-    number, cells = row
-    try:
-        return reader(cells[column])
-    except ValueError as error:
-        raise HeadwayError(f"{table.place(number)}, column '{table.columns[column]}': {error}.") from None
+def is_blank(cell: Any) -> bool:
+    """Return whether a cell holds nothing. Some programs write a missing value as NaN."""
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or cell == [] or (isinstance(cell, float) and math.isnan(cell))
+
+
+def as_text(cell: Any) -> str:
+    """Return any cell as text, without the white space around it."""
+    if isinstance(cell, str):
+        return cell.strip()
+    return "" if is_blank(cell) else str(cell)
+
+
+def is_missing(cell: Any) -> bool:
+    """Return whether a cell that should hold a value is blank, or says something like "NA"."""
+    return as_text(cell).lower() in _MISSING
+
+
+def yes_or_no(cell: Any) -> bool | None:
+    """Read a cell that says yes or no, true or false, or 1 or 0. Anything else gives None."""
+    word = as_text(cell).lower()
+    if word in _YES or word in ("1", "1.0"):
+        return True
+    return False if word in _NO or word in ("0", "0.0") else None
 
 
 def _parse_with_point(text: str) -> float | None:
@@ -49,15 +70,21 @@ def _parse_with_point(text: str) -> float | None:
 
 def _parse_both_ways(cell: str) -> tuple[float | None, float | None]:
     """Return a cell's value with a decimal point and with a decimal comma. Each is None if it does not fit."""
-    text = _DECORATION.sub("", cell.lower()).replace("−", "-")
+    text = _DECORATION.sub("", cell.strip().lower()).replace("−", "-")
+    text = "".join(character for character in text if unicodedata.category(character) != "Sc")  # Sc is currency.
     text = _IN_PARENTHESES.sub(r"-\1", text)  # Accountants write -2 as (2).
     return _parse_with_point(text), _parse_with_point(text.translate(_SWAP_POINT_AND_COMMA))
 
 
-def _decimal_mark(column: Iterable[str]) -> str | None:
+def is_number(cell: Any) -> bool:
+    """Return whether a cell is a number, with either decimal mark."""
+    return _parse_both_ways(as_text(cell)) != (None, None)
+
+
+def _decimal_mark(column: Iterable[Any]) -> str | None:
     """Return the decimal mark of the cells that can be read only one way, or None if there are none or they differ."""
     marks = set()
-    for cell in set(column):
+    for cell in {cell for cell in column if isinstance(cell, str)}:
         with_point, with_comma = _parse_both_ways(cell)
         if with_point is not None and with_comma is None:
             marks.add(".")
@@ -66,73 +93,82 @@ def _decimal_mark(column: Iterable[str]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def number_reader(column: Iterable[str]) -> Reader:
-    """Return a reader for a column of numbers. It ignores currency and percent signs, and reads yes/no as 1/0."""
-    decimal_mark = _decimal_mark(column)
+class UnknownWord(ValueError):
+    """A cell holds a word that has no value."""
 
-    def read(cell: str) -> float | None:
-        word = cell.strip().lower()
+
+def number_reader(
+    column: Collection[Any], stated: Mapping[str, float | None] | None = None, decimal_mark: str | None = None
+) -> Reader:
+    """Return a reader for a column of numbers. It ignores currency and percent signs, and reads yes/no as 1/0.
+
+    Args:
+        column: The column's cells.
+        stated: The values that the user gave to words. They take precedence.
+        decimal_mark: The mark that the user named. By default the column's cells show it.
+    """
+    words = {word.strip().casefold(): value for word, value in (stated or {}).items()}
+    decimal_mark = decimal_mark or _decimal_mark(column)
+    unstated = {as_text(cell).casefold() for cell in column} - words.keys()
+    # Beside ratings from 1 to 5, "good" does not mean 1.
+    has_scale = any(is_number(text) and not {0, 1} & set(_parse_both_ways(text)) for text in unstated)
+
+    def read(cell: Any) -> float | None:
+        text = as_text(cell)
+        word = text.casefold()
+        if word in words:
+            return words[word]
         if word in _MISSING:
             return None
-        if word in _WORDS:
-            return _WORDS[word]
-        with_point, with_comma = _parse_both_ways(cell)
-        is_ambiguous = with_point is not None and with_comma is not None and with_point != with_comma
-        if is_ambiguous:
-            if decimal_mark is None and "," in cell:
-                raise ValueError(f"'{cell}' could be {with_point:g} or {with_comma:g}. Write it without the comma")
-            return with_comma if decimal_mark == "," else with_point
+        if (word in _GOOD or word in _BAD) and not has_scale:
+            return float(word in _GOOD)
+        with_point, with_comma = _parse_both_ways(text)
         value = with_comma if with_point is None else with_point
+        if isinstance(cell, str) and with_point is not None and with_comma not in (None, with_point):
+            if decimal_mark is None:
+                raise ValueError(f"'{text}' could be {with_point:g} or {with_comma:g}. Give --decimal-mark . or ,")
+            value = with_comma if decimal_mark == "," else with_point
         if value is None or not math.isfinite(value):
-            raise ValueError(f"'{cell[:30]}' is neither a number nor yes or no")
+            raise UnknownWord(text)
         return value
 
     return read
 
 
-def _time_reader(day_first: bool) -> Reader:
-    """Return a reader of dates and times as POSIX timestamps. A time without a zone is taken to be in UTC."""
-
-    @cache
-    def read(cell: str) -> float | None:
-        if not cell.strip():
-            return None
+def _read_time(cell: str, day_first: bool) -> float:
+    """Read a date or a time as a POSIX timestamp. A time without a zone is taken to be in UTC."""
+    try:
+        moment = datetime.fromisoformat(cell)  # This is a hundred times faster, where it applies.
+    except ValueError:
         # Only a date like 01/02/2024 can put the day first. Given the flag, dateutil would misread 2024-01-02 too.
         starts_with_day = day_first and bool(_DAY_AND_MONTH.search(cell))
         try:
             moment = parser.parse(cell, default=_NO_DATE, dayfirst=starts_with_day)
         except (ValueError, OverflowError):
             raise ValueError(f"'{cell[:30]}' is neither a number nor a time") from None
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-    return read
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def order_readers(column: Iterable[str]) -> list[Reader]:
-    """Return the possible readers for a column of turn numbers or times.
+def time_readers(cells: Iterable[str]) -> list[Reader]:
+    """Return the possible readers for a column of dates and times.
 
     There is one, unless every date makes sense both with the day first and with the month first. Then there are two.
 
     Raises:
         ValueError: Neither order fits all the dates.
     """
-    cells = {cell.strip() for cell in column} - {""}
-    if all(_parse_both_ways(cell) != (None, None) for cell in cells):
-        return [number_reader(cells)]
     dates = filter(None, map(_DAY_AND_MONTH.search, cells))
     leading_numbers = {(int(date[1]), int(date[2])) for date in dates}
-    if not leading_numbers:
-        return [_time_reader(day_first=False)]
-    readers = []
-    if all(month <= 12 for _, month in leading_numbers):
-        readers.append(_time_reader(day_first=True))
+    readers: list[Reader] = []
+    if leading_numbers and all(month <= 12 for _, month in leading_numbers):
+        readers.append(lambda cell: _read_time(cell, day_first=True))
     if all(month <= 12 for month, _ in leading_numbers):
-        readers.append(_time_reader(day_first=False))
+        readers.append(lambda cell: _read_time(cell, day_first=False))
     if not readers:
         raise ValueError("some dates put the day first and some the month")
     return readers
 
 
 def is_time_of_day(moment: float) -> bool:
-    """Return whether a value from one of `order_readers` came from a time that had no date."""
+    """Return whether a value from one of `time_readers` came from a time that had no date."""
     return 0 <= moment - _NO_DATE_TIMESTAMP < SECONDS_PER_DAY

@@ -1,20 +1,25 @@
-"""Reading a file of JSON entries, whether it is JSON Lines or one JSON list.
+"""Reading a file of JSON entries, whether it is JSON Lines, one list or one document.
 
 Entries come with their numbers, counted from 1, so that an error can point to one.
 """
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from headway.core.errors import HeadwayError
-from headway.core.files import json_problem, read_json
+from headway.core.files import json_problem, read_json, read_text
+from headway.datamodules.reading.delimited import refuse_wide_encoding
 
 MAX_LINE_BYTES = 16 * 2**20
 MAX_LIST_BYTES = 2**30  # A list is read into memory whole.
+
+_START_BYTES = 2**20
+_NOT_SPACE = re.compile(r"\S")
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -47,14 +52,60 @@ def parse_lines(path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def parse_entries(path: Path) -> tuple[str, Iterator[tuple[int, Any]]]:
-    """Read a JSON list or JSON Lines as parsed values.
+    """Read any JSON file as parsed values: JSON Lines, the items of one list, or documents that span lines.
 
     Returns:
         The word for an entry in an error message, "line" or "entry", and each entry's number and value.
     """
-    if not _holds_a_list(path):
+    if _holds_lines(path):
         return "line", parse_lines(path)
-    return "entry", enumerate(_read_list(path), start=1)
+    documents = _read_documents(path)
+    is_one_list = len(documents) == 1 and isinstance(documents[0], list)
+    return "entry", enumerate(_emptying(documents[0] if is_one_list else documents), start=1)
+
+
+def _holds_lines(path: Path) -> bool:
+    """Tell JSON Lines from documents that may span lines, by the start of the file."""
+    if path.is_fifo():
+        return True
+    with path.open("rb") as file:
+        start = file.read(_START_BYTES).removeprefix(codecs.BOM_UTF8).strip()
+    refuse_wide_encoding(path, start)
+    first_line, _, rest = start.partition(b"\n")
+    first_line = first_line.strip()
+    if not rest:
+        return path.suffix.lower() != ".json" and not first_line.startswith(b"[")
+    try:
+        json.loads(first_line)
+    except (ValueError, RecursionError):
+        # Either a document goes on, or the first of the lines is broken. Only a new line starts at the margin.
+        return first_line.startswith(b'{"') and rest.startswith(b'{"') and not first_line.endswith((b"[", b","))
+    return True
+
+
+def _read_documents(path: Path) -> list[Any]:
+    """Read the JSON values that follow each other in a file. Usually there is one."""
+    _refuse_large_document(path)
+    text = read_text(path)
+    decoder = json.JSONDecoder()
+    documents = []
+    position = 0
+    while start := _NOT_SPACE.search(text, position):
+        try:
+            document, position = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise HeadwayError(f"{path}, line {error.lineno}: {json_problem(error)}") from None
+        except (ValueError, RecursionError):
+            raise HeadwayError(f"{path}: the JSON is nested too deeply, or has too long a number.") from None
+        documents.append(document)
+    return documents
+
+
+def _emptying(values: list[Any]) -> Iterator[Any]:
+    """Yield a list's values and let go of each, so that their memory is free for what is made of them."""
+    values.reverse()
+    while values:
+        yield values.pop()
 
 
 def read_entries(path: Path) -> tuple[str, Iterator[tuple[int, str]]]:
@@ -63,13 +114,13 @@ def read_entries(path: Path) -> tuple[str, Iterator[tuple[int, str]]]:
     Returns:
         The word for an entry in an error message, "line" or "entry", and each entry's number and text.
     """
-    if not _holds_a_list(path):
+    if not holds_a_list(path):
         return "line", read_lines(path)
     texts = map(json.dumps, _read_list(path))
     return "entry", enumerate(texts, start=1)
 
 
-def _holds_a_list(path: Path) -> bool:
+def holds_a_list(path: Path) -> bool:
     """Tell a JSON list from JSON Lines by its first bytes. Its first line could be the whole list, and too long."""
     if path.is_fifo():
         # Looking into a pipe would consume its first lines.
@@ -80,6 +131,10 @@ def _holds_a_list(path: Path) -> bool:
 
 
 def _read_list(path: Path) -> list[Any]:
+    _refuse_large_document(path)
+    return read_json(path)
+
+
+def _refuse_large_document(path: Path) -> None:
     if path.stat().st_size > MAX_LIST_BYTES:
         raise HeadwayError(f"{path}: larger than the limit of {MAX_LIST_BYTES // 2**30} GiB for a JSON list.")
-    return read_json(path)

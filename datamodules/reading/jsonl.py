@@ -1,8 +1,8 @@
 """Reading and writing the dialogue file, which has one dialogue a line. A JSON list of dialogues is read too."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
@@ -47,6 +47,20 @@ def parse_dialogue(line: str, path: Path, number: int, unit: str = "line") -> Di
     return dialogue
 
 
+def dialogue_from(fields: dict[str, Any], origin: str) -> Dialogue:
+    """Validate a dialogue that a reader has put together. `origin` is the place that an error about it names."""
+    try:
+        try:
+            dialogue = Dialogue.model_validate(fields)
+        except ValidationError as error:
+            rename_own_fields(fields, error)
+            dialogue = Dialogue.model_validate(fields)
+    except ValidationError as error:
+        raise HeadwayError(f"{origin}: {first_problem(error)}.") from None
+    dialogue._origin = origin
+    return dialogue
+
+
 def as_line(dialogue: Dialogue) -> str:
     """Return a dialogue's line of a file, with its newline. Fields that have their default values are left out."""
     return dialogue.model_dump_json(exclude_defaults=True) + "\n"
@@ -56,27 +70,6 @@ def read_dialogues(path: Path) -> Iterator[Dialogue]:
     """Iterate over a file's dialogues. Each is validated when it is reached."""
     unit, entries = read_entries(path)
     return (parse_dialogue(entry, path, number, unit) for number, entry in entries)
-
-
-def read_nonempty_dialogues(path: Path) -> Iterator[Dialogue]:
-    """Iterate over the dialogues of a file that the user named, refusing a folder or an empty file at once."""
-    if path.is_dir():
-        raise HeadwayError(f"{path} is a folder. Name a dialogue file, such as {path / 'test.jsonl'}.")
-    dialogues = read_dialogues(path)
-    first = next(dialogues, None)
-    if first is None:
-        raise HeadwayError(f"{path} holds no dialogue.")
-    return chain([first], dialogues)
-
-
-def count_dialogues(path: Path) -> int | None:
-    """Count a file's dialogues, validating each, so that a bad one fails before any slow work begins.
-
-    A pipe can be read only once, so its count is None.
-    """
-    if path.is_fifo():
-        return None
-    return sum(1 for _ in read_nonempty_dialogues(path))
 
 
 def write_dialogues(path: Path, dialogues: Iterable[Dialogue]) -> None:

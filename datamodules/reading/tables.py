@@ -1,73 +1,127 @@
-"""Reading spreadsheets as people save them, and writing ones that are safe to open. Every cell is read as text."""
+"""Reading spreadsheets as people save them, and writing ones that are safe to open."""
 
 import csv
-import io
 import re
-import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
-from zipfile import BadZipFile, ZipFile
 
 from headway.core.errors import HeadwayError
-from headway.core.files import atomic, read_text
+from headway.core.files import atomic
+from headway.datamodules.reading.delimited import open_delimited
+from headway.datamodules.reading.headers import Header, Row, column_key, column_keys
+from headway.datamodules.reading.workbooks import WORKBOOK_SUFFIXES, open_workbook, unpacked_size
 
 MAX_TABLE_BYTES = 2**30  # For a workbook, the limit applies to its unpacked size too.
-HEADER_WITHIN = 50  # The header must be among this many first rows.
 
 _MAX_CELL_CHARACTERS = 32_767  # The limit is Excel's.
-_SEPARATORS = (",", ";", "\t", "|")
-_SAMPLE_CHARACTERS = 2**16  # The separator and the header are chosen from this much of a text file.
-
-# A row is its number in the file and its cells. It is a plain tuple because a table may hold millions.
-Row = tuple[int, list[str]]
 
 
-def column_key(name: str) -> str:
-    """Return the form in which names are compared, so that "Conversation ID" matches "conversation_id"."""
-    normalised = unicodedata.normalize("NFKC", name)
-    return re.sub(r"[\W_]+", "", normalised).casefold()
+@dataclass
+class Sheet:
+    """One sheet of a workbook, or a delimited text file, whose rows are read as they are needed.
+
+    Attributes:
+        name: The sheet's name. A text file has none.
+        place: Its file, and its name if the file has several, for error messages.
+        unit: What the rows' numbers count: "line" or "row".
+        header: The row that names its columns.
+        all_rows: Every row, from the first.
+        skipped: How many rows `rows` has passed over so far, by the reason.
+    """
+
+    name: str
+    place: str
+    unit: str
+    header: Header
+    all_rows: Iterable[Row]
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    def rows(self) -> Iterator[Row]:
+        """Yield the filled rows below the header, each padded or trimmed to the header's width."""
+        names = self.header.names
+        width = len(names)
+        for number, cells in self.all_rows:
+            if number == self.header.number or not _any_filled(cells):
+                continue
+            if number < self.header.number:
+                self.skipped["above the header"] += 1
+                continue
+            if len(cells) != width:
+                if _any_filled(cells[width:]):
+                    cause = f"{len(cells)} cells under a header of {width}"
+                    raise HeadwayError(f"{self.place}, {self.unit} {number}: {cause}.")
+                cells = cells[:width] + [""] * (width - len(cells))
+            # Files that were joined end to end repeat their header, perhaps with its byte-order mark.
+            if _as_name(cells[0]) == names[0] and list(map(_as_name, cells)) == names:
+                self.skipped["repeating the header"] += 1
+                continue
+            yield number, cells
+
+
+def _any_filled(cells: Iterable[object]) -> bool:
+    return any(str(cell).strip() for cell in cells)
+
+
+def _as_name(cell: object) -> str:
+    return str(cell).removeprefix("\ufeff").strip()
+
+
+@contextmanager
+def open_sheets(path: Path, names: Collection[str]) -> Iterator[list[Sheet]]:
+    """Open a workbook's sheets, or a delimited text file as one sheet. A sheet with nothing in it is passed over.
+
+    Args:
+        path: The file.
+        names: The names that its columns may be expected to have. The header is the early row with the most of them.
+            That also decides which separator a text file has.
+    """
+    refuse_if_large(path, path.stat().st_size)
+    keys = column_keys(names)
+    if path.suffix.lower() not in WORKBOOK_SUFFIXES:
+        with open_delimited(path, keys) as (header, rows):
+            yield [Sheet("", str(path), "line", header, rows)] if header.names else []
+        return
+    refuse_if_large(path, unpacked_size(path))
+    with open_workbook(path, keys) as tabs:
+        sheets = []
+        for name, header, rows in tabs:
+            place = f"{path}, sheet '{name}'" if len(tabs) > 1 else str(path)
+            sheets.append(Sheet(name, place, "row", header, rows))
+        yield sheets
 
 
 @dataclass
 class Table:
-    """A table in memory.
+    """A small table in memory, with every cell as text.
 
     Attributes:
         path: Where it was read from, for error messages.
         columns: The names in its header.
         rows: The rows below the header, each with one cell for each column.
-        unit: What the rows' numbers count, for error messages: "line", "row" or "entry".
+        unit: What the rows' numbers count, for error messages: "line" or "row".
     """
 
     path: Path
     columns: list[str]
-    rows: list[Row]
-    unit: str = "line"
+    rows: list[tuple[int, list[str]]]
+    unit: str
 
-    def find(self, *names: str) -> int | None:
-        """Return the index of the column with the first of these names that the table has, or None.
+    def find(self, name: str) -> int | None:
+        """Return the index of the column with this name, or None. It is an error for several to have it."""
+        indices = [index for index, column in enumerate(self.columns) if column_key(column) == column_key(name)]
+        if len(indices) > 1:
+            raise HeadwayError(f"{self.path} has {len(indices)} columns named '{self.columns[indices[0]]}'.")
+        return indices[0] if indices else None
 
-        It is an error for several columns to have that name.
-        """
-        keys = [column_key(column) for column in self.columns]
-        for key in map(column_key, names):
-            if key not in keys:
-                continue
-            index = keys.index(key)
-            if keys.count(key) > 1:
-                raise HeadwayError(f"{self.path} has {keys.count(key)} columns named '{self.columns[index]}'.")
-            return index
-        return None
-
-    def require(self, *names: str, advice: str = "") -> int:
-        """Return what `find` does, but if there is no such column, raise an error that ends with `advice`."""
-        index = self.find(*names)
+    def require(self, name: str) -> int:
+        """Return what `find` does, but raise an error if there is no such column."""
+        index = self.find(name)
         if index is None:
             listing = ", ".join(repr(column[:30]) for column in self.columns if column)
-            raise HeadwayError(f"{self.path} has no column '{names[0]}'. Its columns are {listing}. {advice}".strip())
+            raise HeadwayError(f"{self.path} has no column '{name}'. Its columns are {listing}.")
         return index
 
     def place(self, number: int) -> str:
@@ -78,125 +132,17 @@ class Table:
 def refuse_if_large(path: Path, size: int) -> None:
     """Refuse a table whose `size` in bytes is too large to hold in memory."""
     if size > MAX_TABLE_BYTES:
-        raise HeadwayError(f"{path}: larger than the limit of {MAX_TABLE_BYTES // 2**30} GiB for a table.")
+        raise HeadwayError(f"{path}: larger than the limit of {MAX_TABLE_BYTES // 2**20:,} MiB for a table.")
 
 
 def read_table(path: Path, names: Collection[str]) -> Table:
-    """Read an xlsx workbook or a delimited text file, leaving out blank rows and whatever is above the header.
-
-    Args:
-        path: The file.
-        names: The names that its columns may be expected to have. The header is the early row with the most of them.
-            That also decides which separator a text file has, and which sheet of a workbook is read.
-    """
-    refuse_if_large(path, path.stat().st_size)
-    keys = set(map(column_key, names))
-    if path.suffix.lower() == ".xlsx":
-        return _as_table(path, _read_best_sheet(path, keys), "row")
-    return _as_table(path, _read_delimited(path, keys), "line")
-
-
-class _Header(NamedTuple):
-    """A row that may be the header. The higher its `score`, the likelier that is."""
-
-    number: int
-    score: tuple[int, int]
-
-
-def _likeliest_header(rows: Iterable[Row], keys: set[str]) -> _Header:
-    """Return the first of the early rows with the most known names.
-
-    Fewer than two known names prove little, so among such rows the one with the most filled cells wins.
-    """
-    best = _Header(number=0, score=(0, 0))
-    for number, cells in islice(rows, HEADER_WITHIN):
-        known_names = len(keys & set(map(column_key, cells)))
-        tie_breaker = sum(map(bool, cells)) if known_names < 2 else 0
-        score = (known_names, tie_breaker)
-        if score > best.score:
-            best = _Header(number, score)
-    return best
-
-
-def _filled_rows_from(header: _Header, rows: Iterable[Row]) -> list[Row]:
-    """Return the header and the rows below it, without the blank ones."""
-    first = header.number
-    return [(number, cells) for number, cells in rows if number >= first and any(map(str.strip, cells))]
-
-
-def _read_delimited(path: Path, keys: set[str]) -> list[Row]:
-    """Read a text file from its header on, with the separator that gives the likeliest header."""
-    text = read_text(path)
-    headers = {}
-    for separator in _SEPARATORS:
-        first_rows = _split_rows(path, text[:_SAMPLE_CHARACTERS], separator, strict=False)
-        headers[separator] = _likeliest_header(first_rows, keys)
-    best = max(headers, key=lambda separator: headers[separator].score)
-    # Tab-separated files are often written without any quoting, so a stray quotation mark is text there.
-    rows = _split_rows(path, text, best, strict=best != "\t")
-    return _filled_rows_from(headers[best], rows)
-
-
-def _split_rows(path: Path, text: str, separator: str, strict: bool) -> Iterator[Row]:
-    """Yield each row with the number of the line on which it starts. A quoted cell may run over several lines."""
-    csv.field_size_limit(MAX_TABLE_BYTES)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, strict=strict, skipinitialspace=True)
-    line = 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise HeadwayError(f"{path}, line {line}: a quotation mark is not closed, or not doubled ({error}).") from None
-
-
-def _read_best_sheet(path: Path, keys: set[str]) -> list[Row]:
-    """Read the sheet of a workbook that has the likeliest header, from that header on."""
-    rows = max(_read_sheets(path), key=lambda sheet: _likeliest_header(sheet, keys).score)
-    return _filled_rows_from(_likeliest_header(rows, keys), rows)
-
-
-def _read_sheets(path: Path) -> list[list[Row]]:
-    from openpyxl import load_workbook
-
-    try:
-        with ZipFile(path) as archive:
-            unpacked_size = sum(part.file_size for part in archive.infolist())
-        refuse_if_large(path, unpacked_size)
-        with path.open("rb") as file:
-            sheets = load_workbook(file, read_only=True, data_only=True).worksheets
-            for sheet in sheets:
-                sheet.reset_dimensions()  # Some programs record a sheet's size wrongly.
-            return [_as_text_rows(sheet.values) for sheet in sheets]
-    except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise HeadwayError(f"{path} is not an xlsx workbook: {error}.") from None
-
-
-def _as_text_rows(sheet: Iterable[Iterable[object]]) -> list[Row]:
-    rows = []
-    for number, values in enumerate(sheet, start=1):
-        cells = ["" if value is None else str(value) for value in values]
-        rows.append((number, cells))
-    return rows
-
-
-def _as_table(path: Path, rows: list[Row], unit: str) -> Table:
-    """Make a table from a header and the rows below it, padding or trimming each row to the header's width."""
-    if not rows:
-        raise HeadwayError(f"{path} is empty.")
-    _, header = rows[0]
-    columns = [cell.strip() for cell in header]
-    table = Table(path, columns, rows=[], unit=unit)
-    width = len(columns)
-    padding = [""] * width
-    for number, cells in islice(rows, 1, None):
-        if any(map(str.strip, cells[width:])):
-            raise HeadwayError(f"{table.place(number)}: {len(cells)} cells under a header of {width}.")
-        if cells == header:
-            continue  # Files that were joined end to end repeat their header.
-        padded = cells + padding
-        table.rows.append((number, padded[:width]))
-    return table
+    """Read a sheet that people have filled in. Of a workbook's sheets, it is the one with the most of `names`."""
+    with open_sheets(path, names) as sheets:
+        if not sheets:
+            raise HeadwayError(f"{path} is empty.")
+        best = max(sheets, key=lambda sheet: sheet.header.score)
+        rows = [(number, list(map(str, cells))) for number, cells in best.rows()]
+    return Table(path, best.header.names, rows, best.unit)
 
 
 def write_table(path: Path, rows: Sequence[Sequence[str | int]], widths: Sequence[int]) -> None:

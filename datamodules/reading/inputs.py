@@ -1,0 +1,134 @@
+"""Opening whatever a user names as dialogues.
+
+A file in Headway's own format needs nothing worked out, so it is validated as it stands, one dialogue at a time. Any
+other source is a `ChatLog`.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from headway.core.errors import HeadwayError
+from headway.datamodules.reading.account import Account
+from headway.datamodules.reading.headers import column_key, column_keys
+from headway.datamodules.reading.json_entries import holds_a_list, parse_entries, read_lines
+from headway.datamodules.reading.jsonl import parse_dialogue, read_dialogues
+from headway.datamodules.reading.logs import names as usual
+from headway.datamodules.reading.logs.filters import is_private
+from headway.datamodules.reading.logs.frame import Part
+from headway.datamodules.reading.logs.reader import ChatLog
+from headway.datamodules.reading.logs.sources import is_json, is_log_file, visible_files
+from headway.datamodules.schema import Dialogue, Role
+from headway.datamodules.settings import Layout, TableLayout
+
+_ROLES = get_args(Role)
+_DIALOGUE_IDS = column_keys(usual.DIALOGUE_IDS)
+
+
+@dataclass
+class Input:
+    """The dialogues of a source.
+
+    Attributes:
+        dialogues: They can be iterated over once.
+        total: How many there are, or None for a pipe, which is answered line by line.
+        account: What was understood and what was left out, unless there is nothing to say.
+    """
+
+    dialogues: Iterable[Dialogue]
+    total: int | None
+    account: Account | None = None
+
+
+def open_input(path: Path, stated: TableLayout, remembered: Layout | None = None) -> Input:
+    """Open any source. All but a pipe are checked whole, so that a fault shows before any slow work begins."""
+    if path.is_fifo():
+        return Input(piped_dialogues(path, stated, remembered), total=None)
+    files = own_format_files(path, stated)
+    if files is None:
+        log = ChatLog(path, stated, remembered)
+        dialogues = [dialogue for _, dialogue in log.dialogues()]
+        return Input(dialogues, len(dialogues), log.account)
+    total = sum(1 for file in files for _ in read_dialogues(file))
+    if not total:
+        raise HeadwayError(f"{path} holds no dialogue.")
+    account = account_of_files(path, files)
+    dialogues_in_files = (dialogue for file in files for dialogue in read_dialogues(file))
+    return Input(dialogues_in_files, total, account if account.understood else None)
+
+
+def piped_dialogues(path: Path, stated: TableLayout, remembered: Layout | None = None) -> Iterator[Dialogue]:
+    """Yield the dialogues of JSON Lines as they arrive. Each line is one whole conversation."""
+    for number, line in read_lines(path):
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError):
+            record = None  # `parse_dialogue` words the error.
+        if record is None or (not stated.stated_options and _is_own_format(record)):
+            yield parse_dialogue(line, path, number)
+        else:
+            parts = iter([(Part(path.stem, str(path), "line"), [(number, record)])])
+            yield from (dialogue for _, dialogue in ChatLog(path, stated, remembered, parts).dialogues())
+
+
+def own_format_files(path: Path, stated: TableLayout) -> list[Path] | None:
+    """Return a file, or a folder's files, if all are in Headway's own format and the user stated no other layout."""
+    if stated.stated_options:
+        return None
+    files = [path]
+    if path.is_dir():
+        # The JSON files beside JSON Lines are a corpus's manifest or a job's settings.
+        files = sorted(path.glob("[!.]*.jsonl")) or list(filter(is_log_file, visible_files(path)))
+    return files if files and all(_holds_own_format(file, stated.outcome) for file in files) else None
+
+
+def account_of_files(path: Path, files: list[Path]) -> Account:
+    """Return an account that names the files of a folder that could hold chats, but are not among those read."""
+    account = Account()
+    if path.is_dir():
+        account.files.read = len(files)
+        for file in sorted(set(filter(is_log_file, visible_files(path))) - set(files)):
+            account.files.skip("beside the folder's dialogue files")
+            account.note("not read", repr(file.name))
+    return account
+
+
+def _holds_own_format(file: Path, outcome: str | None) -> bool:
+    """Return whether a file starts as Headway's own format, and no later record shows it to be something else."""
+    if not is_json(file) and file.stat().st_size:
+        return False
+    unit, records = parse_entries(file)
+    if unit == "entry" and not holds_a_list(file):
+        return False
+    has_outcome = outcome is None
+    for index, (_, record) in enumerate(records):
+        has_messages = isinstance(record, dict) and isinstance(record.get("messages"), list)
+        # A later record without messages is a fault, which validation words best.
+        if (has_messages or index == 0) and not _is_own_format(record):
+            return False
+        has_outcome = has_outcome or not has_messages or _may_have_attribute(record, outcome)
+    return has_outcome or not file.stat().st_size
+
+
+def _may_have_attribute(record: dict[str, Any], name: str | None) -> bool:
+    attributes = record.get("attributes")
+    return name == "sentiment" or (isinstance(attributes, dict) and name in attributes)
+
+
+def _is_own_format(record: Any) -> bool:
+    """Return whether a record has `messages` with Headway's roles, and nothing that only a `ChatLog` would heed."""
+    if not isinstance(record, dict) or not isinstance(record.get("messages"), list):
+        return False
+    keys = set(map(column_key, record))
+    if keys & usual.MORE_MESSAGES or ("id" not in record and keys & _DIALOGUE_IDS):
+        return False
+    return all(map(_is_own_message, record["messages"]))
+
+
+def _is_own_message(message: Any) -> bool:
+    if not isinstance(message, dict) or str(message.get("role")).strip().lower() not in _ROLES:
+        return False
+    has_content = "content" in message or "tool_calls" in message or "function_call" in message
+    return has_content and (len(message) == 2 or not is_private(message))

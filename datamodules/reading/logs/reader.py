@@ -1,0 +1,121 @@
+"""Running the steps from a source's records to its dialogues."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from headway.core.errors import HeadwayError
+from headway.datamodules.reading.account import Account
+from headway.datamodules.reading.act_labels import ActLabels
+from headway.datamodules.reading.headers import column_key, column_keys
+from headway.datamodules.reading.logs import names as usual
+from headway.datamodules.reading.logs.building import Builder
+from headway.datamodules.reading.logs.columns import find_columns, is_none, split_transcripts
+from headway.datamodules.reading.logs.filters import drop_repeated_rows, keep_messages, private_rows
+from headway.datamodules.reading.logs.grouping import group_rows, load_log, name_conversations, refuse_colliding_ids
+from headway.datamodules.reading.logs.names import Names
+from headway.datamodules.reading.logs.ordering import sort_messages
+from headway.datamodules.reading.logs.outcomes import join_table, read_values
+from headway.datamodules.reading.logs.records import REPLY_FIELD
+from headway.datamodules.reading.logs.sources import Parts, SourceReader
+from headway.datamodules.reading.logs.speakers import find_sides, require_both_sides
+from headway.datamodules.schema import Dialogue
+from headway.datamodules.settings import Layout, TableLayout
+
+_NUMBERINGS = column_keys([*usual.TURNS, *usual.MESSAGE_IDS])
+
+
+class ChatLog:
+    """A chat log that has been read and checked. Its dialogues are made as they are asked for.
+
+    Attributes:
+        account: What was understood and what was left out. It is complete once all the dialogues have been made.
+        counts: The numbers of rows and dialogues after each step.
+        layout: How it was read, for reading others like it.
+        values: The outcome and the other attributes, with one value a dialogue.
+    """
+
+    def __init__(
+        self, source: Path, stated: TableLayout, remembered: Layout | None = None, parts: Parts | None = None
+    ) -> None:
+        """Read a log.
+
+        Args:
+            source: A file or a folder, or the name of whatever `parts` come from.
+            stated: What the user said about it.
+            remembered: How a model's corpus was read, which applies where the user said nothing.
+            parts: Its records, if they are not to be read from `source`.
+        """
+        names = Names(stated, remembered or Layout())
+        account = self.account = Account()
+        acts = self._acts = ActLabels(stated.acts or {})
+        if parts is None:
+            needed = [names.speakers, names.texts]
+            header_names = [*names.in_header, *stated.numeric_columns]
+            parts = SourceReader(header_names, needed, account, apart=stated.outcomes).parts(source)
+        log = self._log = load_log(str(source), parts, names, account)
+        split_transcripts(log, names)
+        columns = self._columns = find_columns(log, names, account)
+        account.messages.read += len(log.messages)
+
+        if log.is_flat:
+            group_rows(log, columns.ids, columns.text, account)
+        else:
+            name_conversations(log, columns.ids)
+        private = private_rows(log, columns, names)
+        keep_messages(log, columns, private, account)
+        self._has_added_replies = REPLY_FIELD in log.messages.columns or any(thread.chosen for thread in log.threads)
+        if log.is_flat:
+            drop_repeated_rows(log, columns, account)
+            self._refuse_one_message_each()
+        order = sort_messages(log, columns, names, account)
+        if log.is_flat:
+            order_is_stated = is_none(stated.order_column or names.remembered.order_column)
+            refuse_colliding_ids(log, columns.id_name, is_ordered=bool(order) or order_is_stated)
+        sides = self._sides = find_sides(columns.speaker, [thread.rows for thread in log.threads], names, account)
+
+        joined = join_table(log, columns, stated.outcomes, stated, account) if stated.outcomes else None
+        self.values = read_values(log, joined, stated, account)
+        times = [column for column in order if column_key(column.name) not in _NUMBERINGS]
+        self._builder = Builder(log, columns, sides.roles, self.values, joined, private, times, acts, account)
+
+        self.counts = {
+            "rows": len(log.messages),
+            "rows with text": len(log.messages) - account.messages.left_out["without text"],
+            "dialogues": account.dialogues.read,
+            "dialogues with text": len(log.threads),
+        }
+        if joined:
+            self.counts["outcomes that match no dialogue"] = joined.unmatched
+        self.layout = Layout(
+            id_column=columns.id_name or None,
+            speaker_column=columns.speaker.name,
+            text_column=columns.text.name,
+            messages_column=log.list_name or None,
+            order_column=stated.order_column,
+            act_column=stated.act_column,
+            private_column=stated.private_column,
+            sides=sides.stored,
+            others=sides.others,
+        )
+
+    def __len__(self) -> int:
+        return len(self._log.threads)
+
+    def _refuse_one_message_each(self) -> None:
+        threads = self._log.threads
+        if len(threads) > 1 and not self._has_added_replies and all(len(thread.rows) == 1 for thread in threads):
+            name = self._columns.id_name
+            raise HeadwayError(f"{self._log.source}: each '{name}' has one message. Is --id-column another?")
+
+    def require_both_sides(self) -> None:
+        """Refuse a log in which only one side speaks, since nothing could be learned from it."""
+        roles = self._sides.roles
+        require_both_sides(self._columns.speaker, roles | {"reply": "assistant"} if self._has_added_replies else roles)
+
+    def dialogues(self, by_id: bool = False) -> Iterator[tuple[str, Dialogue]]:
+        """Yield each dialogue after the name of its file or sheet, in the order of the source or sorted by id."""
+        threads = self._log.threads
+        indices = range(len(threads))
+        for index in sorted(indices, key=lambda index: threads[index].id) if by_id else indices:
+            yield self._log.part(threads[index]).name, self._builder.dialogue(index)
+        self._acts.report(self.account)
