@@ -20,14 +20,11 @@ _TIME = r"\d\d?:\d\d"
 _DATE_OR_TIME = rf"(?:{_DATE}|{_TIME})(?![-./]?\d)"
 _AMOUNT = rf"(?:{_CURRENCY}\.? ?\d[\d,.]*+|\d++(?:[,.]\d++){{0,5}}+ ?{_CURRENCY}|\d{{1,3}}(?:,\d{{3}})++(?!\d))"
 _SEPARATOR = r"(?:[ \u00a0]?[-–‑][ \u00a0]?|[ \u00a0]{1,2}|[./]|[ \u00a0]?\(|\)[ \u00a0-]?)"
-_NUMBER = re.compile(
-    rf"""(?<![A-Za-z\d])(?:
-        {_AMOUNT} | {_DATE_OR_TIME}
-      | (?P<code>(?:[A-Za-z]{{1,6}}-?\d|\d++-?(?!x\d|ext)[A-Za-z])[A-Za-z\d]*+(?:-[A-Z\d]++)*+)
-      | (?P<digits>(?:\(?\+[ ]?|\()?\d++(?:{_SEPARATOR}(?!{_DATE_OR_TIME}|\d++(?!x\d|ext)[A-Za-z])\d++)*+)
-    )""",
-    re.VERBOSE,
-)
+_DIGITS_THEN_LETTER = r"\d++(?!x\d|ext)[A-Za-z]"  # An extension does not count.
+_CODE = rf"(?:[A-Za-z]{{1,6}}-?\d|{_DIGITS_THEN_LETTER})[A-Za-z\d]*+(?:-[A-Z\d]++)*+"
+_DIGITS = rf"(?:\(?\+ ?|\()?\d++(?:{_SEPARATOR}(?!{_DATE_OR_TIME}|{_DIGITS_THEN_LETTER})\d++)*+"
+# Amounts, dates and times are matched only so that the search passes over them.
+_NUMBER = re.compile(rf"(?<![A-Za-z\d])(?:{_AMOUNT}|{_DATE_OR_TIME}|(?P<code>{_CODE})|(?P<digits>{_DIGITS}))")
 _THREE_DIGITS = re.compile(r"\d\D?\d\D?\d")
 _IN_A_LIST = re.compile(r"(?:,|,? (?:and|or|&))? ?#?")
 _CARD_GROUPS = r"\d{4}(?:\D{1,3}\d{4}){3}|\d{4}\D\d{6}\D\d{4,5}"
