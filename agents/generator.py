@@ -14,6 +14,7 @@ from headway.models.decoding.tree_decoder import TreeDecoder
 from headway.models.decoding.vocabulary import vocabulary_of
 from headway.models.loading.for_inference import load_trained
 from headway.models.loading.heads import CAUSAL_LM
+from headway.models.masking import input_masker
 from headway.models.settings import Sampling
 
 _LEAST_CONTEXT = 16  # In tokens.
@@ -25,6 +26,7 @@ class Generator:
     def __init__(self, model: str | Path, sampling: Sampling, int8: bool = False) -> None:
         network, tokenizer, info, fast_paths = load_trained(model, "generator", CAUSAL_LM, "int8" if int8 else "auto")
         self.sampling = sampling
+        self._masker = input_masker(info)
         self.renderer = SpeakerRenderer(tokenizer, info["context_tokens"])
         self.decoder = TreeDecoder(network, vocabulary_of(network, tokenizer, tokenizer.eos_token_id), fast_paths)
         positions = max_positions(network.config)
@@ -35,6 +37,8 @@ class Generator:
 
     def prompt(self, history: Sequence[Message], role: Role) -> list[int]:
         """Return the tokens that precede `role`'s next utterance."""
+        if self._masker:
+            history = self._masker.messages(history)
         return self.renderer.prompt(spoken_turns(history), role, self._room)
 
     def search(

@@ -4,11 +4,13 @@ Each family's module is imported only when a model of that family is loaded, so 
 before it waits for PyTorch and scikit-learn.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from headway.datamodules.privacy.masker import Masker
 from headway.models.loading.location import require_family
-from headway.models.scorers.base import Scorer
+from headway.models.masking import input_masker
+from headway.models.scorers.base import History, Scorer, Trace
 
 
 def _load_regressor(model: str | Path, int8: bool, cache: bool) -> Scorer:
@@ -44,12 +46,26 @@ def require_scorer(model: str | Path) -> str:
 
 
 def load_scorer(model: str | Path, int8: bool = False, cache: bool = False) -> Scorer:
-    """Load a trained progression model.
+    """Load a trained progression model. If its training data was masked, it masks what it scores in the same way.
 
     Args:
         model: A finished run, an exported folder or a Hub id.
         int8: Whether to run the encoders in 8 bits, which is faster and approximate.
         cache: Whether frozen encoders keep their results on disk, as they do in training.
     """
-    load = _LOADERS[require_scorer(model)]
-    return load(model, int8, cache)
+    info = require_family(model, *SCORER_FAMILIES)
+    scorer = _LOADERS[info["family"]](model, int8, cache)
+    masker = input_masker(info)
+    if masker:
+        _mask_input(scorer, masker)
+    return scorer
+
+
+def _mask_input(scorer: Scorer, masker: Masker) -> None:
+    """Put the masker before `trace`, through which a scorer of any family reads. The scorer keeps its own class."""
+    trace = scorer.trace
+
+    def masked_trace(histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
+        return trace([masker.messages(history) for history in histories], ends_only)
+
+    scorer.trace = masked_trace  # type: ignore[method-assign]

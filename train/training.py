@@ -22,7 +22,7 @@ def train(recipe: AnyRecipe) -> dict[str, Any]:
         if recipe.hub.repo and is_main_process():
             from headway.train.publish.hub import push
 
-            push(recipe.output, recipe.hub.repo, merge=recipe.hub.merge, public=recipe.hub.public)
+            push(recipe.output, **recipe.hub.model_dump())
     return summary
 
 

@@ -16,7 +16,7 @@ from headway.agents.backends.base import Backend, BackendOptions, Listener, Requ
 from headway.agents.backends.models_thread import on_models_thread
 from headway.core.errors import HeadwayError
 from headway.datamodules.text.chat_format import chat_format_of
-from headway.datamodules.text.prompts import AnyPrompt
+from headway.datamodules.text.prompts import AnyPrompt, PlainPrompt, Prompt
 from headway.datamodules.text.rendering import ChatRenderer, TooLong
 from headway.datamodules.text.sentences import whole_sentences
 from headway.models.architectures import max_positions
@@ -29,6 +29,7 @@ from headway.models.loading.for_inference import load_for_inference
 from headway.models.loading.heads import CAUSAL_LM
 from headway.models.loading.location import read_info
 from headway.models.loading.pretrained import load_tokenizer
+from headway.models.masking import input_masker
 from headway.models.settings import Sampling
 
 _MAX_CONTEXT_TOKENS = 32768
@@ -71,6 +72,7 @@ class LocalModel(Backend):
         self.decoder = TreeDecoder(network, vocabulary_of(network, tokenizer, stop, _JSON_STARTS), fast_paths)
         self._grammars = Grammars(tokenizer, network.config.get_text_config().vocab_size, stop)
         self._sampling = Sampling(temperature=options.temperature, top_p=0.95, max_tokens=options.max_tokens)
+        self._masker = input_masker(info)
         self._waiting: deque[_Asked] = deque()
         self._driver: asyncio.Task[None] | None = None
 
@@ -78,9 +80,17 @@ class LocalModel(Backend):
         """Return what lets a dialogue's next request reuse the tokens of its earlier ones."""
         return _Dialogue(TokenTree(), deque(maxlen=_KEPT_SEARCHES))
 
+    def _masked(self, prompt: AnyPrompt) -> AnyPrompt:
+        """Mask the dialogue and the memory of it, if the model was trained on masked dialogues."""
+        if self._masker and isinstance(prompt, Prompt):
+            prompt = replace(prompt, memory=self._masker.value(prompt.memory))
+        if self._masker and isinstance(prompt, Prompt | PlainPrompt):
+            prompt = replace(prompt, history=self._masker.messages(prompt.history))
+        return prompt
+
     def _tokens_of(self, prompt: AnyPrompt) -> list[int]:
         try:
-            _, tokens = self.renderer.prompt(prompt)
+            _, tokens = self.renderer.prompt(self._masked(prompt))
         except TooLong as error:
             raise StepFailure(f"the prompt has {error.tokens} tokens, over {self.renderer.context_tokens}") from None
         self.tokens["prompt"] += len(tokens)

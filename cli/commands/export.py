@@ -14,6 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     target.add_argument("--push", metavar="REPO", help="a Hub repository, private unless --public")
     parser.add_argument("--merge", action="store_true", help="fold a LoRA adapter into its base model")
     parser.add_argument("--public", action="store_true", help="allow a public repository")
+    parser.add_argument("--allow-personal-details", action="store_true", help="push a model that may have learned personal details")
 
 
 def run(options: Namespace) -> None:
@@ -26,7 +27,7 @@ def run(options: Namespace) -> None:
     from headway.train.publish.hub import push
 
     if options.push:
-        print(push(options.run, options.push, merge=options.merge, public=options.public))
+        print(push(options.run, options.push, options.merge, options.public, options.allow_personal_details))
     else:
         export(options.run, options.to, merge=options.merge)
         print(options.to)

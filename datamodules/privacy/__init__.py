@@ -10,7 +10,8 @@ Each detail becomes a placeholder such as `[EMAIL]`. Other packages need only `m
 
 A corpus that was prepared with `--keep-personal-details` records `KEPT` instead, and a published corpus records
 nothing. A `NameFinder` runs a model, which this package may not import. So `headway.apps.preparing` hands `prepare` a
-`LoadNames` function, which `prepare` calls with the value of `--mask-names`, whose default is `DEFAULT_NAMES_MODEL`.
+`LoadNames` function, `headway.models.masking.load_names`. `prepare` calls it with the value of `--mask-names`, whose
+default is `DEFAULT_NAMES_MODEL`.
 
 - `details` defines the kinds of detail and their placeholders.
 - `cues` reads what the words before a number say that it is.

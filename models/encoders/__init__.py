@@ -1,4 +1,4 @@
-"""Frozen models that read single utterances: a sentence encoder and a sentiment classifier.
+"""Frozen models that read single utterances: a sentence encoder, a sentiment classifier and a finder of names.
 
 This package may import `core`, `datamodules`, `models.kernels` and `models.loading`.
 """

@@ -1,5 +1,6 @@
 """Finding people's names with a named-entity model."""
 
+import threading
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -23,6 +24,7 @@ class Names:
         self._tokenizer = load_tokenizer(self.location)
         self._network = load_model(self.location, Head(AutoModelForTokenClassification), dtype=torch.float32)
         self._network.to("cuda" if torch.cuda.is_available() else "cpu")
+        self._tokenizer_lock = threading.Lock()  # Models on several threads may share this one.
         config = self._network.config
         self._max_tokens = min(self._tokenizer.model_max_length, config.max_position_embeddings - 2)
         self._person_classes = {
@@ -43,9 +45,10 @@ class Names:
 
     def _name_words(self, text: str) -> Iterator[tuple[int, int]]:
         """Yield each word whose first token is classed as a person's, which is how such models are trained."""
-        windows = self._tokenizer(
-            text, truncation=True, max_length=self._max_tokens, stride=_OVERLAP, return_overflowing_tokens=True
-        )
+        with self._tokenizer_lock:
+            windows = self._tokenizer(
+                text, truncation=True, max_length=self._max_tokens, stride=_OVERLAP, return_overflowing_tokens=True
+            )
         for window in windows.encodings or ():
             with torch.inference_mode():
                 logits = self._network(input_ids=torch.tensor([window.ids], device=self._network.device)).logits

@@ -15,6 +15,7 @@ from headway.models.kernels.first_token import keep_first_token
 from headway.models.kernels.half_precision import HalfPrecision
 from headway.models.loading.for_inference import load_trained
 from headway.models.loading.heads import ACCEPTABILITY, INTENT, Head
+from headway.models.masking import input_masker
 from headway.models.scorers.base import History, Scorer, Trace
 
 
@@ -24,6 +25,7 @@ class _Encoder:
     def __init__(self, model: str | Path, family: str, head: Head, int8: bool = False) -> None:
         loaded = load_trained(model, family, head, "int8" if int8 else "fp32")
         self.network = loaded.network
+        self.info = loaded.info
         self.renderer = TranscriptRenderer(loaded.tokenizer, loaded.info["context_tokens"])
         self._precision = HalfPrecision(self.network, wanted=loaded.fast_paths)
         if loaded.fast_paths:
@@ -76,8 +78,11 @@ class IntentClassifier(_Encoder):
 
     def __init__(self, model: str | Path) -> None:
         super().__init__(model, "intent", INTENT)
+        self._masker = input_masker(self.info)
 
     def probabilities(self, histories: Sequence[History]) -> list[float]:
         """Return the probability of intent for each history."""
+        if self._masker:
+            histories = [self._masker.messages(history) for history in histories]
         logits = self.read([self.renderer.ending(said_by("user", history)) for history in histories]).values
         return torch.from_numpy(logits).sigmoid().tolist()

@@ -124,6 +124,7 @@ class HubSettings(Settings):
     repo: str | None = Field(None, description="push the finished model to this Hub repository")
     public: bool = Field(False, description="allow a public repository")
     merge: bool = Field(False, description="push merged weights instead of the adapter")
+    allow_personal_details: bool = Field(False, description="push a model that may have learned personal details")
 
 
 class AnyRecipe(Settings):

@@ -16,13 +16,14 @@ from headway.models.loading.pretrained import adapter_base
 from headway.models.settings import FrozenSettings
 from headway.train.config.settings import AnyRecipe
 from headway.train.publish.export import export
+from headway.train.publish.personal_details import exposure_of, personal_details_of, refuse_exposed
 
 log = logging.getLogger(__name__)
 # This matches the config and the weights, sharded or not, of a whole model and of an adapter.
 _WEIGHTS_OR_CONFIG = re.compile(r"(adapter_)?(config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)")
 
 
-def push(model: str | Path, repo: str, merge: bool = False, public: bool = False) -> str:
+def push(model: str | Path, repo: str, merge: bool = False, public: bool = False, allow_personal_details: bool = False) -> str:
     """Upload a model in one commit, so that an interrupted push changes nothing.
 
     Args:
@@ -30,14 +31,19 @@ def push(model: str | Path, repo: str, merge: bool = False, public: bool = False
         repo: The repository, which is created if need be. A name without an owner goes under the user's account.
         merge: Whether to fold an adapter into its base model first.
         public: Whether the repository may be public.
+        allow_personal_details: Whether to push a model that may have learned personal details.
 
     Returns:
         The repository's full id.
     """
     location = locate(model)
     base = adapter_base(location)
-    encoders = read_info(location).get("fitted", {}).get("encoders", {})
-    _require_reachable_encoders(encoders.values())
+    info = read_info(location)
+    if not allow_personal_details:
+        refuse_exposed(exposure_of(info))
+    encoders = info.get("fitted", {}).get("encoders", {})
+    names_model = info.get("personal_details", {}).get("names_model")
+    _require_reachable_encoders([*encoders.values(), names_model])
     if not merge:
         _require_reachable_base(base)
     with _hub_client(repo) as api:
@@ -54,6 +60,10 @@ def push(model: str | Path, repo: str, merge: bool = False, public: bool = False
 def check_recipe(recipe: AnyRecipe) -> None:
     """Fail before training, not after it, if the recipe's push would be refused. This creates the repository."""
     assert recipe.hub.repo is not None
+    details = personal_details_of(recipe)
+    if not recipe.hub.allow_personal_details:
+        refuse_exposed(details["exposure"])
+    _require_reachable_encoders([details["names_model"]])
     if isinstance(recipe.model, FrozenSettings):
         _require_reachable_encoders(recipe.model.model_dump().values())
     elif recipe.model.lora and not recipe.hub.merge:

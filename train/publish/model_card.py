@@ -12,6 +12,7 @@ from headway.models.loading.location import ADAPTER_FILE, FORMAT_VERSION, INFO_F
 from headway.train.config.family import Card
 from headway.train.config.settings import AnyRecipe
 from headway.train.families import FAMILIES
+from headway.train.publish.personal_details import exposure_of, exposure_warning, personal_details_of
 
 # These may hold a local path, an account or the user's own words. The form is that of pydantic's `exclude`.
 _PRIVATE_SETTINGS: dict[str, Any] = {
@@ -28,6 +29,7 @@ _PUBLISHED_RESULTS = ("dialogues", "untrained", "validation", "test", "baselines
 def describe(recipe: AnyRecipe, summary: dict[str, Any]) -> dict[str, Any]:
     """Return the notes on a run's model, which are stored beside it as `headway.json` and make up its card."""
     manifest = Corpus(recipe.data.path).manifest
+    layout = {"layout": manifest["layout"]} if manifest.get("layout") else {}
     return {
         "format_version": FORMAT_VERSION,
         "family": recipe.family,
@@ -35,6 +37,8 @@ def describe(recipe: AnyRecipe, summary: dict[str, Any]) -> dict[str, Any]:
         "base_model": _base_model_id(recipe.model.pretrained),
         "data": {"source": manifest.get("source", "not stated"), "licence": manifest.get("licence", "not stated")},
         "corpora": manifest.get("corpora", []),
+        "personal_details": personal_details_of(recipe),
+        **layout,
         "recipe": recipe.model_dump(exclude=_PRIVATE_SETTINGS),
         "metrics": {key: summary[key] for key in _PUBLISHED_RESULTS},
     }
@@ -110,6 +114,16 @@ def _sources_list(info: dict[str, Any]) -> str:
         lines.append(f"- Sentiment model: {shown}")
     lines.append(f"- Data: {info['data']['source']}; {info['metrics']['dialogues']['train']} training dialogues")
     lines.append(f"- Data licence: {info['data']['licence']}")
+    details = info.get("personal_details", {})
+    if details.get("masked"):
+        names = ", and names," if details["names_model"] else ""
+        lines.append(
+            f"- E-mail addresses, phone, card and account numbers and secrets{names} were replaced by placeholders such "
+            "as `[EMAIL]`. Headway masks this model's input in the same way, but other libraries do not."
+        )
+    exposure = exposure_of(info)
+    if exposure:
+        lines.append(f"- {exposure_warning(exposure)}")
     return "\n".join(lines)
 
 
