@@ -14,7 +14,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     target.add_argument("--push", metavar="REPO", help="a Hub repository, private unless --public")
     parser.add_argument("--merge", action="store_true", help="fold a LoRA adapter into its base model")
     parser.add_argument("--public", action="store_true", help="allow a public repository")
-    parser.add_argument("--allow-personal-details", action="store_true", help="push a model that may have learned personal details")
+    parser.add_argument(
+        "--allow-personal-details", action="store_true", help="push a model that may have learned personal details"
+    )
 
 
 def run(options: Namespace) -> None:

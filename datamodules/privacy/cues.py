@@ -12,7 +12,7 @@ Subject = Kind | Literal["harmless"]
 
 
 class Cue(NamedTuple):
-    """What a number was introduced as. It is `close` if only a few words of the same sentence lie between."""
+    """What a number was introduced as. It is `close` if little or nothing lies between the cue and the number."""
 
     subject: Subject | None
     close: bool
@@ -27,34 +27,38 @@ def _table(phrases: dict[Subject, str]) -> dict[str, Subject]:
 
 
 # These name a number, even from the sentence or the message before it.
-_NAMES = _table({
-    "phone": "telephone tel cellphone whatsapp fax teléfono telefono téléphone telefone telefon telefonnummer rufnummer "
-    "handynummer telefoonnummer móvil celular cellulare my-number best-number new-number contact-number "
-    "callback-number what-number mon-numéro mi-número meine-nummer 电话 手机 電話",
-    "card": "kartennummer cc 卡号",
-    "account": "iban acct routing sort-code bsb aba clabe ssn social-security national-insurance passport cpf dni "
-    "kontonummer kundennummer vertragsnummer rekeningnummer klantnummer de-cuenta de-compte de-cliente numéro-client "
-    "账号 账户 口座",
-    "harmless": "order orders tracking invoice ticket reference ref confirmation booking reservation shipment parcel "
-    "package awb waybill consignment serial imei isbn ean upc barcode sku rma receipt transaction claim "
-    "bestellung bestellnummer sendungsnummer rechnung rechnungsnummer pedido factura seguimiento commande facture "
-    "suivi colis ordine bestelnummer 订单 单号 注文",
-})
-# These are everyday words too. They count only close to the number, or as in "account number".
-_HINTS = _table({
-    "phone": "phone mobile cell call ring text sms dial reach contact landline fone portable handy",
-    "card": "paid-with pay-with card cards visa mastercard amex tarjeta carte karte cartão carta",
-    "account": "account accounts acc checking savings policy member membership customer subscriber loyalty insurance "
-    "licence license tax patient flyer konto cuenta compte conta conto",
-    "secret": "pin cvv cvc otp passcode security-code verification-code access-code login-code digit-code time-code "
-    "fa-code authentication-code 验证码",
-    "harmless": "case item product part model quote po code error version id price total amount balance cost costs paid "
-    "charged ending ends zip date time timestamp",
-})
-_NUMBER_WORDS = {"number", "numbers", "no", "num", "nr", "id", "details"}
-_TOKEN = re.compile(
-    r"\[[a-z]+\]|\d{3,}|[.!] |" + "|".join(word for word in _NAMES | _HINTS if word[0] > "\u2e80") + r"|[a-zà-ÿ']+"
+_NAMES = _table(
+    {
+        "phone": "telephone tel cellphone whatsapp fax teléfono telefono téléphone telefone telefon telefonnummer "
+        "rufnummer handynummer telefoonnummer móvil celular cellulare my-number best-number new-number "
+        "contact-number callback-number what-number mon-numéro mi-número meine-nummer 电话 手机 電話",
+        "card": "kartennummer cc 卡号",
+        "account": "iban acct routing sort-code bsb aba clabe ssn social-security national-insurance passport cpf "
+        "dni kontonummer kundennummer vertragsnummer rekeningnummer klantnummer de-cuenta de-compte "
+        "de-cliente numéro-client 账号 账户 口座",
+        "harmless": "order orders tracking invoice ticket reference ref confirmation booking reservation shipment "
+        "parcel package awb waybill consignment serial imei isbn ean upc barcode sku rma receipt "
+        "transaction claim bestellung bestellnummer sendungsnummer rechnung rechnungsnummer pedido "
+        "factura seguimiento commande facture suivi colis ordine bestelnummer 订单 单号 注文",
+    }
 )
+# These are everyday words too. They count only close to the number, or as in "account number".
+_HINTS = _table(
+    {
+        "phone": "phone mobile cell call ring text sms dial reach contact landline fone portable handy",
+        "card": "paid-with pay-with card cards visa mastercard amex tarjeta carte karte cartão carta",
+        "account": "account accounts acc checking savings policy member membership customer subscriber loyalty "
+        "insurance licence license tax patient flyer konto cuenta compte conta conto",
+        "secret": "pin cvv cvc otp passcode security-code verification-code access-code login-code digit-code "
+        "time-code fa-code authentication-code 验证码",
+        "harmless": "case item product part model quote po code error version id price total amount balance cost "
+        "costs paid charged ending ends zip date time timestamp",
+    }
+)
+_NUMBER_WORDS = {"number", "numbers", "no", "num", "nr", "id", "details"}
+_UNSPACED_CUES = "|".join(cue for cue in _NAMES | _HINTS if cue[0] > "\u2e80")  # Chinese and Japanese have no spaces.
+# A token is a placeholder, a number, the end of a sentence or a word.
+_TOKEN = re.compile(rf"\[[a-z]+\]|\d{{3,}}|[.!] |{_UNSPACED_CUES}|[a-zà-ÿ']+")
 _OTHER_NUMBERS = ("[phone]", "[card]", "[account]", "[secret]")
 _SENTENCE_ENDS = {". ", "! "}
 _ABBREVIATIONS = {"no", "nr", "num", "acc", "acct", "ref", "tel"}

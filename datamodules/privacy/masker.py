@@ -27,9 +27,9 @@ _Finder = Callable[[str, int], Iterable[Detail]]
 # Each reads what those before it have left, so that the digits of a key or an address are not taken for a number.
 _FINDERS: tuple[_Finder, ...] = (find_keys, find_emails, find_stated_secrets, find_ibans, find_numbers)
 # These fields of the schemas identify something, so two that differ must still differ afterwards.
-_IDENTIFIERS = {"id", "participants", "tool_call_id", "name"}
+_IDENTIFIERS = {"id", "participants", "tool_call_id"}
 # These hold the words of Headway or of a tool's author, and not those of anyone in the dialogue.
-_FIXED_FIELDS = {"role", "act", "source_label", "corpus", "type", "tools"}
+_FIXED_FIELDS = {"role", "act", "source_label", "corpus", "name", "tools"}
 _RECENT_TEXTS = 4096  # So many results are kept, since curves and rollouts come back to the same history.
 _WORD_BREAK = re.compile(r"[_.-]|(?<=[a-z])(?=[A-Z])")
 
@@ -96,7 +96,8 @@ class Masker:
         for message in messages:
             # The guard's messages hold the numbers of help lines, and nothing of the user's.
             content = message.content if message.by_guard else self.text(message.content, before)
-            masked_messages.append(self._record(message, content=content))
+            speaker = message.name if message.role == "tool" else self.value(message.name)
+            masked_messages.append(self._record(message, content=content, name=speaker))
             before = f"{before}\n{content}"[-REACH:]
         return masked_messages
 
@@ -125,7 +126,8 @@ class Masker:
         if isinstance(value, dict):
             entries = {self._identifier(key): self.value(item, str(key)) for key, item in value.items()}
             return value if _same(entries, value) and _same(entries.values(), value.values()) else entries
-        if type(value) is int and _names_a_detail(name):
+        # A whole number is masked only if its field's name calls for that, or it is long enough to be a card number.
+        if type(value) is int and (value >= 10**12 or _names_a_detail(name)):
             masked = self.text(str(value), _as_cue(name))
             return masked if ANY_PLACEHOLDER.fullmatch(masked) else value
         return value
@@ -134,10 +136,12 @@ class Masker:
         """Mask every field of a record, the user's own included, so that a new field is masked unless it is exempt."""
         changes = {}
         for name, value in vars(record).items():
-            if not value or name in _FIXED_FIELDS:
+            if not value:
                 continue
             if name in already_masked:
                 masked = already_masked[name]
+            elif name in _FIXED_FIELDS:
+                masked = value
             elif name in _IDENTIFIERS:
                 masked = self._identifier(value)
             else:
@@ -185,6 +189,8 @@ class Masker:
     def _find_names(self, text: str, start: int) -> Iterable[Detail]:
         assert self.names is not None
         own_text = text[start:]
+        if not any(map(str.isalpha, own_text)):
+            return
         # The model may take a placeholder for a name, or for part of one.
         outside_placeholders = ANY_PLACEHOLDER.sub(lambda placeholder: "\0" * len(placeholder[0]), own_text)
         for first, end in self.names(own_text):

@@ -37,6 +37,7 @@ _SOCIAL_SECURITY = re.compile(r"\d{3}-\d\d-\d{4}")
 _IBAN_START = re.compile(r"(?<![A-Za-z\d])[A-Za-z]{2}\d\d(?=[ -]?[A-Za-z\d]{4})")
 _IBAN_GROUP = re.compile(r"[ \u00a0-]?[A-Za-z\d]+")
 _IBAN_SHAPE = re.compile(r"[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: \d{1,3})?\b")
+_SHORTEST_IBAN = 15
 _LONGEST_IBAN = 42  # 34 characters, and the spaces between their groups.
 
 
@@ -48,11 +49,15 @@ def find_ibans(text: str, start: int) -> Iterator[Detail]:
         first = opening.start()
         # The words after an IBAN look like more of its groups, so each group's end is tried.
         ends = (group.end() for group in _IBAN_GROUP.finditer(text, first, first + _LONGEST_IBAN))
-        end = next((end for end in ends if end - first >= 15 and iban.is_valid(text[first:end], False)), None)
+        end = next((end for end in ends if _is_iban(text[first:end])), None)
         if end:
             yield Detail(first, end, "account")
         elif (mistyped := _IBAN_SHAPE.match(text, first)) and cue_before(text, first).subject == "account":
             yield Detail(*mistyped.span(), "account")
+
+
+def _is_iban(candidate: str) -> bool:
+    return len(candidate) >= _SHORTEST_IBAN and iban.is_valid(candidate, check_country=False)
 
 
 def find_numbers(text: str, start: int) -> Iterator[Detail]:
@@ -60,18 +65,23 @@ def find_numbers(text: str, start: int) -> Iterator[Detail]:
     if not _THREE_DIGITS.search(text, start):
         return
     cue = NO_CUE
-    last_end = None
+    previous = None
     for number in _NUMBER.finditer(text, start):
         if not number.lastgroup or not _THREE_DIGITS.search(number[0]):
             continue
-        # In "orders 123 and 456", the second number shares the cue of the first.
-        if last_end is None or not _IN_A_LIST.fullmatch(text, last_end, number.start()):
+        if previous is None or not _continues_a_list(previous, number):
             cue = _cue_of(text, number.start())
-        last_end = number.end()
+        previous = number
         if number["digits"]:
             yield from _details_in(number, cue)
         elif cue.subject == "account" and len(_digits(number[0])) >= 4:
             yield Detail(*number.span(), "account")
+
+
+def _continues_a_list(previous: re.Match[str], number: re.Match[str]) -> bool:
+    """Say whether a number shares the cue of the one before it, as in "orders 123 and 456"."""
+    is_next = _IN_A_LIST.fullmatch(number.string, previous.end(), number.start()) is not None
+    return is_next and len(previous[0]) == len(number[0])
 
 
 def _cue_of(text: str, position: int) -> Cue:
@@ -90,8 +100,9 @@ def _details_in(run: re.Match[str], cue: Cue) -> Iterator[Detail]:
     kind = _kind_of(run[0], cue)
     if kind:
         yield Detail(*run.span(), kind)
-    elif " " in run[0] and cue.subject != "harmless":
-        for part in _PART.finditer(run.string, *run.span()):
+    elif " " in run[0]:
+        parts = list(_PART.finditer(run.string, *run.span()))
+        for part in parts[1:] if cue.subject == "harmless" else parts:
             if _is_valid_card(part[0]):
                 yield Detail(*part.span(), "card")
             elif _is_phone(part[0], NO_CUE):
@@ -152,7 +163,7 @@ def _national_readings(number: str, digits: str) -> Iterator[phonenumbers.PhoneN
     if digits[0] == "0":
         regions: tuple[str, ...] = _REGIONS_WITH_LEADING_ZERO
     elif number.isdigit():
-        regions = _OTHER_REGIONS[:1]  # Nearly any ten digits are valid somewhere.
+        regions = ("US",)  # Nearly any ten digits are valid somewhere.
     elif re.search(r"\d{3}", number) and not re.fullmatch(r"\d{5}-\d{4}", number):  # The second is a ZIP code.
         regions = _OTHER_REGIONS
     else:

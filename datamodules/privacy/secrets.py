@@ -30,12 +30,14 @@ _TOKEN_HEAD = 400  # Some patterns take quadratic time, so they see only this mu
 _RANDOM_LENGTH = 32  # Shorter random strings are mostly the ids of payments and the like.
 _CASE_CHANGE = re.compile(r"[a-z][A-Z\d]|\d[A-Za-z]")
 _PRIVATE_KEY = re.compile(
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:\s*+[A-Za-z\d+/=]{16,}+)*+(?:[^-]{0,80}-----END [A-Z ]+-----)?"
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:\s*+[A-Za-z\d+/=]{16,}+)*+"
+    r"(?:[^-]{0,80}-----END [A-Z ]+-----)?"
 )
 _PASSWORD_IN_URL = re.compile(r"://[^\s:/@]{0,100}:([^\s/@\[]{1,200})@")
 
 _PASSWORD = r"pass(?:word|wd|phrase|code)|pwd?|passwort|kennwort|contraseña|mot de passe|senha|wachtwoord|密码"
 _KEY = r"(?:api|access|secret|private|license|licence)[ _-]?key|secret|token|bearer"
+# A statement is a cue, perhaps with a phrase such as "for the shop", then a link such as "is", and then the value.
 _STATEMENT = re.compile(
     rf"""(?<![a-z])(?:(?P<password>{_PASSWORD})|{_KEY})(?![a-z\]])["']?
     (?:[ ](?:for|on|of|to|i)(?:[ ][\w'-]{{1,20}}){{1,3}}?(?=[ ](?:is|was)\b|:))?
@@ -69,9 +71,11 @@ def find_keys(text: str, start: int) -> Iterator[Detail]:
     for token in _TOKEN.finditer(text, start):
         head = token[0][:_TOKEN_HEAD]
         in_a_path = text[token.start() - 1 : token.start()] == "/"
-        if any(pattern.search(head) for pattern in _key_patterns()) or _OTHER_PREFIXES.match(head):
-            yield Detail(*token.span(), "secret")
-        elif not in_a_path and _looks_random(head):
+        if (
+            any(pattern.search(head) for pattern in _key_patterns())
+            or _OTHER_PREFIXES.match(head)
+            or (not in_a_path and _looks_random(head))
+        ):
             yield Detail(*token.span(), "secret")
 
 
@@ -98,6 +102,7 @@ def find_stated_secrets(text: str, start: int) -> Iterator[Detail]:
         position = statement.end()
         if first >= start and _is_secret(text, first, end, statement):
             yield Detail(first, end, "secret")
+        # A plain word may be the next cue, as in "secret token". Anything else is passed over, and so read only once.
         if statement["word"] and not statement["word"].isalpha():
             position = max(position, end)
 
@@ -112,6 +117,7 @@ def _value_of(statement: re.Match[str]) -> tuple[int, int]:
 
 
 def _is_secret(text: str, first: int, end: int, statement: re.Match[str]) -> bool:
+    """Tell a stated secret from the next word of a sentence. Only a password may be an ordinary word."""
     value = text[first:end]
     if len(value) < 4 or ANY_PLACEHOLDER.search(value) or value.startswith(("http", "www.")):
         return False

@@ -28,7 +28,7 @@ class Names:
         config = self._network.config
         self._max_tokens = min(self._tokenizer.model_max_length, config.max_position_embeddings - 2)
         self._person_classes = {
-            index for index, label in config.id2label.items() if label.upper().split("-")[-1] in _PERSON_LABELS
+            index for index, label in (config.id2label or {}).items() if label.upper().split("-")[-1] in _PERSON_LABELS
         }
         if not self._person_classes:
             raise HeadwayError(f"{model} cannot find names: none of its classes is PER or PERSON.")

@@ -23,7 +23,9 @@ log = logging.getLogger(__name__)
 _WEIGHTS_OR_CONFIG = re.compile(r"(adapter_)?(config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)")
 
 
-def push(model: str | Path, repo: str, merge: bool = False, public: bool = False, allow_personal_details: bool = False) -> str:
+def push(
+    model: str | Path, repo: str, merge: bool = False, public: bool = False, allow_personal_details: bool = False
+) -> str:
     """Upload a model in one commit, so that an interrupted push changes nothing.
 
     Args:
@@ -40,7 +42,8 @@ def push(model: str | Path, repo: str, merge: bool = False, public: bool = False
     base = adapter_base(location)
     info = read_info(location)
     if not allow_personal_details:
-        refuse_exposed(exposure_of(info))
+        # Another tool's adapter has no notes, but its base may be a model that Headway trained.
+        refuse_exposed(exposure_of(read_info(base) if base and not info else info))
     encoders = info.get("fitted", {}).get("encoders", {})
     names_model = info.get("personal_details", {}).get("names_model")
     _require_reachable_encoders([*encoders.values(), names_model])

@@ -118,8 +118,8 @@ def _sources_list(info: dict[str, Any]) -> str:
     if details.get("masked"):
         names = ", and names," if details["names_model"] else ""
         lines.append(
-            f"- E-mail addresses, phone, card and account numbers and secrets{names} were replaced by placeholders such "
-            "as `[EMAIL]`. Headway masks this model's input in the same way, but other libraries do not."
+            f"- E-mail addresses, phone, card and account numbers and secrets{names} were replaced by placeholders "
+            "such as `[EMAIL]`. Headway masks this model's input in the same way, but other libraries do not."
         )
     exposure = exposure_of(info)
     if exposure:

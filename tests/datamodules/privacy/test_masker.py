@@ -24,6 +24,7 @@ def masked(*texts):
         (f"Write to {EMAIL}.", "Write to [EMAIL]."),
         (f"邮箱是{EMAIL}谢谢", "邮箱是[EMAIL]谢谢"),
         ("(202) 555-0143 or +44 7700 900123 at 17:30", "[PHONE] or [PHONE] at 17:30"),
+        ("Order 48291, 202-555-0143", "Order 48291, [PHONE]"),
         ("202-555-0143 202-555-0188", "[PHONE] [PHONE]"),
         (f"{CARD} 12/27, cvv 123", "[CARD] 12/27, cvv [SECRET]"),
         ("card 1553 4104 8725 9861", "card [CARD]"),
@@ -61,7 +62,7 @@ def test_the_question_says_what_a_bare_answer_is():
 def test_every_field_is_masked_and_counted_but_outcomes_stay_and_ids_stay_distinct():
     arguments = json.dumps({"to": EMAIL, "accountNumber": 12345678, "order": 2025550143})
     call = {"id": "1", "function": {"name": "look_up", "arguments": arguments}}
-    words = dict.fromkeys(["content", "rejected", "reasoning", "analysis", "local_goal", "own"], EMAIL)
+    words = dict.fromkeys(["content", "rejected", "reasoning", "analysis", "local_goal", "name", "own"], EMAIL)
     plan = {"acts": [{"act": "providing_information", "parameters": {"content": EMAIL}}]}
     messages = [
         {"role": "assistant", "tool_calls": [call], "plan": plan, "memory": {"notes": [EMAIL]}, **words},
@@ -79,7 +80,7 @@ def test_every_field_is_masked_and_counted_but_outcomes_stay_and_ids_stay_distin
     assert masked_arguments == {"to": "[EMAIL]", "accountNumber": "[ACCOUNT]", "order": 2025550143}
     assert result.attributes == {"phone": 2025550143, "from": "[EMAIL]"}
     assert result.id == result.participants[0] != result.participants[1] and result.participants[2] == "2025550143"
-    assert masker.record()["counts"] == {"email": 15, "phone": 0, "card": 1, "account": 1, "secret": 1}
+    assert masker.record()["counts"] == {"email": 16, "phone": 0, "card": 1, "account": 1, "secret": 1}
     assert Masker().dialogue(result) == result
 
 
@@ -100,7 +101,8 @@ def test_masking_twice_is_masking_once(pieces, separator):
 
 
 @pytest.mark.parametrize(
-    "unit", ["1", "1 ", "1,", "a", "a.", "a@", "eyJ", "sk-", "pw ", "pw:", "pw=1", "[", "AB12 ", "123, ", "x://a:", "a1-"]
+    "unit",
+    ["1", "1 ", "1,", "a", "a.", "a@", "eyJ", "sk-", "pw ", "pw:", "pw=1", "[", "AB12 ", "123, ", "x://a:", "a1-"],
 )
 def test_the_longest_message_is_masked_in_about_linear_time(unit):
     def seconds(length):
