@@ -88,6 +88,10 @@ def measure_cases(name, show):
         cells = [ours["details", kind], ours["missed", kind], ours["false", kind]]
         cells += [trivial["missed", kind], trivial["false", kind]]
         print(f"| {kind} | {' | '.join(map(str, cells))} |")
+    unmarked = [[MARK.sub(r"\2", marked) for marked in case] for case in cases] * 20
+    started = time.process_time()
+    messages = sum(len(by_headway(texts)) for texts in unmarked)
+    print(f"{(time.process_time() - started) / messages * 1e6:.0f} CPU seconds a million such messages")
 
 
 def measure_corpus(folder, names, limit, show):
