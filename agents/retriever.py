@@ -18,7 +18,7 @@ def notes_of(messages: Sequence[Message]) -> list[str]:
     """Return the paper's raw memories: what the user said or was true of the setting, cut into short notes."""
     notes = []
     for message in messages:
-        if message.role == "assistant":
+        if message.role in ("assistant", "tool"):
             continue
         for piece in textwrap.wrap(message.content, NOTE_CHARACTERS):
             notes.append(f"{SPEAKER_NAMES[message.role]}: {piece}")

@@ -9,8 +9,8 @@ from headway.datamodules.corpus import Corpus
 from headway.train.config.recipe import load_recipe
 from headway.train.config.settings import FrozenRecipe, Recipe
 
-# Every dump starts with these bytes, which tells it from a file of the user's own.
-_DUMP_OPENING = b'{"prompt": [{"role": "system", "content": "Your goal'
+# Every dump starts in one of these ways, which tells it from a file of the user's own. The second is version 0.1.0's.
+_DUMP_OPENINGS = (b'{"source": "headway preview"', b'{"prompt": [{"role": "system", "content": "Your goal')
 
 
 def preview_recipe(
@@ -35,7 +35,7 @@ def preview_recipe(
     Corpus(recipe.data.path)  # This fails if there is no prepared corpus.
     if dump and recipe.family != "planner":
         raise HeadwayError(f"--dump needs a planner recipe, and {name} is a {recipe.family} recipe.")
-    if dump and would_overwrite_other_file(dump, _DUMP_OPENING):
+    if dump and all(would_overwrite_other_file(dump, opening) for opening in _DUMP_OPENINGS):
         raise HeadwayError(f"--dump would overwrite {dump}, which is not an earlier dump.")
 
     if isinstance(recipe, Recipe):

@@ -1,6 +1,7 @@
 """Dialogues, from the files in which they arrive to the batches on which models train.
 
 - `schema`, `settings`, `corpus` and `tasks` define a dialogue, the data settings, a prepared corpus and a task.
+- `dialects` turns each chat API's way of writing a message into the schema's.
 - `reading` reads and writes file formats.
 - `corpora` has one reader for each corpus that `headway prepare` knows.
 - `preparation` splits and labels a corpus.

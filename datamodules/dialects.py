@@ -8,12 +8,14 @@ import json
 import re
 from typing import Any
 
+from pydantic_core import from_json
+
 Fields = dict[str, Any]
 
 _ROLES = {"user", "assistant", "system", "tool"}
 _OTHER_ROLE_NAMES = {"developer": "system", "function": "tool", "ipython": "tool"}
 _OTHER_REASONING_NAMES = ("reasoning_content", "thinking")
-_OTHER_FIELD_NAMES = frozenset({*_OTHER_REASONING_NAMES, "function_call"})
+_FIELDS_TO_LOOK_INTO = frozenset({*_OTHER_REASONING_NAMES, "function_call", "rejected"})
 _ARGUMENT_NAMES = ("arguments", "input", "args")
 # A thought that is never closed was cut off, so it runs to the end of the text.
 _LEADING_THOUGHT = re.compile(r"\s*<(think|thinking|thought|reasoning)>(.*?)(?:</\1>\s*|\Z)", re.DOTALL)
@@ -28,7 +30,7 @@ def standard_message(given: Any) -> Any:
     if not isinstance(role, str):
         return given
     # Nearly every message is plain, and a million may be read at a time.
-    if role in _ROLES and isinstance(content, str) and "<" not in content and _OTHER_FIELD_NAMES.isdisjoint(given):
+    if role in _ROLES and isinstance(content, str) and "<" not in content and _FIELDS_TO_LOOK_INTO.isdisjoint(given):
         return given
 
     role = role.strip().lower()
@@ -73,14 +75,14 @@ def _unpack_parts(fields: Fields) -> None:
         if not isinstance(part, dict):
             part = {"text": part}
         kind = part.get("type")
-        text = part.get("text") or part.get(str(kind)) or part.get("text")  # Some kinds name their text's field.
+        text = part.get(kind) if kind in ("thinking", "refusal") and kind in part else part.get("text")
         if kind == "tool_use":
             calls.append(part)
         elif kind == "redacted_thinking":  # It is encrypted, so there is nothing to read.
             continue
         elif kind in ("thinking", "reasoning") and isinstance(text, str):
             _add_reasoning(fields, text)
-        elif isinstance(text, str) and (kind == "refusal" or isinstance(part.get("text"), str)):
+        elif isinstance(text, str):
             texts.append(text)
         else:
             raise ValueError(f"part {number} of the content is not text, and Headway reads only text and tool use")
@@ -97,35 +99,45 @@ def _gather_calls(fields: Fields) -> None:
 
 
 def _gather_reasoning(fields: Fields) -> None:
-    """Move reasoning into `reasoning`, from fields with other names and from the start of the text."""
-    text = fields.get("content")
-    if isinstance(text, str):
-        position = 0
-        thoughts = []
-        while thought := _LEADING_THOUGHT.match(text, position):
-            thoughts.append(thought[2].strip())
-            position = thought.end()
-        # Where the prompt opens the thought, a log holds only its closing tag.
-        before, closing, after = text.partition("</think>")
-        if thoughts:
-            _add_reasoning(fields, "\n\n".join(thoughts))
-            fields["content"] = text[position:]
-        elif closing and "<think>" not in before and fields.get("reasoning") is None:
-            _add_reasoning(fields, before)
-            fields["content"] = after.lstrip()
+    """Move reasoning out of the reply and any rejected one, and out of fields with other names."""
+    for text_name, reasoning_name in (("content", "reasoning"), ("rejected", "rejected_reasoning")):
+        text = fields.get(text_name)
+        if isinstance(text, str):
+            thought, fields[text_name] = _split_thought(text, is_split=fields.get(reasoning_name) is not None)
+            if thought is not None:
+                _add_reasoning(fields, thought, reasoning_name)
     for name in _OTHER_REASONING_NAMES:
         if isinstance(fields.get(name), str):
             _add_reasoning(fields, fields.pop(name))
 
 
-def _add_reasoning(fields: Fields, text: str) -> None:
-    earlier = fields.get("reasoning")
+def _split_thought(text: str, is_split: bool) -> tuple[str | None, str]:
+    """Return the thought that a text begins with, if any, and the rest.
+
+    Where the prompt opens the thought, a log holds only its closing tag. In a text that `is_split` from its reasoning
+    already, such a tag is just text.
+    """
+    position = 0
+    thoughts = []
+    while thought := _LEADING_THOUGHT.match(text, position):
+        thoughts.append(thought[2].strip())
+        position = thought.end()
+    if thoughts:
+        return "\n\n".join(thoughts), text[position:]
+    before, closing, after = text.partition("</think>")
+    if closing and "<think>" not in before and not is_split:
+        return before, after.lstrip()
+    return None, text
+
+
+def _add_reasoning(fields: Fields, text: str, name: str = "reasoning") -> None:
+    earlier = fields.get(name)
     if earlier is not None and not isinstance(earlier, str):
-        fields["own_reasoning"] = earlier
+        fields[f"own_{name}"] = earlier
         earlier = None
     if earlier and earlier.strip() != text.strip():  # Some servers send the same reasoning under two names.
         text = f"{earlier}\n\n{text}"
-    fields["reasoning"] = text.strip()
+    fields[name] = text.strip()
 
 
 def standard_call(given: Any) -> Any:
@@ -160,5 +172,5 @@ def one_result_a_message(messages: Any) -> Any:
 def parsed_tools(given: Any) -> Any:
     """Parse a list of tools that was stored as JSON text, as data sets do whose columns must have one type."""
     if isinstance(given, str) and given.lstrip().startswith("["):
-        return json.loads(given)
+        return from_json(given)
     return given

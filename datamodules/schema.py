@@ -17,6 +17,7 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from pydantic_core import from_json
 
 from headway.datamodules.dialects import one_result_a_message, parsed_tools, standard_call, standard_message
 
@@ -129,6 +130,16 @@ class Function(Record):
     name: str
     arguments: dict[str, Any] | str | None = None
 
+    def parsed_arguments(self) -> dict[str, Any] | None:
+        """Return the arguments as an object, or None if their text is not the JSON of one."""
+        if not isinstance(self.arguments, str):
+            return self.arguments or {}
+        try:
+            parsed = from_json(self.arguments.strip() or "{}")
+        except ValueError:
+            return None
+        return parsed if isinstance(parsed, dict) else None
+
 
 class ToolCall(Record):
     """One call of a tool, in OpenAI's form. The message that holds its result repeats its `id`."""
@@ -187,6 +198,9 @@ class Message(Record):
         if self.role == "tool":
             return True
         return self.role == "assistant" and bool(self.tool_calls or self.reasoning) and not self.content.strip()
+
+
+SILENCE = Message(role="assistant", content="")  # What a model reads of a dialogue in which nothing is said yet.
 
 
 class Dialogue(Record):
@@ -292,8 +306,16 @@ def on_stage(messages: Iterable[Message]) -> list[Message]:
     return [message for message in messages if not message.is_backstage]
 
 
+def speech_only(dialogue: Dialogue) -> Dialogue:
+    """Return the dialogue with only its messages that are `on_stage`. If there are none, it gets one blank message."""
+    messages = on_stage(dialogue.messages)
+    if len(messages) == len(dialogue.messages):
+        return dialogue
+    return dialogue.model_copy(update={"messages": messages or [SILENCE]})
+
+
 def turns(messages: Iterable[Message]) -> list[Message]:
-    """Join each speaker's consecutive messages into one turn, leaving out blank messages and tools' results.
+    """Join each speaker's consecutive messages into one turn, leaving out blank messages, tool use and reasoning.
 
     A turn has a plan only if each of its messages has one. Its other fields are those of its first message.
     """
@@ -308,7 +330,8 @@ def _as_one_turn(messages: list[Message]) -> Message:
     joined_plan = None
     if len(plans) == len(messages):
         joined_plan = Plan.of(act for plan in plans for act in plan.acts)
-    return messages[0].model_copy(update={"content": content, "plan": joined_plan})
+    joined = {"content": content, "plan": joined_plan, "reasoning": None, "tool_calls": None}
+    return messages[0].model_copy(update=joined)
 
 
 def spoken_turns(messages: Iterable[Message]) -> list[Message]:

@@ -134,21 +134,27 @@ def _planner_example(info: dict[str, Any]) -> str:
     goal = info["goal"] or "GOAL"
     comment = "" if info["goal"] else "  # replace GOAL with the goal that training had"
     opening = [Message(role="user", content="Hello. Can we talk?")]
-    chat = Prompt(tasks[0], goal, opening, acts=acts).chat()
+    if info.get("has_system_prompt"):
+        opening.insert(0, Message(role="system", content="SYSTEM_PROMPT"))
+        comment = "  # replace SYSTEM_PROMPT with the one that training had"
+    chat = Prompt(tasks[0], goal, opening, acts=acts, own_prompt_alone=True).chat()
     answer_opening = stopping = ""
+    thinks = False
     if "chat_format" in info:
         chat_format = ChatFormat(**info["chat_format"])
         chat = chat_format.fit(chat)
-        answer_opening = f" + {chat_format.answer_opening!r}" if chat_format.answer_opening else ""
+        thinks = chat_format.thinks and not learned_plans  # A plan is never preceded by a thought.
+        if chat_format.answer_opening and not thinks:
+            answer_opening = f" + {chat_format.answer_opening!r}"
         stopping = f", eos_token_id={chat_format.stop_token}"  # An adapter has no generation settings of its own.
     messages = "".join(f"    {message!r},\n" for message in chat)
     return f"""\
 chat = [{comment}
 {messages}]
 for _ in {tasks!r}:
-    text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, enable_thinking=False, tokenize=False)
+    text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, enable_thinking={thinks}, tokenize=False)
     inputs = tokenizer(text{answer_opening}, add_special_tokens=False, return_tensors="pt")
-    output = model.generate(**inputs, max_new_tokens=96, do_sample=False{stopping})
+    output = model.generate(**inputs, max_new_tokens={1024 if thinks else 96}, do_sample=False{stopping})
     answer = tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
     print(answer)
     chat += [{{"role": "assistant", "content": answer}}, {{"role": "user", "content": {REQUESTS["reply"]!r}}}]"""

@@ -16,6 +16,7 @@ from headway.core.files import atomic
 from headway.core.host_memory import peak_memory_gib
 from headway.datamodules.corpus import Corpus, Splits
 from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, targets, with_acceptability
+from headway.datamodules.schema import speech_only
 from headway.models.scorers.curve_metrics import curve_scores
 from headway.models.scorers.frozen import WEIGHTS_FILE, Fit
 from headway.train.callbacks.tracking import Tracker
@@ -43,7 +44,9 @@ def usable_splits(recipe: FrozenRecipe) -> tuple[Splits, dict[str, int]]:
     if not usable["train"]:
         raise HeadwayError(f"{corpus.file('train')}: no dialogue has {NEEDS_ACCEPTABILITY}.")
     left_out = {split: len(everything[split]) - len(usable[split]) for split in usable}
-    splits = {split: recipe.data.subset(split, dialogues) for split, dialogues in usable.items()}
+    splits = {
+        split: list(map(speech_only, recipe.data.subset(split, dialogues))) for split, dialogues in usable.items()
+    }
     if recipe.trainer.limit_val_batches == 0:
         splits["validation"] = []
     if recipe.trainer.limit_test_batches == 0:

@@ -128,4 +128,4 @@ def _write_examples(path: Path, data: DialogueData[Any]) -> None:
     assert isinstance(data, _HasPromptCompletions)
     with atomic(path) as draft, draft.open("w", encoding="utf-8") as file:
         for record in data.prompt_completions():
-            file.write(json.dumps(record, ensure_ascii=False) + "\n")
+            file.write(json.dumps({"source": "headway preview"} | record, ensure_ascii=False) + "\n")

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import logging
 import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +17,10 @@ import torch
 from headway.agents.backends.base import Backend, BackendOptions, Listener, Request, StepFailure, T
 from headway.agents.backends.models_thread import on_models_thread
 from headway.core.errors import HeadwayError
-from headway.datamodules.text.chat_format import chat_format_of
-from headway.datamodules.text.prompts import AnyPrompt
-from headway.datamodules.text.rendering import ChatRenderer, TooLong
+from headway.datamodules.text.chat_format import SYSTEM_PROMPT_FILE, chat_format_of
+from headway.datamodules.text.chat_rendering import ChatRenderer
+from headway.datamodules.text.prompts import AnyPrompt, Prompt
+from headway.datamodules.text.rendering import TooLong
 from headway.datamodules.text.sentences import whole_sentences
 from headway.models.architectures import max_positions
 from headway.models.decoding.grammar import Grammars
@@ -27,11 +30,14 @@ from headway.models.decoding.tree_decoder import TreeDecoder
 from headway.models.decoding.vocabulary import vocabulary_of
 from headway.models.loading.for_inference import load_for_inference
 from headway.models.loading.heads import CAUSAL_LM
-from headway.models.loading.location import read_info
+from headway.models.loading.location import Notes, find_file, read_info
 from headway.models.loading.pretrained import load_tokenizer
 from headway.models.settings import Sampling
 
+log = logging.getLogger(__name__)
+
 _MAX_CONTEXT_TOKENS = 32768
+_THOUGHT_LENGTH = 4  # A thought may be so many times as long as a reply may.
 _MAX_ANSWER_TOKENS = 4096
 _KEPT_SEARCHES = 4  # So many of a dialogue's searches are enough to hold its history from one turn to the next.
 _JSON_STARTS = '{["`'  # Free text may not start with these. After planning in JSON, a small model would go on in it.
@@ -45,11 +51,24 @@ class _Dialogue(NamedTuple):
 
 
 class _Asked(NamedTuple):
-    """A request that waits for the decoder or is being decoded."""
+    """A request that waits for the decoder or is being decoded. It ends early at the token `until`."""
 
     start: Callable[[], Search]
     result: asyncio.Future[Search]
     watch: Listener | None
+    until: int | None
+
+
+def _own_system_prompt(location: str, info: Notes) -> str | None:
+    """Return the system prompt that a model was tuned with in place of Headway's. A pushed model comes without it."""
+    if not info.get("has_system_prompt"):
+        return None
+    file = find_file(location, SYSTEM_PROMPT_FILE)
+    if file is None:
+        advice = f"Put its run's {SYSTEM_PROMPT_FILE} beside it, or begin each dialogue with that system message."
+        log.warning("%s was tuned with a system prompt of its own, which is not here. %s", location, advice)
+        return None
+    return file.read_bytes().decode("utf-8-sig")
 
 
 class LocalModel(Backend):
@@ -66,9 +85,17 @@ class LocalModel(Backend):
 
         self._positions = max_positions(network.config)
         room = max(self._positions - _MAX_ANSWER_TOKENS, self._positions // 2)
-        self.renderer = ChatRenderer(tokenizer, min(info.get("context_tokens", _MAX_CONTEXT_TOKENS), room), chat_format)
+        context_tokens = min(info.get("context_tokens", _MAX_CONTEXT_TOKENS), room)
+        self.renderer = ChatRenderer(tokenizer, context_tokens, chat_format, _own_system_prompt(location, info))
         stop = chat_format.stop_token
-        self.decoder = TreeDecoder(network, vocabulary_of(network, tokenizer, stop, _JSON_STARTS), fast_paths)
+        vocabulary = vocabulary_of(network, tokenizer, stop, _JSON_STARTS)
+        self._end_of_thought = None
+        if chat_format.thinks:
+            _, closing = self.renderer.thought_marks()
+            self._end_of_thought = next((token for token in closing if token in vocabulary.never), None)
+        if self._end_of_thought is not None:
+            vocabulary = replace(vocabulary, never=vocabulary.never[vocabulary.never != self._end_of_thought])
+        self.decoder = TreeDecoder(network, vocabulary, fast_paths)
         self._grammars = Grammars(tokenizer, network.config.get_text_config().vocab_size, stop)
         self._sampling = Sampling(temperature=options.temperature, top_p=0.95, max_tokens=options.max_tokens)
         self._waiting: deque[_Asked] = deque()
@@ -78,16 +105,17 @@ class LocalModel(Backend):
         """Return what lets a dialogue's next request reuse the tokens of its earlier ones."""
         return _Dialogue(TokenTree(), deque(maxlen=_KEPT_SEARCHES))
 
-    def _tokens_of(self, prompt: AnyPrompt) -> list[int]:
+    def _tokens_of(self, prompt: AnyPrompt, thinking: bool = False) -> list[int]:
         try:
-            _, tokens = self.renderer.prompt(prompt)
+            tokens = self.renderer.thinking_prompt(prompt) if thinking else self.renderer.prompt(prompt)[1]
         except TooLong as error:
             raise StepFailure(f"the prompt has {error.tokens} tokens, over {self.renderer.context_tokens}") from None
         self.tokens["prompt"] += len(tokens)
         return tokens
 
-    def _search(self, dialogue: _Dialogue, tokens: list[int], schema: dict[str, Any] | None, draw: int) -> Search:
-        wanted = _MAX_ANSWER_TOKENS if schema else self._sampling.max_tokens
+    def _search(
+        self, dialogue: _Dialogue, tokens: list[int], schema: dict[str, Any] | None, draw: int, wanted: int
+    ) -> Search:
         sampling = replace(self._sampling, max_tokens=min(wanted, self._positions - len(tokens)))
         seed = (self.options.seed, zlib.crc32(np.array(tokens).tobytes()), draw)
         constraint = self._grammars.constraint(json.dumps(schema)) if schema else None
@@ -96,7 +124,8 @@ class LocalModel(Backend):
         return search
 
     def _text_of(self, search: Search) -> str:
-        return self.renderer.decode(search.tokens, tidy_spaces=False)
+        tokens = [token for token in search.tokens if token != self._end_of_thought]
+        return self.renderer.decode(tokens, tidy_spaces=False)
 
     async def _drive(self) -> None:
         """Advance all requests until none is left. A failure of the model fails them all."""
@@ -120,24 +149,44 @@ class LocalModel(Backend):
         for search, asked in list(running.items()):
             if asked.result.done():
                 del running[search]
-            elif not search.live:
+            elif not search.live or (asked.until is not None and asked.until in search.tokens):
                 del running[search]
                 asked.result.set_result(search)
             elif asked.watch:
                 asked.watch(self._text_of(search))
 
-    async def complete(self, request: Request, parse: Callable[[str], T]) -> T:
-        """Decode the answer along with all other requests, and return it parsed."""
+    async def _decode(self, start: Callable[[], Search], watch: Listener | None, until: int | None = None) -> Search:
+        """Run a search along with all other requests."""
         result: asyncio.Future[Search] = asyncio.get_running_loop().create_future()
-        dialogue = request.cache or self.new_cache()
-        assert isinstance(dialogue, _Dialogue)
-        draw = getattr(request.prompt, "draw", 0)
-        start = partial(self._search, dialogue, self._tokens_of(request.prompt), request.schema, draw)
-        self._waiting.append(_Asked(start, result, request.watch))
+        self._waiting.append(_Asked(start, result, watch, until))
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive())
         search = await result
         self.tokens["completion"] += len(search.tokens) + search.stopped
+        return search
+
+    async def _after_thinking(self, dialogue: _Dialogue, prompt: Prompt) -> list[int]:
+        """Let the model reason, unseen, and return the tokens that its reply follows. A long thought is cut off."""
+        tokens = self._tokens_of(prompt, thinking=True)
+        wanted = min(_THOUGHT_LENGTH * self._sampling.max_tokens, (self._positions - len(tokens)) // 2)
+        start = partial(self._search, dialogue, tokens, None, prompt.draw, wanted)
+        search = await self._decode(start, None, until=self._end_of_thought)
+        thought = self.renderer.decode(takewhile(lambda token: token != self._end_of_thought, search.tokens), False)
+        _, closing = self.renderer.thought_marks()
+        return [*tokens, *self.renderer.encode(thought.strip()), *closing]
+
+    async def complete(self, request: Request, parse: Callable[[str], T]) -> T:
+        """Decode the answer along with all other requests, and return it parsed."""
+        dialogue = request.cache or self.new_cache()
+        assert isinstance(dialogue, _Dialogue)
+        prompt = request.prompt
+        if self._end_of_thought is not None and isinstance(prompt, Prompt) and not request.schema:
+            tokens = await self._after_thinking(dialogue, prompt)
+        else:
+            tokens = self._tokens_of(prompt)
+        wanted = _MAX_ANSWER_TOKENS if request.schema else self._sampling.max_tokens
+        start = partial(self._search, dialogue, tokens, request.schema, getattr(prompt, "draw", 0), wanted)
+        search = await self._decode(start, request.watch)
         text = self._text_of(search)
         if search.stopped or request.schema or request.watch:  # What a watcher has been shown cannot be taken back.
             return parse(text)

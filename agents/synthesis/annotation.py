@@ -6,7 +6,7 @@ from itertools import groupby
 
 from headway.agents.answers import contents_shape
 from headway.agents.dycop import Agent, Conversation
-from headway.datamodules.schema import Dialogue, Message, Plan, fingerprint, turns
+from headway.datamodules.schema import Dialogue, Message, Plan, fingerprint, on_stage, turns
 from headway.datamodules.text.prompts import Prompt
 
 
@@ -59,7 +59,7 @@ async def annotate(agent: Agent, dialogue: Dialogue) -> Dialogue:
     dialogue = dialogue.model_copy(deep=True)
     user = f"{dialogue.id} {fingerprint(dialogue)}"
     conversation = agent.talk_to(user, dialogue.goal)
-    not_blank = [message for message in dialogue.messages if message.content.strip()]
+    not_blank = [message for message in on_stage(dialogue.messages) if message.content.strip()]
     heard: list[Message] = []
     try:
         for role, messages in groupby(not_blank, key=lambda message: message.role):

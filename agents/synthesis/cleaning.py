@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 from pydantic import Field, create_model
@@ -45,12 +45,8 @@ def fault_of(dialogue: Dialogue) -> str | None:
 
 def _exchange_ends(messages: Sequence[Message]) -> list[int]:
     """Return the index of the last message in each of the assistant's turns."""
-    ends = []
-    for index, message in enumerate(messages):
-        assistant_goes_on = index + 1 < len(messages) and messages[index + 1].role == "assistant"
-        if message.role == "assistant" and not assistant_goes_on:
-            ends.append(index)
-    return ends
+    roles = {index: message.role for index, message in enumerate(messages) if not message.is_backstage}
+    return [max(indices) for role, indices in groupby(roles, key=roles.get) if role == "assistant"]
 
 
 def _numbered_transcript(messages: Sequence[Message], ends: Sequence[int]) -> str:

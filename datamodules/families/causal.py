@@ -1,22 +1,41 @@
 """What the families of causal language models share: a dialogue's examples become token trees."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from itertools import chain
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
 from headway.core.errors import HeadwayError
 from headway.datamodules.batching.segments import Segment
 from headway.datamodules.batching.tree import Arrays, Example, build_tree, group_examples, join_trees
+from headway.datamodules.corpus import Splits
 from headway.datamodules.families.base import DialogueData, Span
-from headway.datamodules.schema import Dialogue
+from headway.datamodules.schema import Dialogue, Role
 from headway.datamodules.settings import CausalData
+from headway.datamodules.text.targets import check_weights
 
 SettingsT = TypeVar("SettingsT", bound=CausalData)
 
 
 class CausalDialogueData(DialogueData[SettingsT]):
-    """A segment is a token tree, and a micro-batch is one row of them. Without `token_tree`, it is one example."""
+    """A segment is a token tree, and a micro-batch is one row of them. Without `token_tree`, it is one example.
+
+    Attributes:
+        learnt_roles: The roles whose messages are targets.
+    """
+
+    learnt_roles: ClassVar[tuple[Role, ...]] = ("assistant",)
+
+    def has_example(self, dialogue: Dialogue) -> bool:
+        """Say whether the dialogue has anything for this family to learn."""
+        raise NotImplementedError
+
+    def usable(self, splits: Splits) -> Splits:
+        """Return the dialogues that give at least one example, after refusing any weight but 0 and 1."""
+        for dialogue in chain.from_iterable(splits.values()):
+            check_weights(dialogue, self.learnt_roles)
+        return {split: list(filter(self.has_example, dialogues)) for split, dialogues in splits.items()}
 
     def render(self, dialogue: Dialogue) -> Iterator[Example]:
         """Yield the dialogue's examples, in the order in which they were said."""

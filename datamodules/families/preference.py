@@ -8,15 +8,11 @@ import numpy as np
 from headway.datamodules.batching.segments import Segment
 from headway.datamodules.batching.steps import padded
 from headway.datamodules.batching.tree import Arrays, Example, build_tree, leaf_paths
-from headway.datamodules.corpus import Splits
 from headway.datamodules.families.causal import CausalDialogueData
-from headway.datamodules.schema import Dialogue, spoken_turns
+from headway.datamodules.schema import Dialogue
 from headway.datamodules.settings import PreferenceData
 from headway.datamodules.text.rendering import SpeakerRenderer
-
-
-def _has_pair(dialogue: Dialogue) -> bool:
-    return any(turn.rejected for turn in spoken_turns(dialogue.messages))
+from headway.datamodules.text.targets import is_target, spoken_training_turns
 
 
 def _as_plain_rows(tree: Arrays) -> Arrays:
@@ -37,15 +33,15 @@ class PreferenceDataModule(CausalDialogueData[PreferenceData]):
     renderer_class = SpeakerRenderer
     renderer: SpeakerRenderer
 
-    def usable(self, splits: Splits) -> Splits:
-        """Return the dialogues that have a pair."""
-        return {split: list(filter(_has_pair, dialogues)) for split, dialogues in splits.items()}
+    def has_example(self, dialogue: Dialogue) -> bool:
+        """Say whether the dialogue has a pair. A reply of weight 0 is not chosen, so it makes none."""
+        return any(turn.rejected and is_target(turn) for turn in spoken_training_turns(dialogue.messages))
 
     def render(self, dialogue: Dialogue) -> Iterator[Example]:
         """Yield each chosen reply, then its rejected one."""
-        spoken = spoken_turns(dialogue.messages)
+        spoken = spoken_training_turns(dialogue.messages)
         for index, turn in enumerate(spoken):
-            if not turn.rejected:
+            if not (turn.rejected and is_target(turn)):
                 continue
             targets = [self.renderer.target(text)[: self.max_positions - 1] for text in (turn.content, turn.rejected)]
             room = self.max_positions + 1 - max(map(len, targets))

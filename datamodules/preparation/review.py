@@ -34,6 +34,8 @@ def _reply_rows(name: str, dialogue: Dialogue) -> Iterator[list[str | int]]:
     """Yield a row for each reply, which also shows what was said since the reply before. The verdict is left empty."""
     since_last_reply: list[str] = []
     for number, message in enumerate(dialogue.messages, start=1):
+        if message.is_backstage:
+            continue
         if message.role == "assistant":
             yield [name, number, "\n".join(since_last_reply), *_editable_cells(message).values(), ""]
             since_last_reply = []
@@ -152,6 +154,7 @@ class _Review:
         number = whole_number(row["message"])
         index = int(number) - 1 if number.isdecimal() else -1
         is_reply = 0 <= index < len(messages) and messages[index].role == "assistant"
+        is_reply = is_reply and not messages[index].is_backstage
         if not is_reply or (name, index) in self.seen:
             raise HeadwayError(f"{place}: message '{number[:20]}' is repeated, or is no reply.")
         return name, index

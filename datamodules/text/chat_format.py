@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from jinja2 import TemplateError
 
 from headway.core.errors import HeadwayError
-from headway.datamodules.text.prompts import Chat
+from headway.datamodules.text.prompts import Chat, Tools
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerFast
 
-TEMPLATE_OPTIONS: dict[str, Any] = {"enable_thinking": False}
+THINKING_OPTION = "enable_thinking"
+SYSTEM_PROMPT_FILE = "system_prompt.txt"  # It lies beside a model's notes, which are published and so cannot hold it.
 _SYSTEM = {"role": "system", "content": "INSTRUCTIONS"}
-_QUESTION = {"role": "user", "content": "?"}
-_ANSWER = {"role": "assistant", "content": "ANSWER"}
+QUESTION: dict[str, Any] = {"role": "user", "content": "?"}
+ANSWER: dict[str, Any] = {"role": "assistant", "content": "ANSWER"}
 _OPEN_THOUGHT = re.compile(r"<think>(\s*)$")
 
 
@@ -27,11 +28,17 @@ class ChatFormat(NamedTuple):
         answer_opening: The text between the template's generation prompt and the answer, such as the end of an empty
             thought, or the header of the channel for answers.
         stop_token: The token that ends an answer.
+        spaced_answer: Whether the template puts a space before an answer, which the tokenizer would not add itself.
+        own_prompt_alone: Whether a dialogue's own system prompt replaces Headway's, instead of following it.
+        thinks: Whether the model reasons before it replies.
     """
 
     system_role: bool
     answer_opening: str
     stop_token: int
+    spaced_answer: bool = False
+    own_prompt_alone: bool = False
+    thinks: bool = False
 
     def fit(self, chat: Chat) -> Chat:
         """Return a chat, which begins with a system message and then the user's, in roles that the template takes."""
@@ -41,25 +48,30 @@ class ChatFormat(NamedTuple):
         return [{"role": "user", "content": f"{system['content']}\n\n{first['content']}"}, *rest]
 
 
-def apply_template(tokenizer: "PreTrainedTokenizerFast", chat: Chat, generate: bool) -> str:
+def apply_template(
+    tokenizer: "PreTrainedTokenizerFast", chat: Chat, generate: bool, tools: Tools = (), thinking: bool = False
+) -> str:
     """Return a chat as the model reads it. With `generate`, it ends with the header of the assistant's turn."""
-    return str(tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=generate, **TEMPLATE_OPTIONS))
+    options: dict[str, Any] = {THINKING_OPTION: thinking, "tools": list(tools) or None}
+    try:
+        return str(tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=generate, **options))
+    except (TemplateError, TypeError) as error:  # A template is a program, and may fail on a value of the wrong type.
+        raise HeadwayError(f"the model's chat template refuses this conversation: {error}") from None
 
 
 def _takes_system_role(tokenizer: "PreTrainedTokenizerFast") -> bool:
     """Some templates refuse a system message, and some drop it without a word."""
     try:
-        return _SYSTEM["content"] in apply_template(tokenizer, [_SYSTEM, _QUESTION], generate=True)
-    except TemplateError:
+        return _SYSTEM["content"] in apply_template(tokenizer, [_SYSTEM, QUESTION], generate=True)
+    except HeadwayError:
         return False
 
 
 def _answer_opening(tokenizer: "PreTrainedTokenizerFast") -> str:
-    asking = apply_template(tokenizer, [_QUESTION], generate=True)
-    before_answer = apply_template(tokenizer, [_QUESTION, _ANSWER], generate=False).rpartition(_ANSWER["content"])[0]
+    asking = apply_template(tokenizer, [QUESTION], generate=True)
+    before_answer = apply_template(tokenizer, [QUESTION, ANSWER], generate=False).rpartition(ANSWER["content"])[0]
     if before_answer.startswith(asking):
-        opening = before_answer.removeprefix(asking)
-        return opening if opening.strip() else ""  # A space belongs to the answer's first token.
+        return before_answer.removeprefix(asking)
     # The template opens a thought, and shows none in a finished turn. An empty one is closed in the same spacing.
     thought = _OPEN_THOUGHT.search(asking)
     return f"{thought[1]}</think>{thought[1] * 2}" if thought else ""
@@ -67,10 +79,16 @@ def _answer_opening(tokenizer: "PreTrainedTokenizerFast") -> str:
 
 def _token_after_answer(tokenizer: "PreTrainedTokenizerFast", following: Chat) -> int | None:
     """Return the first control token that the template puts after an answer, if these messages follow it."""
-    text = apply_template(tokenizer, [_QUESTION, _ANSWER, *following], generate=False)
-    closing = tokenizer.encode(text.rpartition(_ANSWER["content"])[2], add_special_tokens=False)
+    text = apply_template(tokenizer, [QUESTION, ANSWER, *following], generate=False)
+    closing = tokenizer.encode(text.rpartition(ANSWER["content"])[2], add_special_tokens=False)
     controls = tokenizer.added_tokens_decoder
     return next((token for token in closing if token in controls), None)
+
+
+def first_chat_format(tokenizer: "PreTrainedTokenizerFast") -> ChatFormat:
+    """Return the format of a model or checkpoint of version 1, which stores none: the template as it stands."""
+    stop = _token_after_answer(tokenizer, [])
+    return ChatFormat(True, "", tokenizer.eos_token_id if stop is None else stop)
 
 
 def chat_format_of(tokenizer: "PreTrainedTokenizerFast", info: Mapping[str, Any] | None = None) -> ChatFormat:
@@ -79,11 +97,15 @@ def chat_format_of(tokenizer: "PreTrainedTokenizerFast", info: Mapping[str, Any]
         raise HeadwayError(f"{tokenizer.name_or_path} has no chat template. A planner needs an instruct model.")
     if info and "chat_format" in info:
         return ChatFormat(**info["chat_format"])
+    if info:
+        return first_chat_format(tokenizer)
     stop = _token_after_answer(tokenizer, [])
-    if info:  # Notes of version 1 have no format. Their models were all trained on the template as it stands.
-        return ChatFormat(True, "", tokenizer.eos_token_id if stop is None else stop)
     if stop is None:  # GLM ends a turn only by beginning the next.
-        stop = _token_after_answer(tokenizer, [_QUESTION])
+        stop = _token_after_answer(tokenizer, [QUESTION])
     if stop is None:
         stop = tokenizer.eos_token_id
-    return ChatFormat(_takes_system_role(tokenizer), _answer_opening(tokenizer), stop)
+    opening = _answer_opening(tokenizer)
+    # A space belongs to the answer's first token. Some tokenizers put one before every text.
+    adds_space = tokenizer.tokenize("a a") == 2 * tokenizer.tokenize("a")
+    spaced_answer = opening.endswith(" ") and not adds_space
+    return ChatFormat(_takes_system_role(tokenizer), opening.removesuffix(" "), stop, spaced_answer)

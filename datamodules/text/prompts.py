@@ -13,9 +13,11 @@ from typing import Any, Protocol
 
 from pydantic import ValidationError
 
-from headway.datamodules.schema import ActName, Dialogue, EventState, Memory, Message, Plan, turns
+from headway.datamodules.schema import ActName, Dialogue, EventState, Memory, Message, Plan, ToolCall
+from headway.datamodules.text.targets import is_target, training_turns
 
-Chat = list[dict[str, str]]  # These are messages as a chat template takes them, each with a "role" and a "content".
+Chat = list[dict[str, Any]]  # These are messages as a chat template takes them, each with a "role" and a "content".
+Tools = Sequence[dict[str, Any]]  # These are tools' descriptions, as a chat template takes them.
 Answers = tuple[tuple[str, str], ...]  # These are the tasks done so far in a turn, each with its answer.
 
 # A trained model depends on the exact wording of everything below.
@@ -38,7 +40,7 @@ REQUESTS = {
     "queries": 'What would you look up from earlier in this conversation? Answer as JSON: {"queries": [TEXT, ...]}',
     "recall": 'Sum up what in these notes bears on the last message, as JSON: {"recalled": TEXT}',
 }
-TASKS = tuple(REQUESTS)
+TASKS = (*REQUESTS, "call")  # Nobody asks for a call of a tool. It follows the dialogue directly.
 _SILENCE = "(The user has not spoken yet.)"
 
 # However long the past is, an agent with memory sees only so many turns and event-state pairs.
@@ -144,40 +146,63 @@ def parse_plan(text: str) -> Plan | None:
         return None
 
 
-def _chat_message(role: str, content: str) -> dict[str, str]:
+def _chat_message(role: str, content: str) -> dict[str, Any]:
     return {"role": role, "content": content}
 
 
-def _history_message(message: Message) -> dict[str, str]:
-    """A system message in the middle of a dialogue is narrative, and is shown as context on the user's side."""
-    if message.role == "system":
-        return _chat_message("user", f"Context: {message.content}")
-    return _chat_message(message.role, message.content)
+def _chat_call(call: ToolCall) -> dict[str, Any]:
+    arguments = call.function.parsed_arguments()
+    if arguments is None:  # The call was malformed, and many templates can show only an object.
+        arguments = {"arguments": call.function.arguments}
+    return {"id": call.id, "type": "function", "function": {"name": call.function.name, "arguments": arguments}}
 
 
-def _alternating(chat: Chat) -> Chat:
-    """Join consecutive messages that have the same role."""
+def chat_message_of(turn: Message) -> dict[str, Any]:
+    """Return a turn as a chat template takes it, with any tool use and reasoning.
+
+    A system message in the middle of a dialogue is narrative, and is shown as context on the user's side.
+    """
+    if turn.role == "system":
+        return _chat_message("user", f"Context: {turn.content}")
+    message = _chat_message(turn.role, turn.content)
+    if turn.role == "tool":
+        message |= {"tool_call_id": turn.tool_call_id or "", "name": turn.name or ""}
+    if turn.role == "assistant" and turn.reasoning:
+        message["reasoning"] = turn.reasoning
+    if turn.role == "assistant" and turn.tool_calls:
+        message["tool_calls"] = [_chat_call(call) for call in turn.tool_calls]
+    return message
+
+
+def _joining_users(chat: Chat) -> Chat:
+    """Join the consecutive messages on the user's side. The assistant's are apart only where training needs them so."""
     joined = []
     for role, group in groupby(chat, key=lambda message: message["role"]):
-        content = "\n\n".join(message["content"] for message in group)
-        joined.append(_chat_message(role, content))
+        if role == "user":
+            joined.append(_chat_message(role, "\n\n".join(message["content"] for message in group)))
+        else:
+            joined += group
     return joined
 
 
-def _chat(system: str, history: Sequence[Message], visible: Sequence[Message] | None, closing: Chat) -> Chat:
+def instructions_of(history: Sequence[Message]) -> list[str]:
+    """Return the texts of the system messages that open a dialogue, which are its own system prompt."""
+    return [message.content for message in takewhile(lambda message: message.role == "system", history)]
+
+
+def _chat(system: str | None, history: Sequence[Message], visible: Sequence[Message] | None, closing: Chat) -> Chat:
     """Assemble one system message and then the user's and assistant's messages by turns.
 
     Args:
-        system: The start of the system message. The system messages that open `history` are added to it.
+        system: The start of the system message, if any. The system messages that open `history` are added to it.
         history: The whole dialogue so far.
         visible: The part of the dialogue to show, or None to show it all.
         closing: The messages that follow the dialogue.
     """
-    opening = takewhile(lambda message: message.role == "system", history)
-    instructions = [message.content for message in opening]
+    instructions = instructions_of(history)
     if visible is None:
         visible = history[len(instructions) :]
-    shown = [_history_message(message) for message in visible]
+    shown = [chat_message_of(message) for message in visible]
 
     # Some chat templates insist that the user speaks first. A request that has no dialogue before it already does.
     starts_with_user = bool(shown) and shown[0]["role"] == "user"
@@ -185,8 +210,9 @@ def _chat(system: str, history: Sequence[Message], visible: Sequence[Message] | 
     if not (starts_with_user or is_lone_request):
         shown.insert(0, _chat_message("user", _SILENCE))
 
-    system_message = _chat_message("system", "\n\n".join([system, *instructions]))
-    return [system_message, *_alternating(shown + closing)]
+    if system is not None:
+        instructions.insert(0, system)
+    return [_chat_message("system", "\n\n".join(instructions)), *_joining_users(shown + closing)]
 
 
 class AnyPrompt(Protocol):
@@ -233,6 +259,8 @@ class Prompt:
         acts: The acts that a plan may use, with their meanings. If there are none, turns are not planned.
         request: Words to ask with, in place of the task's entry in `REQUESTS`.
         draw: Which sample this is. A local model answers each draw of one prompt differently.
+        tools: The tools that the assistant may call.
+        own_prompt_alone: Whether a system prompt that opens the history replaces Headway's, instead of following it.
     """
 
     task: str
@@ -243,15 +271,20 @@ class Prompt:
     acts: Mapping[ActName, str] = field(default_factory=lambda: ACT_MEANINGS)
     request: str | None = None
     draw: int = 0
+    tools: Tools = ()
+    own_prompt_alone: bool = False
 
     def chat(self, visible: Sequence[Message] | None = None) -> Chat:
         """Return the messages to send, with `visible` in place of a history that is too long."""
         history = self.history or [Message(role="user", content=_SILENCE)]
-        return _chat(system_text(self.goal, self.acts), history, visible, self._closing())
+        stands_alone = self.own_prompt_alone and instructions_of(history)
+        return _chat(None if stands_alone else system_text(self.goal, self.acts), history, visible, self._closing())
 
     def _closing(self) -> Chat:
         """Return the turn's requests and answers so far, and then the request for this task."""
-        closing = []
+        closing: Chat = []
+        if self.task == "call":
+            return closing
         memory = memory_text(self.memory, self.task)
         for task, answer in self.answered:
             closing += self._request_messages(task, memory, REQUESTS[task])
@@ -308,18 +341,22 @@ def demonstrations(
     """Yield a dialogue's training examples: one for each task of each of the assistant's turns.
 
     Args:
-        dialogue: The dialogue to learn from. Replies of the safety guard are skipped.
+        dialogue: The dialogue to learn from. Replies of the safety guard, and those of weight 0, are skipped.
         default_goal: The goal to state if the dialogue has none.
         planned: If true, turns without a plan are skipped. If false, every turn gives one example, its bare reply.
+            Either way, a turn that calls tools and has no plan to go by gives one example, of the task "call".
 
     Yields:
-        The prompt, the answer to learn, and the turn that they belong to.
+        The prompt, the text of the answer to learn, and the turn that they belong to.
     """
     goal = dialogue.goal or default_goal
     acts: Mapping[ActName, str] = {}
     if planned:
         acts = dialogue.acts or ACT_MEANINGS
-    all_turns = turns(dialogue.messages)
+    tools = dialogue.tools or ()
+    all_turns = training_turns(dialogue.messages)
+    if planned and not any(turn.plan for turn in all_turns):
+        return
     reply_indices = [index for index, turn in enumerate(all_turns) if turn.role == "assistant"]
     # The memory after a reply is stored on the next reply, and after the last one it is stored on the dialogue.
     memories_after = [all_turns[index].memory for index in reply_indices[1:]]
@@ -327,9 +364,14 @@ def demonstrations(
 
     for index, memory_after in zip(reply_indices, memories_after, strict=False):
         turn = all_turns[index]
-        if turn.by_guard or (planned and turn.plan is None):
+        if turn.by_guard or not is_target(turn):
             continue
         history = all_turns[:index]
+        if turn.tool_calls and not (planned and turn.plan):
+            yield Prompt("call", goal, history, acts=acts, tools=tools), turn.content, turn
+            continue
+        if planned and turn.plan is None:
+            continue
         memory = turn.memory if planned else None
         answers = answers_of(turn, planned)
         if memory and dialogue.memory:
@@ -337,6 +379,6 @@ def demonstrations(
             history = recent_history(history)
             answers += _update_answers(memory, memory_after)
             for task, answer in _retrieval_answers(memory):
-                yield Prompt(task, goal, history, memory, acts=acts), answer, turn
+                yield Prompt(task, goal, history, memory, acts=acts, tools=tools), answer, turn
         for position, (task, answer) in enumerate(answers):
-            yield Prompt(task, goal, history, memory, answered=answers[:position], acts=acts), answer, turn
+            yield Prompt(task, goal, history, memory, answers[:position], acts, tools=tools), answer, turn

@@ -3,13 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from headway.core.errors import HeadwayError
-from headway.datamodules.schema import Message
-from headway.datamodules.text.chat_format import ChatFormat, apply_template, chat_format_of
-from headway.datamodules.text.prompts import AnyPrompt, Chat
+from headway.datamodules.schema import Message, on_stage
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerFast
@@ -22,8 +19,9 @@ _ZERO_WIDTH_SPACE = "\u200b"
 
 
 def transcript_of(messages: Sequence[Message]) -> str:
-    """Write one line a message, so that no text can pose as another speaker's."""
-    return "\n".join(f"{SPEAKER_NAMES[message.role]}: {' '.join(message.content.split())}" for message in messages)
+    """Write one line a message, so that no text can pose as another speaker's. Tool use is left out."""
+    lines = [f"{SPEAKER_NAMES[message.role]}: {' '.join(message.content.split())}" for message in on_stage(messages)]
+    return "\n".join(lines)
 
 
 class TooLong(HeadwayError):
@@ -31,7 +29,7 @@ class TooLong(HeadwayError):
 
     def __init__(self, tokens: int, limit: int) -> None:
         super().__init__(
-            f"the instructions, memory and plan alone take {tokens} tokens, but data.context_tokens is {limit}"
+            f"the instructions, tools, memory and plan alone take {tokens} tokens, but data.context_tokens is {limit}"
         )
         self.tokens = tokens
 
@@ -98,6 +96,7 @@ class TranscriptRenderer(Renderer):
 
     def ending(self, messages: Sequence[Message]) -> list[int]:
         """Return the dialogue's last tokens, since its end is where the outcome shows."""
+        messages = on_stage(messages)
         start = len(messages)
         words = 0
         while start > 0 and words <= self.context_tokens:  # A word is at least a token, so no more need tokenising.
@@ -138,29 +137,3 @@ class SpeakerRenderer(Renderer):
             if len(tokens) < budget:
                 break
         return [*tokens, self._speakers[role]]
-
-
-class ChatRenderer(Renderer):
-    """For the planner and responder: the model's own chat template. With no `chat_format`, it is found by trial."""
-
-    def __init__(
-        self, tokenizer: "PreTrainedTokenizerFast", context_tokens: int, chat_format: ChatFormat | None = None
-    ) -> None:
-        super().__init__(tokenizer, context_tokens)
-        self.format = chat_format or chat_format_of(tokenizer)
-        self.stop_token = self.format.stop_token
-
-    def target(self, text: str) -> list[int]:
-        """Return the tokens that the model writes for an answer."""
-        return [*self.encode(text), self.stop_token]
-
-    def prompt(self, prompt: AnyPrompt) -> tuple[Chat, list[int]]:
-        """Return the messages to send and their token ids, with as much recent history as fits."""
-        instructions = list(takewhile(lambda message: message.role == "system", prompt.history))
-        for window in self._windows(prompt.history[len(instructions) :], self.context_tokens):
-            defused = [{**message, "content": self.defuse(message["content"])} for message in prompt.chat(window)]
-            chat = self.format.fit(defused)
-            tokens = self._tokenize(apply_template(self.tokenizer, chat, generate=True) + self.format.answer_opening)
-            if len(tokens) <= self.context_tokens:
-                return chat, tokens
-        raise TooLong(len(tokens), self.context_tokens)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from headway.datamodules.schema import Dialogue, Memory, Message, Plan, said_by, turns
+from headway.datamodules.schema import Dialogue, Memory, Message, Plan, on_stage, said_by, turns
 from headway.datamodules.text.prompts import plan_text, state_text
 from headway.evaluation.reports.tables import Rows
 
@@ -17,7 +17,7 @@ def _mean(values: Iterable[float]) -> float | None:
 
 
 def _dialogue_length(dialogue: Dialogue) -> int:
-    return sum(len(message.content) for message in dialogue.messages)
+    return sum(len(message.content) for message in on_stage(dialogue.messages))
 
 
 def _state_sequence_length(memory: Memory) -> int:

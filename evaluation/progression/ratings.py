@@ -8,7 +8,7 @@ import numpy as np
 
 from headway.core.errors import HeadwayError
 from headway.datamodules.reading.tables import read_table, whole_number, write_table
-from headway.datamodules.schema import Dialogue, Role, fingerprint
+from headway.datamodules.schema import Dialogue, Role, fingerprint, speech_only
 from headway.datamodules.text.sentences import split_sentences
 
 _COLUMN_WIDTHS = {"dialogue": 16, "message": 9, "sentence": 9, "speaker": 10, "text": 90, "rating": 8}
@@ -32,7 +32,7 @@ def write_sheet(path: Path, dialogues: Sequence[Dialogue], count: int, seed: int
     A dialogue is named by the hash of its text rather than by its id, because no spreadsheet program reformats that.
     """
     rows: list[Sequence[str | int]] = []
-    for dialogue in random.Random(seed).sample(dialogues, min(count, len(dialogues))):
+    for dialogue in map(speech_only, random.Random(seed).sample(dialogues, min(count, len(dialogues)))):
         name = fingerprint(dialogue)
         for message_number, sentence_number, speaker, text in _numbered_sentences(dialogue):
             rows.append((name, message_number, sentence_number, speaker, text, ""))

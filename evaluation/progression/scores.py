@@ -13,6 +13,7 @@ from headway.core.files import read_json
 from headway.core.progress_bars import progress_bar
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, targets, with_acceptability
+from headway.datamodules.schema import speech_only
 from headway.evaluation.progression.baselines import mean_curves, ridge_curves
 from headway.evaluation.progression.manual_metrics import agreement, manual_metrics
 from headway.evaluation.progression.ratings import read_sheet
@@ -58,7 +59,8 @@ class EvaluationSet:
         self.corpus = Corpus(data)
         self.split = split
         self.outcome = outcome
-        self.splits = with_acceptability(self.corpus.read(), outcome)
+        labelled = with_acceptability(self.corpus.read(), outcome)
+        self.splits = {name: list(map(speech_only, dialogues)) for name, dialogues in labelled.items()}
         for name in ("train", split):
             if not self.splits[name]:
                 raise HeadwayError(f"{self.corpus.file(name)}: no dialogue has {NEEDS_ACCEPTABILITY}.")

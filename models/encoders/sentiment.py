@@ -9,7 +9,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreT
 
 from headway.core.errors import HeadwayError
 from headway.datamodules.corpora.source import PAPER_SENTIMENT_MODEL
-from headway.datamodules.schema import Dialogue
+from headway.datamodules.schema import Dialogue, speech_only
 from headway.models.encoders.utterances import UtteranceModel
 from headway.models.loading.pretrained import hide_weight_bars
 
@@ -63,6 +63,7 @@ class Sentiment(UtteranceModel):
 
     def annotate(self, dialogues: Sequence[Dialogue]) -> None:
         """Give each dialogue the attribute `sentiment`: the mean over its messages."""
-        scores = iter(self.score([message.content for dialogue in dialogues for message in dialogue.messages]))
-        for dialogue in dialogues:
-            dialogue.attributes["sentiment"] = sum(next(scores) for _ in dialogue.messages) / len(dialogue.messages)
+        histories = [speech_only(dialogue).messages for dialogue in dialogues]
+        scores = iter(self.score([message.content for history in histories for message in history]))
+        for dialogue, history in zip(dialogues, histories, strict=True):
+            dialogue.attributes["sentiment"] = sum(next(scores) for _ in history) / len(history)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from headway.core.processes import gather_objects
 from headway.datamodules.batching.steps import Tensors, pack
 from headway.datamodules.families.planner import PlannerDataModule, PlanProbe
 from headway.datamodules.schema import Act, Plan
-from headway.datamodules.text.chat_format import chat_format_of
+from headway.datamodules.text.chat_format import SYSTEM_PROMPT_FILE, ChatFormat, chat_format_of, first_chat_format
 from headway.datamodules.text.prompts import TASKS, parse_plan
 from headway.models.decoding.greedy import greedy
 from headway.models.decoding.search import Search
@@ -45,8 +46,27 @@ class PlannerModule(CausalModule):
         return {}
 
     def notes(self) -> Notes:
-        """Return the context's length and the chat format."""
-        return super().notes() | {"chat_format": self.data.renderer.format._asdict()}
+        """Return the context's length, the chat format, and whether the model has a system prompt of its own."""
+        return super().notes() | {
+            "chat_format": self.data.trained_format()._asdict(),
+            "has_system_prompt": self.data.usual_system_prompt() is not None,
+        }
+
+    def save_pretrained(self, folder: Path, weights: Tensors) -> None:
+        """Write the model, and beside it the system prompt that it was trained with, if that is the user's own."""
+        super().save_pretrained(folder, weights)
+        if system_prompt := self.data.usual_system_prompt():
+            (folder / SYSTEM_PROMPT_FILE).write_bytes(system_prompt.encode())
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Note the format in which the model has been asked so far."""
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["chat_format"] = self.data.renderer.format._asdict()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Finish a run in the format in which it began, so that the model learns only one."""
+        stored = checkpoint.get("chat_format")
+        self.data.use_format(ChatFormat(**stored) if stored else first_chat_format(self.tokenizer))
 
     @classmethod
     def finish_export(cls, folder: Path, info: Notes) -> None:

@@ -98,7 +98,7 @@ class BlendScorer(Scorer):
         if self.encoders.sentiment:
             self.encoders.sentiment.stop_caching()
 
-    def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
+    def trace_speech(self, histories: Sequence[History], ends_only: bool) -> list[Trace]:
         """Return one trace for each history. Its states are [messages, blocks]."""
         mean = self.notes["mean"]
         lowest, highest = self.notes["range"]

@@ -147,7 +147,7 @@ class ClusterScorer(Scorer):
         """Take the frozen encoders off their disk cache."""
         self.embedder.stop_caching()
 
-    def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
+    def trace_speech(self, histories: Sequence[History], ends_only: bool) -> list[Trace]:
         """Return one trace for each history. Its states are points in the space that was clustered."""
         traces = []
         for utterances in by_message(self.embedder, histories):

@@ -56,7 +56,7 @@ class Regressor(_Encoder, Scorer):
         """Load a run of the progression family. It has nothing to cache."""
         return cls(model, "progression", ACCEPTABILITY, int8)
 
-    def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
+    def trace_speech(self, histories: Sequence[History], ends_only: bool) -> list[Trace]:
         """Return one trace for each history. With `ends_only`, a trace holds only the row of the last message."""
         rows = []
         cuts = []

@@ -11,8 +11,8 @@ import transformers
 
 from headway.agents.backend import BackendOptions, Backends
 from headway.apps.assistant import Assistant
+from headway.datamodules.text.chat_rendering import ChatRenderer
 from headway.datamodules.text.prompts import PlainPrompt
-from headway.datamodules.text.rendering import ChatRenderer
 from support.commands import headway, refusal, summary
 from support.tiny import CHAT_MODELS, tokenizer_for
 
@@ -21,7 +21,7 @@ PROMPT = PlainPrompt("Be kind.", request="Hello.")
 ENDINGS = {
     "gemma": ("<start_of_turn>user\nBe kind.\n\nHello.<end_of_turn>\n<start_of_turn>model\n", "<end_of_turn>"),
     "gemma4": ("<|turn>model\n<|channel>thought\n<channel|>", "<turn|>"),
-    "glm": ("<|assistant|>\n<think></think>", "<|user|>"),
+    "glm": ("<|assistant|>\n<think></think>\n", "<|user|>"),
     "gpt_oss": ("<|start|>assistant<|channel|>final<|message|>", "<|return|>"),
     "phi3": ("<|assistant|>\n", "<|end|>"),
     "qwen2_base": ("<|im_start|>assistant\n", "<|im_end|>"),

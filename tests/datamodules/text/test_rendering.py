@@ -5,8 +5,9 @@ from headway.datamodules.batching.tree import build_tree
 from headway.datamodules.families.planner import PlannerDataModule
 from headway.datamodules.schema import Dialogue
 from headway.datamodules.settings import PlannerData
+from headway.datamodules.text.chat_rendering import ChatRenderer
 from headway.datamodules.text.prompts import Prompt, demonstrations, parse_plan
-from headway.datamodules.text.rendering import ChatRenderer, SpeakerRenderer, TranscriptRenderer
+from headway.datamodules.text.rendering import SpeakerRenderer, TranscriptRenderer
 from support.commands import chat
 from support.tiny import tokenizer_for
 
