@@ -1,6 +1,7 @@
 """The Python API: an agent to talk to, from any thread and with no event loop of one's own."""
 
 import asyncio
+import logging
 import threading
 import uuid
 from collections import OrderedDict
@@ -30,6 +31,8 @@ from headway.models.scoring import Scorer, load_scorer
 from headway.models.settings import DECODINGS
 
 # Each open conversation holds its history's keys and values. An older one is read again from the store.
+log = logging.getLogger(__name__)
+
 OPEN_CONVERSATIONS = 64
 
 Messages = Sequence[Message | Mapping[str, Any]]
@@ -109,6 +112,8 @@ class Assistant:
         agent = agent or products.get("planner")
         generator = generator or products.get("generator")
         progression = progression or products.get("progression")
+        if (goal or task) and agent and training_info(agent).get("has_system_prompt"):
+            log.warning("%s was tuned with a system prompt of its own, so it is not told the task's goal.", agent)
         task = task or products.get("task") or "support"
         goal = goal or products.get("goal")
         if not (agent or generator) or (generator and not progression):
@@ -156,8 +161,9 @@ class Assistant:
         become the history. Without a user, nothing is kept.
         """
         self._stop_caching()
-        spoken = turns(map(Message.model_validate, messages))
-        if not spoken or spoken[-1].role != "user":
+        history = [Message.model_validate(message) for message in messages]
+        spoken = turns(history)
+        if not spoken or spoken[-1].role != "user" or history[-1].is_backstage:
             raise HeadwayError("The last message must be the user's, and have text.")
         *earlier, last = spoken
 

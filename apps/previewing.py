@@ -10,7 +10,7 @@ from headway.train.config.recipe import load_recipe
 from headway.train.config.settings import FrozenRecipe, Recipe
 
 # Every dump starts in one of these ways, which tells it from a file of the user's own. The second is version 0.1.0's.
-_DUMP_OPENINGS = (b'{"source": "headway preview"', b'{"prompt": [{"role": "system", "content": "Your goal')
+_DUMP_OPENINGS = (b'{\t"prompt"', b'{"prompt": [{"role": "system", "content": "Your goal')
 
 
 def preview_recipe(

@@ -22,7 +22,8 @@ from starlette.routing import Route
 from headway.agents.backends.base import Listener, StepFailure
 from headway.apps.assistant import Assistant, Turn
 from headway.core.errors import HeadwayError, first_problem
-from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Role, joined_parts
+from headway.datamodules.dialects import standard_message
+from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Role, ToolCall
 
 if TYPE_CHECKING:
     from headway.evaluation.progression.state_map import StateMap
@@ -39,20 +40,21 @@ _END_OF_REPLY = ""  # No piece of a reply is empty, so this can mark the end of 
 Json = dict[str, Any]
 
 
-def _developer_as_system(role: object) -> object:
-    """Accept `developer`, which is OpenAI's newer name for the system role."""
-    return "system" if role == "developer" else role
-
-
 class _ChatMessage(BaseModel):
-    role: Annotated[Role, BeforeValidator(_developer_as_system)]
-    content: Annotated[str, Field(max_length=MAX_MESSAGE_CHARACTERS), BeforeValidator(joined_parts)]
+    """The fields of a message that a client may set. The last two tell tool use and thoughts from speech."""
+
+    role: Role
+    content: str = Field(max_length=MAX_MESSAGE_CHARACTERS)
+    reasoning: str | None = None
+    tool_calls: list[ToolCall] | None = None
 
 
 class _ChatRequest(BaseModel):
     """The fields of an OpenAI request that the server reads. It ignores the others."""
 
-    messages: list[_ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
+    messages: list[Annotated[_ChatMessage, BeforeValidator(standard_message)]] = Field(
+        min_length=1, max_length=MAX_MESSAGES
+    )
     user: str | None = Field(None, min_length=1, max_length=256)
     stream: bool | None = None
     n: int | None = Field(None, ge=1, le=1)

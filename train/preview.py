@@ -127,5 +127,8 @@ def _marked_example(spans: list[Span], coloured: bool) -> Text:
 def _write_examples(path: Path, data: DialogueData[Any]) -> None:
     assert isinstance(data, _HasPromptCompletions)
     with atomic(path) as draft, draft.open("w", encoding="utf-8") as file:
-        for record in data.prompt_completions():
-            file.write(json.dumps({"source": "headway preview"} | record, ensure_ascii=False) + "\n")
+        for index, record in enumerate(data.prompt_completions()):
+            line = json.dumps(record, ensure_ascii=False)
+            if index == 0:  # A tab, which JSON ignores, marks the file as a dump that a later one may replace.
+                line = line.replace("{", "{\t", 1)
+            file.write(line + "\n")

@@ -8,7 +8,7 @@ from headway.datamodules.batching.tree import Arrays
 from headway.datamodules.corpus import Splits
 from headway.datamodules.families.labelled import LabelledDialogueData
 from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, with_acceptability
-from headway.datamodules.schema import Dialogue
+from headway.datamodules.schema import Dialogue, speech_only
 from headway.datamodules.settings import ProgressionData
 
 
@@ -24,7 +24,7 @@ class ProgressionDataModule(LabelledDialogueData[ProgressionData]):
 
     def encode(self, dialogue: Dialogue) -> Iterator[tuple[int, Arrays]]:
         """Yield the dialogue's one segment."""
-        yield self.labelled(dialogue.messages, dialogue.acceptability)
+        yield self.labelled(speech_only(dialogue).messages, dialogue.acceptability)
 
     def baselines(self, split: str) -> dict[str, float]:
         """Return the error of always predicting the training mean."""

@@ -55,7 +55,7 @@ def apply_template(
     options: dict[str, Any] = {THINKING_OPTION: thinking, "tools": list(tools) or None}
     try:
         return str(tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=generate, **options))
-    except (TemplateError, TypeError) as error:  # A template is a program, and may fail on a value of the wrong type.
+    except (TemplateError, TypeError, ValueError) as error:  # A template is a program, and fails like one.
         raise HeadwayError(f"the model's chat template refuses this conversation: {error}") from None
 
 

@@ -8,7 +8,7 @@ all put what is most shared first, so that training and decoding compute the com
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, takewhile
+from itertools import dropwhile, groupby, takewhile
 from typing import Any, Protocol
 
 from pydantic import ValidationError
@@ -116,7 +116,7 @@ def recent_start(turn_count: int) -> int:
 def recent_history(history: Sequence[Message]) -> list[Message]:
     """Return what an agent with memory sees: any opening instructions, and the turns from `recent_start` on."""
     start = recent_start(len(history))
-    recent = list(history[start:])
+    recent = list(dropwhile(lambda turn: turn.role == "tool", history[start:]))  # Results go with their call.
     if start > 0 and history[0].role == "system":
         return [history[0], *recent]
     return recent

@@ -96,7 +96,6 @@ class TranscriptRenderer(Renderer):
 
     def ending(self, messages: Sequence[Message]) -> list[int]:
         """Return the dialogue's last tokens, since its end is where the outcome shows."""
-        messages = on_stage(messages)
         start = len(messages)
         words = 0
         while start > 0 and words <= self.context_tokens:  # A word is at least a token, so no more need tokenising.
