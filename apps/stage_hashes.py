@@ -45,7 +45,9 @@ _FIRST_PREPARE_OPTIONS = {
 def data_hash(options: PrepareOptions) -> str:
     """Hash the options of `prepare`. Its input files count by their content, so they may be moved."""
     first_options = options.model_dump(mode="json", include=_FIRST_PREPARE_OPTIONS)
-    other_options = first_options | options.model_dump(mode="json", exclude={"source", "outcomes"}, exclude_defaults=True)
+    other_options = first_options | options.model_dump(
+        mode="json", exclude={"source", "outcomes"}, exclude_defaults=True
+    )
     return short_hash([other_options, _checksums(options.source), _checksums(options.outcomes)])
 
 

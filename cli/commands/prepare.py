@@ -34,7 +34,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _add_outcome_flags(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("outcome")
-    group.add_argument("--outcome", metavar="NAME", help="the primary attribute of acceptability; a.b is a nested field")
+    group.add_argument(
+        "--outcome", metavar="NAME", help="the primary attribute of acceptability; a.b is a nested field"
+    )
     group.add_argument("--outcomes", type=Path, metavar="FILE", help="a second table, with one row a dialogue")
     group.add_argument("--values", metavar="WORD=N,…", help="the numbers that its words stand for, as in good=1,bad=0")
     group.add_argument("--decimal-mark", choices=(".", ","), metavar="MARK", help="`.` or `,`, if 1.200 is ambiguous")

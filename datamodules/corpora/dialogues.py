@@ -19,7 +19,7 @@ def read(path: Path, options: PrepareOptions) -> Reading:
 
 
 def read_own_format(path: Path, files: list[Path]) -> Reading:
-    """Read the dialogue files that `path` is or holds. A folder's train, validation and test files keep their splits."""
+    """Read the files that `path` is or holds. A folder's train, validation and test files keep their splits."""
     groups = {file: file.stem if path.is_dir() and file.stem in SPLITS else UNSPLIT for file in files}
     stream = ((group, dialogue) for file, group in groups.items() for dialogue in read_dialogues(file))
     return Reading({}, stream=stream, account=account_of_files(path, files))

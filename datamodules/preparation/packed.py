@@ -2,10 +2,9 @@
 
 import hashlib
 from dataclasses import dataclass
-from pathlib import Path
 
 from pydantic import ValidationError
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError
 
 from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.reading.json_entries import MAX_LINE_BYTES
@@ -40,7 +39,9 @@ class PackedDialogue:
         except PydanticSerializationError:
             raise HeadwayError(f"{dialogue.origin}: a field is nested too deeply, or is not valid text.") from None
         if len(json) > MAX_LINE_BYTES:
-            raise HeadwayError(f"{dialogue.origin}: a dialogue is larger than the limit of {MAX_LINE_BYTES // 2**20} MiB.")
+            raise HeadwayError(
+                f"{dialogue.origin}: a dialogue is larger than the limit of {MAX_LINE_BYTES // 2**20} MiB."
+            )
         return cls(
             json=json,
             id=dialogue.id,

@@ -29,7 +29,10 @@ def describe(account: Account, dialogues: Sequence[PackedDialogue], masker: Mask
 
 def _dialogue_lines(dialogue: Dialogue) -> list[str]:
     attributes = ", ".join(f"{name} = {value}" for name, value in dialogue.attributes.items())
-    lines = [f"Dialogue {dialogue.id!r}, as it will be trained" + (f" ({_short(attributes)}):" if attributes else ":")]
+    lines = [
+        f"Dialogue {_short(dialogue.id)!r}, as it will be trained"
+        + (f" ({_short(attributes)}):" if attributes else ":")
+    ]
     for message in dialogue.messages[:_SHOWN_MESSAGES]:
         lines.append(f"  {message.role + ':':<10} {_short(message.content)}".rstrip())
         lines += [f"  {'':<10} [{_short(remark)}]" for remark in _remarks(message)]

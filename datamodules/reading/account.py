@@ -60,7 +60,10 @@ class Account:
         """Return the tallies for a manifest, given how many dialogues and messages came out at the end."""
         containers = {"files": self.files, "sheets": self.sheets}
         tallies = {name: tally.record() for name, tally in containers.items() if tally.read}
-        return tallies | {"messages": self.messages.record(used_messages), "dialogues": self.dialogues.record(used_dialogues)}
+        return tallies | {
+            "messages": self.messages.record(used_messages),
+            "dialogues": self.dialogues.record(used_dialogues),
+        }
 
     def lines(self) -> list[str]:
         """Word the account, one topic a line."""
@@ -68,7 +71,9 @@ class Account:
         for name, tally in self.record().items():
             if tally["read"]:
                 left_out = ", ".join(f"{count:,} {reason}" for reason, count in tally["left_out"].items())
-                topics[name] = f"{tally['read']:,} read, {tally['used']:,} used" + (f"; left out: {left_out}" if left_out else "")
+                topics[name] = f"{tally['read']:,} read, {tally['used']:,} used" + (
+                    f"; left out: {left_out}" if left_out else ""
+                )
         return [f"{topic.capitalize() + ':':<11} {words}." for topic, words in topics.items()]
 
 

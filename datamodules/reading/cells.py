@@ -126,7 +126,7 @@ def number_reader(
         value = with_comma if with_point is None else with_point
         if isinstance(cell, str) and with_point is not None and with_comma not in (None, with_point):
             if decimal_mark is None:
-                raise ValueError(f"'{text}' could be {with_point:g} or {with_comma:g}. Give --decimal-mark . or ,")
+                raise ValueError(f"'{text}' could be {with_point:g} or {with_comma:g}. Say which with --decimal-mark")
             value = with_comma if decimal_mark == "," else with_point
         if value is None or not math.isfinite(value):
             raise UnknownWord(text)

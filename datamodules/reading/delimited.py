@@ -7,11 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from headway.core.errors import HeadwayError
 from headway.core.files import read_text
 from headway.datamodules.reading.headers import Header, Row, likeliest_header
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 _SEPARATORS = (",", ";", "\t", "|")
 _SAMPLE_CHARACTERS = 2**16  # The separator and the header are chosen from this much of the file.
@@ -20,7 +23,7 @@ _QUOTED_CELL = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
 
 def refuse_wide_encoding(path: Path, start: bytes) -> None:
-    """Refuse a file that starts with these bytes if it is UTF-16. Its NULs are valid UTF-8, so it would seem to read."""
+    """Refuse a file whose `start` shows it to be UTF-16. Its NULs are valid UTF-8, so it would seem to read."""
     if b"\0" in start[:16]:
         raise HeadwayError(f"{path}, line 1: not UTF-8 text, but perhaps UTF-16. Save the file as UTF-8.")
 
@@ -73,7 +76,7 @@ def _is_unquoted(lines: Iterable[str], separator: str, width: int) -> bool:
     return has_stray_mark
 
 
-def _numbered(path: Path, reader: "csv._reader") -> Iterator[Row]:
+def _numbered(path: Path, reader: "Reader") -> Iterator[Row]:
     """Yield each row with the number of the line on which it starts. A quoted cell may run over several lines."""
     line = 1
     try:
@@ -89,7 +92,9 @@ def _refusing_swallowed_rows(path: Path, rows: Iterable[Row], separator: str) ->
     previous: list[str] = []
     for number, cells in rows:
         if "\n" in "".join(cells) and _holds_rows(cells, previous, separator):
-            raise HeadwayError(f"{path}, line {number}: a quotation mark is not closed, so later rows fall into a cell.")
+            raise HeadwayError(
+                f"{path}, line {number}: a quotation mark is not closed, so later rows fall into a cell."
+            )
         yield number, cells
         previous = cells
 

@@ -61,7 +61,11 @@ class Builder:
         self._private = private
         self._acts = acts
         self._account = account
-        self._is_chat_format = (log.list_name, columns.speaker.name, columns.text.name) == ("messages", "role", "content")
+        self._is_chat_format = (log.list_name, columns.speaker.name, columns.text.name) == (
+            "messages",
+            "role",
+            "content",
+        )
         self._tool_callers = {name for name in roles if column_key(name) in TOOL_CALLERS}
         sample = sample_of(columns.text)
         self._is_html = sum(bool(_HTML_BLOCK.fullmatch(text)) for text in sample) > _HTML_SHARE * len(sample)

@@ -42,7 +42,9 @@ class Columns:
 
 def sample_of(column: Column) -> list[str]:
     """Return a column's first cells that hold text."""
-    return list(islice((cell.strip() for cell in column.cells if isinstance(cell, str) and cell.strip()), _SAMPLE_CELLS))
+    return list(
+        islice((cell.strip() for cell in column.cells if isinstance(cell, str) and cell.strip()), _SAMPLE_CELLS)
+    )
 
 
 def split_transcripts(log: Log, names: Names) -> None:
@@ -155,14 +157,15 @@ def optional_column(frame: Frame, stated: str | None, remembered: str | None, na
 def _id_columns(log: Log, names: Names) -> list[Column | None] | None:
     """Return the columns that name a dialogue, or None if they are needed and missing."""
     stated = names.stated.id_column
-    for name in filter(None, [stated or names.remembered.id_column]):
+    name = stated or names.remembered.id_column
+    if name and (stated or name not in usual.IDS):
         steps = [name] if log.find(name) else [step.strip() for step in name.split(",")]
         found = [log.find(step) for step in steps]
-        if all(column or step.lower() in PART_NAMES for column, step in zip(found, steps, strict=True)):
-            if stated or (name not in usual.IDS and any(found)):
-                return found
-    if stated:
-        return None
+        has_all = all(column or step.lower() in PART_NAMES for column, step in zip(found, steps, strict=True))
+        if stated:
+            return found if has_all else None
+        if has_all and any(found):
+            return found
     if not log.is_flat:
         column = _id_among(log.conversations, usual.IDS) or _id_among(log.messages, usual.DIALOGUE_IDS)
         return [column] if column else []
@@ -172,8 +175,11 @@ def _id_columns(log: Log, names: Names) -> list[Column | None] | None:
 
 
 def _id_among(frame: Frame, names: list[str]) -> Column | None:
-    single_valued = (column for column in frame.find_all(names) if list not in map(type, column.cells))
-    return next((column for column in single_valued if any(column.texts)), None)
+    for column in frame.find_all(names):
+        # A column called "conversation" may hold the transcript, and not its name.
+        if column.path[0] not in frame.used and list not in map(type, column.cells) and any(column.texts):
+            return column
+    return None
 
 
 def _speaker_column(messages: Frame, names: Names) -> Column | None:

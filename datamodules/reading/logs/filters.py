@@ -19,11 +19,25 @@ from headway.datamodules.reading.logs.records import REPLY_FIELD
 
 _DISPUTED = " / "  # This joins the act labels of annotators who disagree.
 
-_BESIDE_TEXT = ("tool_calls", "function_call", "tool_call_id", "reasoning", "reasoning_content", "thinking", REPLY_FIELD)
-_SAYS_PUBLIC = re.compile(r"(comment|message)?(is)?(public|publicreply|(customer|client)?visible(to[a-z]+)?|customerfacing)")
-_SAYS_PRIVATE = re.compile(r"(comment|message)?(is)?((private|internal)(note|comment|only)?|note|whisper|(agents?|staff)only)")
+_BESIDE_TEXT = (
+    "tool_calls",
+    "function_call",
+    "tool_call_id",
+    "reasoning",
+    "reasoning_content",
+    "thinking",
+    REPLY_FIELD,
+)
+_SAYS_PUBLIC = re.compile(
+    r"(comment|message)?(is)?(public|publicreply|(customer|client)?visible(to[a-z]+)?|customerfacing)"
+)
+_SAYS_PRIVATE = re.compile(
+    r"(comment|message)?(is)?((private|internal)(note|comment|only)?|note|whisper|(agents?|staff)only)"
+)
 _NAMES_A_KIND = re.compile(r"(message|msg|part|comment|event|entry|note|sub)?(type|kind)|visibility|privacy|audience")
-_PRIVATE_KIND = re.compile(r"(private|internal|agent|staff)(note|comment|message)|note|private|internal|whisper|agentsonly")
+_PRIVATE_KIND = re.compile(
+    r"(private|internal|agent|staff)(note|comment|message)|note|private|internal|whisper|agentsonly"
+)
 _ANNOTATORS = [f"{word}{ending}" for word in ("annotator", "rater", "labeler", "coder") for ending in ("_id", "")]
 
 
@@ -84,7 +98,9 @@ def _private_marks(column: Column, is_named: bool) -> set[str]:
             return {value for value, answer in answers.items() if answer != says_public}
         if key != "note":  # A column of that name usually holds remarks.
             place = column.place(column.texts.index(min(unclear)))
-            raise HeadwayError(f"{place}: this must be yes or no, to tell private notes. Or give --private-column none.")
+            raise HeadwayError(
+                f"{place}: this must be yes or no, to tell private notes. Or give --private-column none."
+            )
     marks = {value for value in values if _PRIVATE_KIND.fullmatch(column_key(value))}
     if is_named and values and not marks and "public" not in column_keys(values):
         raise HeadwayError(f"{column.place(0)}: --private-column must hold yes or no, or a word such as 'note'.")

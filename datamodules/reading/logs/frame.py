@@ -63,13 +63,21 @@ class Column:
 
 
 class Frame:
-    """A table that is filled one record at a time. Call `flush` after the last."""
+    """A table that is filled one record at a time. Call `flush` after the last.
+
+    Attributes:
+        columns: The records' own fields, by name.
+        parts: The files or sheets that they came from, in order.
+        numbers: Each row's number in its part.
+        used: The names of the columns that have served a purpose, such as holding the text.
+    """
 
     def __init__(self) -> None:
         self.columns: dict[str, Column] = {}
         self.parts: list[Part] = []
-        self.numbers = array("q")  # This is each row's number in its part.
+        self.numbers = array("q")
         self.used: set[str] = set()
+        self._nested: dict[FieldPath, Column] = {}
         self._part_starts: list[int] = []
         self._batch: list[Fields] = []
 
@@ -151,14 +159,16 @@ class Frame:
         outer = self.columns[path[0]]
         if len(path) == 1:
             return outer
-        return Column(self, path, [value_at(cell, path[1:]) for cell in outer.cells])
+        if path not in self._nested:
+            self._nested[path] = Column(self, path, [value_at(cell, path[1:]) for cell in outer.cells])
+        return self._nested[path]
 
     @cached_property
     def _paths(self) -> dict[str, list[FieldPath]]:
         """The paths to all values that are not objects, by the `column_key` of their names."""
         paths = defaultdict(list)
         for name, column in self.columns.items():
-            found = {(name,): None}
+            found: dict[FieldPath, None] = {(name,): None}
             if dict in map(type, column.cells):
                 found = dict.fromkeys(path for cell in column.cells for path in _paths_in(cell, (name,)))
             for path in found:

@@ -133,7 +133,9 @@ def _refuse_stray_messages(single: Frame, names: Names) -> None:
     for column in single.find_all([*names.texts, *names.message_lists]):
         for row, cell in enumerate(column.cells):
             if not is_blank(cell):
-                raise HeadwayError(f"{column.place(row)}: other records hold a list of messages, and this one does not.")
+                raise HeadwayError(
+                    f"{column.place(row)}: other records hold a list of messages, and this one does not."
+                )
 
 
 def id_texts(column: Column) -> list[str]:

@@ -44,7 +44,8 @@ def join_table(log: Log, columns: Columns, path: Path, layout: TableLayout, acco
     other = load_log(str(path), parts, Names(TableLayout(), Layout()), Account())
     table = other.messages if other.is_flat else other.conversations
 
-    id_column = table.find(*id_names)
+    shared_ids = [name for name in table.columns if name.lower().endswith("id") and log.find(name)]
+    id_column = table.find(*id_names, *shared_ids)
     missing = [] if id_column else ["for the dialogue's id"]
     missing += [f"'{name}'" for name in wanted if not (table.find(name) or (name != wanted[0] and log.find(name)))]
     if missing or not id_column:
@@ -131,7 +132,9 @@ def _read_column(
                 written[texts[row]] += 1
             elif value is not None and value != known:
                 cause = f"'{column.name}' is {value:g}, but {known:g} earlier in {thread.id}"
-                raise HeadwayError(f"{column.frame.place(row)}: {cause}. If two dialogues share that id, see --id-column.")
+                raise HeadwayError(
+                    f"{column.frame.place(row)}: {cause}. If two dialogues share that id, see --id-column."
+                )
         values.append(known)
     account.note("values", f"{column.name!r}: {_describe(written, meanings, len(values))}")
     return values
