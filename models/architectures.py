@@ -101,6 +101,12 @@ def sliding_window(config: PreTrainedConfig, layer: int) -> int | None:
     return getattr(config, "sliding_window", None) or None
 
 
+def attention_dropout(config: PreTrainedConfig) -> float:
+    """Return the share of attention weights that a causal model drops in training."""
+    text_config = config.get_text_config()
+    return getattr(text_config, "attention_dropout", None) or getattr(text_config, "attn_pdrop", 0.0)
+
+
 def logit_cap(config: PreTrainedConfig) -> float | None:
     """Return the bound to which the model squashes its logits with a tanh, if it does."""
     return getattr(config.get_text_config(), "final_logit_softcapping", None)

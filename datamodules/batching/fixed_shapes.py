@@ -20,11 +20,15 @@ def _doubled_to_hold(size: int, needed: int) -> int:
     return size
 
 
-def _branches(subtree_end: np.ndarray) -> Tensors:
+def branches_of(row: Tensors) -> Tensors:
     """Cut a row of trees after each leaf, and list each part's keys: its ancestors, and then itself.
 
-    Spare keys are given to the last branch, and spare branches are empty.
+    Spare keys are given to the last branch, so the row must come from `pad_tree`. Spare branches are empty.
+
+    Returns:
+        The three tensors of `models.kernels.attention.flash.Branches`.
     """
+    subtree_end = row["subtree_end"].numpy()
     length = len(subtree_end)
     ends = np.flatnonzero(subtree_end == np.arange(1, length + 1)) + 1
     starts = [0, *ends[:-1]]
@@ -47,19 +51,18 @@ def _branches(subtree_end: np.ndarray) -> Tensors:
 
 
 def pad_tree(batch: Tensors, multiple: int) -> Tensors:
-    """Pad a row of token trees to a multiple of tokens, and describe its branches.
+    """Pad a row of token trees to a multiple of tokens.
 
     The padding is a chain that no real token sees, and then one token alone, which can take the spare keys.
 
     Returns:
-        `tokens`, `depth` and `subtree_end`, and the three tensors of `models.kernels.attention.flash.Branches`.
+        `tokens`, `depth` and `subtree_end`.
     """
     length = _rounded_up(len(batch["tokens"]) + 1, multiple)
     spare = (0, length - len(batch["tokens"]))
     subtree_end = pad(batch["subtree_end"], spare, value=length - 1)
     subtree_end[-1] = length
-    row = {"tokens": pad(batch["tokens"], spare), "depth": pad(batch["depth"], spare), "subtree_end": subtree_end}
-    return row | _branches(subtree_end.numpy())
+    return {"tokens": pad(batch["tokens"], spare), "depth": pad(batch["depth"], spare), "subtree_end": subtree_end}
 
 
 def pad_labels(batch: Tensors, tokens: int) -> Tensors:

@@ -201,9 +201,12 @@ class DialogueModule(LightningModule):
         """Decide what this device and this launch allow."""
         if self.fast_paths and self.device.type == "cuda":
             avoid_cudnn_attention()
+        self._may_start_replaying = self._fixes_shapes() and self._launch_bound and self.suits_graphs()
+
+    def suits_graphs(self) -> bool:
+        """Say whether a CUDA graph could record this run's passes."""
         # fp16's loss scale must be applied before the backward pass, which a replay has already made.
-        suits_graphs = self.has_whole_weights and self._has_plain_layers() and self.trainer.precision != "16-mixed"
-        self._may_start_replaying = self._fixes_shapes() and self._launch_bound and suits_graphs
+        return self.has_whole_weights and self._has_plain_layers() and self.trainer.precision != "16-mixed"
 
     def _fixes_shapes(self) -> bool:
         return self.fast_paths and takes_gpu_path(self.device) and self.can_fix_shapes()

@@ -7,10 +7,10 @@ from torch import Tensor
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from headway.core.errors import HeadwayError
-from headway.datamodules.batching.fixed_shapes import pad_labels, pad_tree
+from headway.datamodules.batching.fixed_shapes import branches_of, pad_labels, pad_tree
 from headway.datamodules.batching.steps import Tensors
 from headway.datamodules.families.causal import CausalDialogueData
-from headway.models.architectures import architecture_of
+from headway.models.architectures import architecture_of, attention_dropout
 from headway.models.families.base import DialogueModule, Metrics
 from headway.models.kernels.attention import hook
 from headway.models.kernels.attention.flash import Branches
@@ -50,10 +50,13 @@ class CausalModule(DialogueModule):
         return self.data.settings.token_tree
 
     def fix_shapes(self, batch: Tensors) -> Tensors:
-        """Pad the row and its labels, and describe its branches for FlashAttention."""
-        padded = pad_tree(batch, _SMALL_MODEL_MULTIPLE if self._launch_bound else _LARGE_MODEL_MULTIPLE)
-        labels = pad_labels(batch, len(padded["tokens"])) if self._launch_bound else batch
-        return padded | {name: labels[name] for name in ("label_source", "label", "label_weight") if name in labels}
+        """Pad the row and its labels. With dropout in attention, also describe its branches for FlashAttention."""
+        fixed = pad_tree(batch, _SMALL_MODEL_MULTIPLE if self._launch_bound else _LARGE_MODEL_MULTIPLE)
+        if attention_dropout(self.config):
+            fixed |= branches_of(fixed)
+        if self._launch_bound:
+            return fixed | pad_labels(batch, len(fixed["tokens"]))
+        return fixed | {"label_source": batch["label_source"], "label": batch["label"]}
 
     def network_inputs(self, batch: Tensors) -> dict[str, object]:
         """Return the network's arguments for a micro-batch."""

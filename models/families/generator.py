@@ -21,6 +21,10 @@ class GeneratorModule(CausalModule):
         self.tokenizer.add_tokens(list(SPEAKER_TOKENS.values()), special_tokens=True)
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
 
+    def suits_graphs(self) -> bool:
+        """Say no under LoRA, where peft copies the speaker tokens' ids to the device in each pass."""
+        return super().suits_graphs() and not self.settings.lora
+
     def adjust_network(self) -> dict[str, object]:
         """Give each new speaker token the embedding of the word that it stands for. Under LoRA, those learn too."""
         make_room(self.network, len(self.tokenizer))

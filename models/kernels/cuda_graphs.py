@@ -1,8 +1,9 @@
 """Recording a pass as a CUDA graph once for each shape, and replaying it with a single launch."""
 
+import gc
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NamedTuple, Protocol
 
 import torch
@@ -33,6 +34,24 @@ def _refusing_host_reads() -> Iterator[None]:
         torch.cuda.set_sync_debug_mode(before)
 
 
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Keep a capture apart from the lives of other graphs.
+
+    Destroying a graph during a capture breaks it, so the garbage collector waits. Destroying one later frees the cuBLAS
+    workspace of its stream, which others may share, so each capture makes its own, as PyTorch's compiler does.
+    """
+    collecting = gc.isenabled()
+    torch._C._cuda_clearCublasWorkspaces()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+        torch._C._cuda_clearCublasWorkspaces()
+
+
 class CudaRecorder:
     """Records graphs that share their working memory, so each one's outputs last only until the next replay."""
 
@@ -45,10 +64,18 @@ class CudaRecorder:
         """Return a function that replays the work, and the tensors that each replay fills."""
         if not self._warm:
             self._warm_up(work)
+        try:
+            return self._capture(work)
+        except RuntimeError:
+            self._recover()
+            raise
+
+    def _capture(self, work: Callable[[], Outputs]) -> tuple[Callable[[], None], Outputs]:
         graph = torch.cuda.CUDAGraph()
         inferring = torch.is_inference_mode_enabled()
         learning = torch.is_grad_enabled()
         with (
+            _undisturbed(),
             # A capture gives the random generator tensors that all graphs share, and training could not update them
             # if they had been made in inference mode.
             torch.inference_mode(False),
@@ -61,8 +88,16 @@ class CudaRecorder:
             outputs = work()
         return graph.replay, outputs
 
+    def _recover(self) -> None:
+        """End a broken capture for the allocator and the random generator, which older PyTorch leaves waiting in it."""
+        with suppress(RuntimeError):  # The allocator may have left it already.
+            torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), self._pool)
+        self._pool = torch.cuda.graph_pool_handle()
+        with suppress(RuntimeError):  # Only a capture that succeeds resets the generator.
+            self._capture(lambda: [torch.zeros(1, device="cuda")])
+
     def _warm_up(self, work: Callable[[], Outputs]) -> None:
-        """Let cuBLAS set itself up for the recording stream, which it may not do during a capture."""
+        """Let the libraries set themselves up for the recording stream, which they may not do during a capture."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             work()

@@ -45,12 +45,10 @@ class ReplayedLoss:
     def __init__(self, module: nn.Module) -> None:
         self._module = module
         self._weights = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
-        # The weights' own autograd nodes carry DDP's hooks and belong to the default stream, where no graph can be
-        # recorded. These aliases share the weights' memory and nothing else.
-        self._aliases = {name: nn.Parameter(weight.detach()) for name, weight in self._weights.items()}
         size = sum(weight.numel() for weight in self._weights.values())
         self._gradients = torch.empty(size, device=next(iter(self._weights.values())).device)
         self._graphs: Graphs | None = None
+        self._most_tokens = 0
 
     @property
     def active(self) -> bool:
@@ -61,12 +59,19 @@ class ReplayedLoss:
         """Return the batch's summed loss. Its `backward` must run before the next call."""
         if self._graphs is None:
             self._graphs = Graphs("training", self._gradients.device, compute_dtype(self._gradients))
+        if batch["tokens"].numel() > self._most_tokens:
+            # Smaller graphs can reuse a larger one's memory, but not the other way round, so the largest goes first.
+            self._most_tokens = batch["tokens"].numel()
+            self._graphs.clear()
         loss, gradients = self._graphs.run(self._loss_and_gradients, batch)
         return _KnownGradients.apply(loss, gradients, *self._weights.values())
 
     def _loss_and_gradients(self, batch: Tensors) -> Outputs:
-        loss = torch.func.functional_call(self._module, dict(self._aliases), (batch,))[0]
+        # An autograd node belongs to the stream that first used it, and a capture must meet none from another stream.
+        # The weights' own carry DDP's hooks too. These aliases share the weights' memory and nothing else.
+        aliases = {name: nn.Parameter(weight.detach()) for name, weight in self._weights.items()}
+        loss = torch.func.functional_call(self._module, dict(aliases), (batch,))[0]
         with torch.autocast(self._gradients.device.type, enabled=False):
-            gradients = torch.autograd.grad(loss, list(self._aliases.values()))
+            gradients = torch.autograd.grad(loss, list(aliases.values()))
             torch.cat([gradient.flatten() for gradient in gradients], out=self._gradients)
         return loss.detach(), self._gradients

@@ -7,14 +7,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
+from torch.nn.functional import pad
 from transformers import PreTrainedModel
 
 from headway.models.architectures import architecture_of, logit_cap
+from headway.models.kernels.availability import takes_gpu_path
 from headway.models.kernels.linear import product
 from headway.models.kernels.patching import replaced
 from headway.models.kernels.self_check import compute_dtype
 
 CHUNK_LOGITS = {"cpu": 2**23, "cuda": 2**29}
+_ALIGNMENT = 64  # A GPU's fast products need aligned rows, and GPT-2's and RoBERTa's vocabularies are odd.
 
 
 class Labels(NamedTuple):
@@ -48,8 +51,9 @@ class _LossContext(BackwardCFunction):
 def _add_weight_gradient(total: Tensor, for_logits: Tensor, hidden: Tensor, limit: int) -> None:
     """Add a chunk's part to `total`, some words at a time, so that no second table of that size is made."""
     words = max(1, limit // 8 // hidden.shape[1])
-    for part, columns in zip(total.split(words), for_logits.split(words, dim=1), strict=True):
-        part += product(columns.T, hidden.T)
+    for start in range(0, len(total), words):
+        part = total[start : start + words]
+        part += product(for_logits[:, start : start + words].T, hidden.T)[: len(part)]  # The rest is padding.
 
 
 class _ChunkedLoss(torch.autograd.Function):
@@ -75,6 +79,11 @@ class _ChunkedLoss(torch.autograd.Function):
         hidden = hidden.to(dtype)
         weight = weight.to(dtype)
         bias = None if bias is None else bias.to(dtype)
+        words = len(weight)
+        if takes_gpu_path(hidden.device):
+            spare = -words % _ALIGNMENT
+            weight = pad(weight, (0, 0, 0, spare))
+            bias = None if bias is None else pad(bias, (0, spare))
         losses = hidden.new_empty(len(hidden), dtype=torch.float32)
         limit = CHUNK_LOGITS.get(hidden.device.type, CHUNK_LOGITS["cpu"])
         size = max(1, limit // len(weight))
@@ -85,6 +94,7 @@ class _ChunkedLoss(torch.autograd.Function):
             squashed = logits.div_(cap).tanh_() if cap else None
             if cap and squashed is not None:
                 logits = squashed * cap
+            logits[:, words:].fill_(-torch.inf)
             log_probs = logits.log_softmax(-1, dtype=torch.float32)
             del logits
             losses[chunk] = -log_probs.gather(1, tokens)[:, 0]
@@ -99,7 +109,7 @@ class _ChunkedLoss(torch.autograd.Function):
             if labels.weights is not None:
                 for_logits *= labels.weights[chunk, None]
             if gradients.bias is not None:
-                gradients.bias.add_(for_logits.sum(0))
+                gradients.bias.add_(for_logits.sum(0)[:words])
             for_logits = for_logits.to(dtype)
             del log_probs
             if gradients.hidden is not None:

@@ -81,14 +81,30 @@ class CachePool:
             if tree in self.lane_of:
                 self.lane_of[tree] = self.lane_of.pop(tree)
         if newcomers or capacity > self.capacity:
-            self._make_room(len(admitted), len(newcomers), capacity)
+            try:
+                self._make_room(len(admitted), len(newcomers), capacity)
+            except torch.OutOfMemoryError:
+                self._empty()
+                if len(admitted) == 1:
+                    raise
+                # Something else has taken memory since the budget was set, so fewer dialogues go at a time.
+                self.budget = len(admitted) // 2 * self._lane_bytes(capacity)
+                return self.admit(trees)
             free = sorted(set(range(self.lanes)) - set(self.lane_of.values()))
             self.lane_of.update(zip(newcomers, free, strict=False))
         return admitted
 
+    def _lane_bytes(self, capacity: int) -> int:
+        return max(1, (capacity + _SCRATCH_SLOTS) * self._slot_bytes)
+
     def _most_lanes(self, capacity: int) -> int:
-        lane_bytes = (capacity + _SCRATCH_SLOTS) * self._slot_bytes
-        return max(1, min(MAX_LANES, self.budget // max(1, lane_bytes)))
+        return max(1, min(MAX_LANES, self.budget // self._lane_bytes(capacity)))
+
+    def _empty(self) -> None:
+        """Evict every tree and free the buffers. After a resize that failed midway, no lane can be trusted."""
+        for tree in list(self.lane_of):
+            self._evict(tree)
+        self._resize(0, MIN_CAPACITY)
 
     def _make_room(self, active: int, newcomers: int, capacity: int) -> None:
         """Resize and evict until there is a free lane for each newcomer, and each lane has `capacity` slots."""
@@ -118,7 +134,8 @@ class CachePool:
 
         def moved(old: Tensor) -> Tensor:
             new = old.new_zeros(lanes, capacity + _SCRATCH_SLOTS, *old.shape[2:])
-            new[: len(residents), :slots] = old[old_lanes, :slots]
+            if residents:
+                new[: len(residents), :slots] = old[old_lanes, :slots]
             return new
 
         self.depths = moved(self.depths)

@@ -66,7 +66,12 @@ class TreeMask:
         return kernel if passes_once(name, case, compare) else self.densely
 
     def _compare(self, kernel: _Kernel, inputs: tuple[Tensor, ...], options: AttentionOptions) -> None:
-        """Compare a kernel's output and gradients with those of dense attention, on a layer's real inputs."""
+        """Compare a kernel's output and gradients with those of dense attention, on random inputs shaped like these.
+
+        Real keys would not do: Qwen2.5's have a bias so large that rounding alone changes the gradients by a tenth.
+        """
+        generator = torch.Generator(inputs[0].device).manual_seed(0)
+        inputs = tuple(torch.empty_like(tensor).normal_(generator=generator) for tensor in inputs)
 
         def results(attend: _Kernel) -> tuple[Tensor, ...]:
             query, key, value = (tensor.detach().requires_grad_() for tensor in inputs)

@@ -144,6 +144,23 @@ def test_dialogues_that_do_not_fit_wait_and_get_the_same_text(tiny, monkeypatch)
     assert not messages
 
 
+def test_running_out_of_memory_midway_through_a_resize_only_makes_dialogues_wait(tiny, monkeypatch):
+    new_zeros, large = torch.Tensor.new_zeros, []
+
+    def scarce(tensor, *shape):
+        if len(shape) == 5 and shape[0] > 4:
+            large.append(shape)
+            if len(large) % 2 == 0:  # the first layer has moved by then
+                raise torch.OutOfMemoryError
+        return new_zeros(tensor, *shape)
+
+    with gpu_path():
+        plain, decoder = twins(tiny("qwen2"))
+        monkeypatch.setattr(torch.Tensor, "new_zeros", scarce)
+        wander(plain, decoder, seed=3, calls=25, dialogues=8)
+    assert len(large) >= 2 and decoder.reader.pool.lanes <= 4
+
+
 def test_a_model_without_trees_makes_dialogues_wait_too(tiny, monkeypatch):
     sampling = Sampling(min_tokens=5, max_tokens=5)
     expected = finish(twins(tiny("glm"))[1], [Search(TokenTree(), prompt, sampling) for prompt in PROMPTS])

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from headway.datamodules.batching.fixed_shapes import pad_tree
+from headway.datamodules.batching.fixed_shapes import branches_of, pad_tree
 from headway.datamodules.batching.segments import Segment
 from headway.datamodules.batching.tree import Example, build_tree, join_trees
 from headway.models.kernels import availability, compiled_layers
@@ -37,6 +37,7 @@ def random_forest(random, length=40):
 
 def padded_mask(row):
     padded = pad_tree(row, 64)
+    padded |= branches_of(padded)
     branches = flash.Branches(padded["branch_starts"], padded["branch_key_starts"], padded["branch_keys"])
     return TreeMask(padded["subtree_end"], padded["depth"], branches)
 
@@ -132,6 +133,20 @@ def test_a_training_pass_with_dropout_costs_the_same_launches_for_512_and_4096_t
         small = cost(512)
         assert small == cost(4096)
     assert small["attention calls"] == 2 and small["host reads"] == 0 and small["operators"] > 100
+
+
+@pytest.mark.parametrize("dropout", [0, 0.1])
+def test_a_generators_dropout_goes_to_flash_attention_once_a_layer(arguments, dropout):
+    module, data = build(arguments, "generator", "gpt2", f"--model.dropout={dropout}")
+    rates = []
+
+    def watched(*inputs, **options):
+        rates.append(options["dropout_p"])
+        return flash_by_loop(*inputs, **options)
+
+    with gpu_path(flash_kernel=watched) as messages, torch.autocast("cpu", torch.bfloat16):
+        module(padded_step(module, data, data.segments["train"][0]).batches[0].tensors)[0].backward()
+    assert not messages and rates == ([0, 0.1, 0.1] if dropout else [])  # the first is its check
 
 
 def test_an_evaluation_pass_reads_nothing_from_the_device(arguments):
