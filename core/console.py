@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections.abc import Callable
 
-from headway.core.errors import HeadwayError
+from headway.core.errors import HeadwayError, full_disk_cause
 from headway.core.host_memory import tune_allocation
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -77,6 +77,11 @@ def run_command(command: Callable[[], None]) -> None:
         if error.filename:
             sys.exit(f"error: {error.filename}: {error.strerror}.")
         sys.exit(f"error: {error}")
+    except Exception as error:
+        cause = full_disk_cause(error)
+        if cause is None:
+            raise
+        sys.exit(f"error: Could not write a file ({cause}). Free some disk space.")
 
 
 def _log_to_standard_error() -> None:

@@ -1,11 +1,23 @@
 """The error for faults that the user can fix, and functions that word its messages."""
 
+import errno
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
 
 from pydantic import ValidationError
+
+# Safetensors, PyTorch and SQLite raise general exceptions when there is no room, so only their words give the cause.
+_NO_ROOM = (
+    os.strerror(errno.ENOSPC),
+    os.strerror(errno.EDQUOT),
+    os.strerror(errno.EFBIG),
+    "database or disk is full",
+    "file write failed",
+    "unexpected pos ",
+)
 
 
 class HeadwayError(Exception):
@@ -20,6 +32,12 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise HeadwayError(
             f"This needs {error.name}, from the `{extra}` extra. In Headway's folder: pip install '.[{extra}]'"
         ) from None
+
+
+def full_disk_cause(error: BaseException) -> str | None:
+    """Return the words with which a library's error says that there was no room to write, or None for any other."""
+    text = f"{error} {error.__context__ or ''}"
+    return next((phrase.strip() for phrase in _NO_ROOM if phrase in text), None)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

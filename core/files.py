@@ -3,16 +3,24 @@
 import hashlib
 import json
 import os
+import re
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from headway.core.errors import HeadwayError
+from filelock import FileLock, Timeout
+
+from headway.core.errors import HeadwayError, full_disk_cause
 
 # This is the folder of the recipes and tasks that are installed with Headway.
 SHIPPED = Path(__file__).parents[1] / "recipes"
+
+_INNER_DRAFT = ".partial"  # What will fill an existing folder is written inside it, under this name.
+# A folder counts as empty with these in it: what a killed process left, and what every new disk has.
+_NOT_CONTENT = {_INNER_DRAFT, "lost+found"}
 
 
 def read_text(path: Path) -> str:
@@ -31,20 +39,32 @@ def json_problem(error: json.JSONDecodeError) -> str:
 
 def read_json(path: Path) -> Any:
     """Read a JSON file. A syntax error becomes a `HeadwayError` that names the line."""
+    text = read_text(path)
     try:
-        return json.loads(read_text(path))
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise HeadwayError(f"{path}, line {error.lineno}: {json_problem(error)}") from None
     except RecursionError:
         raise HeadwayError(f"{path}: the JSON is nested too deeply.") from None
+    except ValueError:  # Python refuses to convert a very long integer, and does not say where it is.
+        limit = sys.get_int_max_str_digits()
+        before_it = re.split(rf"(?<!\d)\d{{{limit + 1}}}", text, maxsplit=1)[0]
+        line = before_it.count("\n") + 1
+        raise HeadwayError(f"{path}, line {line}: a number has more than {limit:,} digits.") from None
+
+
+class NewerFormat(HeadwayError):
+    """A file is from a later release of Headway, so it must not be taken for a damaged one."""
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """Read one of Headway's own JSON files, and refuse it if its `format_version` is later than `newest`."""
     content = read_json(path)
-    version = content.get("format_version", newest)
+    version = content.get("format_version", newest) if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise HeadwayError(f"{path} is damaged: it must be a JSON object, whose format_version is a whole number.")
     if version > newest:
-        raise HeadwayError(f"{path} has format version {version}; this release reads up to {newest}. Upgrade Headway.")
+        raise NewerFormat(f"{path} has format version {version}; this release reads up to {newest}. Upgrade Headway.")
     return content
 
 
@@ -81,11 +101,13 @@ def cache_folder(name: str) -> Path:
 
 
 def require_empty(folder: Path) -> None:
-    """Refuse an output path at which there is a file, or a folder with anything in it."""
+    """Refuse an output path at which there is a file, or a folder that has content or cannot be written to."""
     if not folder.exists():
         return
-    if not folder.is_dir() or any(folder.iterdir()):
+    if not folder.is_dir() or any(entry.name not in _NOT_CONTENT for entry in folder.iterdir()):
         raise HeadwayError(f"{folder} already exists and is not empty. Remove it or choose another folder.")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise HeadwayError(f"You may not write to {folder}. Choose another folder.")
 
 
 def would_overwrite_other_file(path: Path, opening: bytes) -> bool:
@@ -112,24 +134,70 @@ def draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.partial")
 
 
+def discard(folder: Path) -> None:
+    """Delete a folder. It becomes a draft first, so that a kill cannot leave half of it under its real name."""
+    draft = draft_of(folder)
+    remove(draft)
+    folder.rename(draft)
+    remove(draft)
+
+
 def publish(draft: Path, path: Path) -> None:
-    """Flush a file or folder to disk, then give it its real name in one step."""
+    """Flush a file or folder to disk, then give it its real name. A file that it replaces passes on its permissions."""
     for written in [draft, *draft.rglob("*")]:
         if written.is_file():
             with written.open("rb+") as file:
                 os.fsync(file.fileno())
+    if draft.parent == path:
+        _fill(path, draft)
+        return
+    if path.is_file():
+        shutil.copymode(path, draft)
     draft.replace(path)
+
+
+def _fill(folder: Path, draft: Path) -> None:
+    """Move a draft's entries into the empty folder that holds it."""
+    if not draft.is_dir():
+        raise HeadwayError(f"{folder} is a folder. Name a file.")
+    require_empty(folder)
+    for entry in sorted(draft.iterdir()):
+        entry.rename(folder / entry.name)
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary path at which to write a file or folder. It becomes `path` only if the block succeeds."""
+    """Yield a temporary path at which to write a file or folder. It becomes `path` only if the block succeeds.
+
+    An empty folder at `path` is filled and not replaced, since it may be private, a mount point or a shell's own.
+    """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_of(path)
+    draft = path / _INNER_DRAFT if path.is_dir() else draft_of(path)
     remove(draft)  # A process that was killed may have left one.
     try:
+        if path.is_file():
+            draft.touch(mode=0o600)  # The file that it will replace may be private.
         yield draft
         publish(draft, path)
+    except Exception as error:
+        cause = full_disk_cause(error)
+        if cause is None:
+            raise
+        raise HeadwayError(f"Could not write {path} ({cause}). Free some disk space.") from None
     finally:
         remove(draft)
+
+
+@contextmanager
+def exclusive(lock_file: Path, refusal: str) -> Iterator[None]:
+    """Hold a lock for the length of the block. If another job holds it, raise a `HeadwayError` that says `refusal`."""
+    lock = FileLock(lock_file, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise HeadwayError(refusal) from None
+    try:
+        yield
+    finally:
+        lock.release()

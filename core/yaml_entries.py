@@ -118,8 +118,7 @@ def entries_of(
     has_settings = isinstance(node, yaml.MappingNode) and (is_whole_file or (sections and node.value))
     if not has_settings:
         text = node.value if isinstance(node, yaml.ScalarNode) else None
-        value = yaml.SafeLoader("").construct_document(node)
-        yield Entry(key, text, value, origin)
+        yield Entry(key, text, _value_of(node, origin), origin)
         return
     if key.count(".") >= MAX_NESTING:
         raise HeadwayError(f"{origin}: '{key}' is nested more deeply than any setting.")
@@ -133,6 +132,16 @@ def entries_of(
         yield from entries_of(child, child_key, child_origin, file, sections)
 
 
+def _value_of(node: yaml.Node, origin: str) -> Any:
+    """Convert a parsed node to a Python value."""
+    try:
+        return yaml.SafeLoader("").construct_document(node)
+    except yaml.MarkedYAMLError as error:
+        raise HeadwayError(f"{origin}: invalid YAML: {error.problem}.") from None
+    except (ValueError, LookupError, AttributeError):  # PyYAML lets these out for values such as 2024-13-01.
+        raise HeadwayError(f"{origin}: invalid YAML: no valid number, date or boolean. Put text in quotes.") from None
+
+
 def _at_line(file: Path, mark: yaml.Mark | None) -> str:
     line = mark.line + 1 if mark else 1
     return f"{file}, line {line}"
@@ -143,7 +152,7 @@ def _yaml_errors(file: Path, in_full: bool = False) -> Iterator[None]:
     """Word PyYAML's errors for the user: in one line or, with `in_full`, with PyYAML's own excerpt of the file."""
     try:
         yield
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         if in_full:
             message = f"{file}: invalid YAML: {error}"
         elif isinstance(error, yaml.MarkedYAMLError):

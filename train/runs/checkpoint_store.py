@@ -2,10 +2,11 @@
 
 import logging
 from pathlib import Path
-from typing import TypedDict, cast
+
+from pydantic import BaseModel, Field, ValidationError
 
 from headway.core.errors import HeadwayError
-from headway.core.files import draft_of, publish, read_json, read_versioned, remove, sha256, write_json
+from headway.core.files import NewerFormat, discard, draft_of, publish, read_versioned, remove, sha256, write_json
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
@@ -13,13 +14,13 @@ _MANIFEST = "manifest.json"
 _STATE = "state"
 
 
-class _Manifest(TypedDict):
+class _Manifest(BaseModel):
     """What launch wrote a checkpoint, and the SHA-256 of each file that it needs, by its path from the checkpoint."""
 
     format_version: int
     strategy: str
     processes: int
-    files: dict[str, str]
+    files: dict[str, str] = Field(min_length=1)
 
 
 class CheckpointStore:
@@ -66,10 +67,10 @@ class CheckpointStore:
             best = self.best_weights(best_step)
             checksums[f"../{best.name}"] = sha256(best)
         manifest = _Manifest(format_version=FORMAT_VERSION, strategy=strategy, processes=processes, files=checksums)
-        write_json(draft / _MANIFEST, manifest)
+        write_json(draft / _MANIFEST, manifest.model_dump())
         publish(draft, self._folder(step))
         for old in self.folders()[:-keep]:
-            _discard(old)
+            discard(old)
         self.prune_best(best_step)
 
     def prune_best(self, best_step: int | None) -> None:
@@ -104,7 +105,7 @@ class CheckpointStore:
                 continue
             _require_same_layout(folder, strategy, processes)
             for newer in damaged:
-                _discard(newer)
+                discard(newer)
             log.info("Resuming from %s.", folder)
             return folder / _STATE
         if damaged:
@@ -116,28 +117,23 @@ class CheckpointStore:
 
 
 def _read_manifest(folder: Path) -> _Manifest:
-    return cast(_Manifest, read_versioned(folder / _MANIFEST, FORMAT_VERSION))
+    return _Manifest.model_validate(read_versioned(folder / _MANIFEST, FORMAT_VERSION))
 
 
 def _damaged_files(folder: Path) -> list[str]:
     """Return the names of a checkpoint's files that are missing or have changed."""
-    # This is checked apart from the version, because a manifest from a later release is refused and not passed over.
-    if not _is_json(folder / _MANIFEST):
+    try:
+        manifest = _read_manifest(folder)
+    except NewerFormat:  # A checkpoint that is passed over is deleted, and a later release could still use this one.
+        raise
+    except (HeadwayError, FileNotFoundError, ValidationError):
         return [_MANIFEST]
     damaged = []
-    for name, checksum in _read_manifest(folder)["files"].items():
+    for name, checksum in manifest.files.items():
         file = folder / name
         if not file.is_file() or sha256(file) != checksum:
             damaged.append(name)
     return damaged
-
-
-def _is_json(file: Path) -> bool:
-    try:
-        read_json(file)
-    except (HeadwayError, FileNotFoundError):
-        return False
-    return True
 
 
 def _layout(strategy: str, processes: int) -> str:
@@ -151,13 +147,7 @@ def _layout(strategy: str, processes: int) -> str:
 
 def _require_same_layout(folder: Path, strategy: str, processes: int) -> None:
     manifest = _read_manifest(folder)
-    written = _layout(manifest["strategy"], manifest["processes"])
+    written = _layout(manifest.strategy, manifest.processes)
     wanted = _layout(strategy, processes)
     if written != wanted:
         raise HeadwayError(f"{folder} can only be resumed with {written}, and this launch is {wanted}.")
-
-
-def _discard(folder: Path) -> None:
-    """Delete a checkpoint. It becomes a draft first, so that a kill cannot leave a half-deleted checkpoint."""
-    draft = folder.rename(draft_of(folder))
-    remove(draft)

@@ -1,25 +1,16 @@
 """Turning the failures that libraries report in their own terms into advice that the user can act on."""
 
-import errno
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from headway.core.errors import HeadwayError
+from headway.core.errors import HeadwayError, full_disk_cause
 from headway.train.config.settings import Recipe
 
 log = logging.getLogger(__name__)
 
 # PyTorch and its back ends raise general exceptions for these failures, so only their words tell them apart.
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
-_WRITE_FAILED = (
-    os.strerror(errno.ENOSPC),
-    os.strerror(errno.EDQUOT),
-    os.strerror(errno.EFBIG),
-    "file write failed",
-    "unexpected pos",
-)
 _PEER_LOST = ("Connection closed by peer", "Connection reset by peer", "remote process exited", "Broken pipe")
 
 _HOW_TO_RESUME = "Earlier checkpoints are intact, and the same command resumes."
@@ -51,9 +42,8 @@ def _advice(error: BaseException, recipe: Recipe) -> str | None:
     text = f"{error} {error.__context__ or ''}"
     if isinstance(error, MemoryError) or any(phrase in text for phrase in _OUT_OF_MEMORY):
         return _memory_advice(recipe)
-    for phrase in _WRITE_FAILED:
-        if phrase in text:
-            return f"Could not write to {recipe.output} ({phrase}). Free some disk space. {_HOW_TO_RESUME}"
+    if cause := full_disk_cause(error):
+        return f"Could not write to {recipe.output} ({cause}). Free some disk space. {_HOW_TO_RESUME}"
     if isinstance(error, RuntimeError) and any(phrase in text for phrase in _PEER_LOST):
         return f"Another process of this run has died. {_HOW_TO_RESUME}"
     return None
