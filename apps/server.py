@@ -6,6 +6,7 @@ import ipaddress
 import json
 import logging
 import os
+import re
 import socket
 import time
 import uuid
@@ -35,6 +36,7 @@ BODY_SECONDS = 30  # A request's body must arrive within this time.
 KEY_VARIABLE = "HEADWAY_SERVE_KEY"
 MODEL = "headway"  # Clients see the assistant under this name.
 _END_OF_REPLY = ""  # No piece of a reply is empty, so this can mark the end of the pieces.
+_HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9.]+))(?::[0-9]+)?")
 
 Json = dict[str, Any]
 
@@ -93,6 +95,16 @@ async def _read_body(request: Request) -> bytes:
     return bytes(body)
 
 
+def _addressed_to_loopback(request: Request) -> bool:
+    """Tell whether the request's one Host header names this machine.
+
+    The header is read as it was sent. In `request.url`, the server's own address replaces one that cannot be parsed.
+    """
+    headers = request.headers.getlist("host")
+    host = _HOST_HEADER.fullmatch(headers[0].lower()) if len(headers) == 1 else None
+    return host is not None and is_loopback(host["ipv6"] or host["name"])
+
+
 class _Api:
     """The handlers of the routes, with the checks that come before them. `build_app` explains the arguments."""
 
@@ -133,9 +145,10 @@ class _Api:
             given = request.headers.get("authorization", "")
             if not hmac.compare_digest(given.encode(), f"Bearer {self.key}".encode()):
                 return _error_response(401, "The key is missing or wrong.")
-        elif not is_loopback(request.url.hostname or ""):
+        elif not _addressed_to_loopback(request):
             # Without a key, a web page could reach this server through a name of its own.
-            return _error_response(403, "Use localhost or 127.0.0.1.")
+            advice = f"To use another name, start the server with a key in {KEY_VARIABLE}, and send that key."
+            return _error_response(403, f"Use localhost or 127.0.0.1. {advice}")
         return None
 
     async def _check_and_handle(

@@ -228,3 +228,17 @@ def test_the_pages_one_progression_model_caches_the_corpus_and_never_a_chat(
     headway("chat", "--web", *models, "--data", sample, "--port=0")
     assert loaded == [str(progression)]
     assert len(answers[0].path["2"]) == 2
+
+
+def test_without_a_key_only_a_host_header_that_names_this_machine_is_answered():
+    def answer(url, host):
+        try:
+            return urllib.request.urlopen(urllib.request.Request(f"{url}/v1/models", headers={"Host": host})).status
+        except urllib.error.HTTPError as error:
+            return error.code, "HEADWAY_SERVE_KEY" in error.read().decode()
+
+    own = ["localhost", "LocalHost:8000", "127.0.0.1:80", "[::1]:8000"]
+    others = ["a{b.other.test", "a_b.other.test:x", "localhost.other.test", "a@localhost", "", "host.docker.internal"]
+    with served(build_app(None, "", 1)) as url:
+        assert {answer(url, host) for host in own} == {200}
+        assert {answer(url, host) for host in others} == {(403, True)}
