@@ -307,4 +307,5 @@ class Conversation:
         """Return the stored dialogue with its goal, and with the task's acts if they are not the usual ones."""
         task = self.agent.task
         acts = None if task.acts == ACT_MEANINGS else task.acts
-        return self.agent.store.export(self.user).model_copy(update={"goal": self.goal, "acts": acts})
+        stored = self.agent.store.export(self.user, repeat_events=True)
+        return stored.model_copy(update={"goal": self.goal, "acts": acts})

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Dialogue, EventState, Memory, Message
-from headway.datamodules.text.prompts import recent_start
+from headway.datamodules.text.prompts import SHOWN_STATES, recent_start
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = 0x48656164  # These bytes spell "Head", and mark a database as Headway's.
@@ -41,6 +41,23 @@ class Note(NamedTuple):
 def _as_stored(message: Message) -> str:
     """Return a message's JSON without its memory's events, since the `updates` table holds each of those once."""
     return message.model_dump_json(exclude_defaults=True, exclude={"memory": {"states"}})
+
+
+def _from_stored(text: str) -> Message:
+    """Read a stored message. Its text is not validated, since a turn of several messages may exceed one's limit."""
+    fields = json.loads(text)
+    message = Message.model_validate(fields | {"content": ""})
+    message.content = fields.get("content", "")
+    return message
+
+
+def _with_states(memory: Memory, states: list[EventState], known: int, most: int) -> Memory:
+    """Give a memory the last `most` of the first `known` events, and count any before those as `earlier_states`."""
+    earlier = max(0, known - most)
+    update: dict[str, object] = {"states": states[earlier:known]}
+    if earlier:
+        update["earlier_states"] = earlier
+    return memory.model_copy(update=update)
 
 
 class MemoryStore:
@@ -97,7 +114,7 @@ class MemoryStore:
         if start > 0:
             opening = self._execute("SELECT message FROM turns WHERE user = ? AND number = 0 AND role = 'system'", user)
         rows = self._execute("SELECT message FROM turns WHERE user = ? AND number >= ? ORDER BY number", user, start)
-        return [Message.model_validate_json(text) for (text,) in opening + rows]
+        return [_from_stored(text) for (text,) in opening + rows]
 
     def recent(self, user: str, coming: Sequence[Message]) -> list[Message]:
         """Return the history that an agent with memory sees, once the `coming` messages follow the stored ones."""
@@ -142,24 +159,37 @@ class MemoryStore:
         """Return each user's name and number of turns."""
         return dict(self._execute("SELECT user, count(*) FROM turns GROUP BY user"))
 
-    def export(self, user: str) -> Dialogue:
-        """Return all that is stored of a user, as a dialogue in which each reply has the memory behind it."""
+    def require_user(self, user: str) -> None:
+        """Refuse a name under which nothing is stored."""
+        if not self.count(user):
+            raise HeadwayError(f"{self.path or 'The memory'} holds nothing of the user {json.dumps(user)}.")
+
+    def export(self, user: str, repeat_events: bool = False) -> Dialogue:
+        """Return all that is stored of a user, as a dialogue in which each reply has the memory behind it.
+
+        The dialogue's own memory has every event. A reply's has the latest ones, which are those that the agent saw.
+
+        Args:
+            user: The user's name.
+            repeat_events: Whether each reply has all the events before it. The size then grows quadratically.
+        """
+        self.require_user(user)
         messages = self.turns(user)
         memory = self.memory(user)
-        if not messages:
-            raise HeadwayError(f"{self.path} holds nothing of the user {json.dumps(user)}.")
         updated_after = {number for (number,) in self._execute("SELECT number FROM updates WHERE user = ?", user)}
+        most_states = len(memory.states) if repeat_events else SHOWN_STATES
         known_states = 0
         for number, message in enumerate(messages):
             if message.memory:
-                message.memory.states = memory.states[:known_states]
+                message.memory = _with_states(message.memory, memory.states, known_states, most_states)
             if number in updated_after:
                 known_states += 1
         remembers = any(message.memory for message in messages)
-        return Dialogue(id=user, messages=messages, memory=memory if remembers else None)
+        # This skips validation, because a store may hold more messages than a dialogue that is read from a file.
+        return Dialogue.model_construct(id=user, messages=messages, memory=memory if remembers else None)
 
     def erase(self, user: str) -> int:
-        """Delete all that is stored of a user, and return how many turns there were."""
+        """Delete all that is stored of a user, without reading it, and return how many turns there were."""
         count = self.count(user)
         with self._transaction() as database:
             for table in ("turns", "updates", "notes"):

@@ -27,8 +27,7 @@ def run(options: Namespace) -> None:
     if options.export is not None:
         print(as_line(store.export(options.export)), end="")
     elif options.erase is not None:
-        # Exporting fails for an unknown user, so that a mistyped name cannot pass for an erasure.
-        store.export(options.erase)
+        store.require_user(options.erase)  # A mistyped name must not pass for an erasure.
         print_json({"erased_messages": store.erase(options.erase)})
     else:
         print_json(store.users())

@@ -1,0 +1,59 @@
+"""Exporting and erasing a user, whatever the store holds."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from headway.agents.memory_store import MemoryStore
+from headway.core.errors import HeadwayError
+from headway.datamodules.schema import EventState, Memory, Message, turns
+from support.commands import headway
+
+EXCHANGE = [Message(role="user", content="Zebras."), Message(role="assistant", content="Yes.", memory=Memory())]
+
+
+def filled(path, exchanges):
+    """A store in which every reply was followed by a memory update."""
+    MemoryStore(path).add_turns("ann", 0, EXCHANGE * exchanges, [])
+    states = (EventState(event=f"event {number}", emotion="calm").model_dump_json() for number in range(exchanges))
+    with closing(sqlite3.connect(path)) as database, database:
+        rows = ((2 * number + 1, state) for number, state in enumerate(states))
+        database.executemany("INSERT INTO updates VALUES ('ann', ?, ?, 'profile', 'agenda')", rows)
+    return path
+
+
+def test_a_long_dialogue_is_exported_whole_in_linear_size_and_erased(tmp_path):
+    store = filled(tmp_path / "long.db", 5001)
+    text = headway("memory", store, "--export=ann")
+    tenth = headway("memory", filled(tmp_path / "short.db", 500), "--export=ann")
+    assert len(text) < 11 * len(tenth)
+    exported = json.loads(text)
+    events = exported["memory"]["states"]
+    last = exported["messages"][-1]["memory"]
+    assert (len(exported["messages"]), len(events)) == (10_002, 5001)
+    assert last == {"states": events[4992:5000], "earlier_states": 4992}
+    assert json.loads(headway("memory", store, "--erase=ann")) == {"erased_messages": 10_002}
+    assert b"Zebras" not in store.read_bytes()
+
+
+def test_a_turn_that_was_joined_from_long_messages_is_read_back(tmp_path):
+    (turn,) = turns([Message(role="user", content="a" * 60_000)] * 2)
+    store = MemoryStore(tmp_path / "memory.db")
+    store.add_turns("ann", 0, [turn], [])
+    assert store.recent("ann", []) == [turn]
+    assert json.loads(headway("memory", store.path, "--export=ann"))["messages"][0]["content"] == turn.content
+
+
+def test_a_user_whose_rows_cannot_be_read_is_still_erased(tmp_path):
+    store = filled(tmp_path / "memory.db", 2)
+    with closing(sqlite3.connect(store)) as database:
+        database.executescript("UPDATE turns SET message = 'Zebras {'; UPDATE updates SET state = 'Zebras {';")
+    assert json.loads(headway("memory", store, "--erase=ann")) == {"erased_messages": 4}
+    assert b"Zebras" not in store.read_bytes()
+
+
+def test_a_store_without_a_file_names_an_unknown_user():
+    with pytest.raises(HeadwayError, match='The memory holds nothing of the user "bob"'):
+        MemoryStore().export("bob")
