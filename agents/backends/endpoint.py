@@ -17,8 +17,9 @@ from headway.datamodules.text.sentences import whole_sentences
 if TYPE_CHECKING:
     from openai.types.chat import ChatCompletion
 
+_OPENAI_HOST = "api.openai.com"
 # A provider's key goes to that provider alone. Any other host gets Headway's own.
-_KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY", "generativelanguage.googleapis.com": "GEMINI_API_KEY"}
+_KEY_VARIABLES = {_OPENAI_HOST: "OPENAI_API_KEY", "generativelanguage.googleapis.com": "GEMINI_API_KEY"}
 _OWN_KEY_VARIABLE = "HEADWAY_API_KEY"
 _QUOTED_CHARACTERS = 200  # An error message quotes this much of the server's answer.
 
@@ -28,6 +29,23 @@ def _without_thoughts(text: str) -> str:
     if "<think>".startswith(text.strip()):  # The opening tag may still be arriving.
         return ""
     return re.sub(r"(?s)^\s*<think>.*?(</think>|$)", "", text)
+
+
+class _ClientForOthers(openai.AsyncOpenAI):
+    """OpenAI's client, for any host but OpenAI's.
+
+    The stock client adds headers from the environment, which name the user's account with OpenAI and may hold its
+    secrets. This one lists what it sends, so that no such variable reaches another host.
+    """
+
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        return {
+            "Accept": "application/json",
+            "Content-Type": "application/json",
+            "User-Agent": self.user_agent,
+            "Authorization": f"Bearer {self.api_key}",
+        }
 
 
 class Endpoint(Backend):
@@ -42,7 +60,8 @@ class Endpoint(Backend):
         self._key = os.environ.get(self._key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise HeadwayError(f"{self._key_variable} holds characters that no key has.")
-        self._client = openai.AsyncOpenAI(
+        client_class = openai.AsyncOpenAI if host == _OPENAI_HOST else _ClientForOthers
+        self._client = client_class(
             base_url=url, api_key=self._key or "none", timeout=options.timeout, max_retries=options.retries
         )
         self._request_slots = asyncio.Semaphore(options.concurrency)
