@@ -3,6 +3,7 @@ compute_environment: LOCAL_MACHINE
 distributed_type: DEEPSPEED
 deepspeed_config:
   zero_stage: 2
+  deepspeed_multinode_launcher: standard  # The others cannot start Headway on several nodes.
   offload_optimizer_device: none  # or cpu
 mixed_precision: bf16
 num_machines: 1

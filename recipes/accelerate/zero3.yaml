@@ -3,6 +3,7 @@ compute_environment: LOCAL_MACHINE
 distributed_type: DEEPSPEED
 deepspeed_config:
   zero_stage: 3
+  deepspeed_multinode_launcher: standard  # The others cannot start Headway on several nodes.
   offload_optimizer_device: none  # or cpu
   offload_param_device: none  # or cpu
 mixed_precision: bf16

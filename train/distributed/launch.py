@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -106,6 +107,7 @@ class Launch:
         Accelerate speaks to the processes that it starts through environment variables alone, and those lose three
         things that the user may have asked for. These are read from the launcher's own command line instead.
         """
+        _refuse_deepspeed_launcher(os.environ)
         asked = asked_of_accelerate()
         variables = dict(os.environ)
 
@@ -123,6 +125,11 @@ class Launch:
         if processes_asked > 1 and launch.processes == 1:
             raise HeadwayError(
                 f"{processes_asked} processes were asked for, but Accelerate started one. {_HOW_TO_LAUNCH}"
+            )
+        nodes_asked = asked.get("num_machines") or 1
+        if nodes_asked > 1 and launch.nodes == 1:
+            raise HeadwayError(
+                f"{nodes_asked} machines were asked for, but Accelerate started this one alone. {_HOW_TO_LAUNCH}"
             )
         return launch
 
@@ -210,6 +217,27 @@ def _refuse_unsupported(variables: Mapping[str, str]) -> None:
         if name in variables and value not in honoured:
             setting = name.removeprefix("ACCELERATE_").lower()
             raise HeadwayError(f"Cannot honour the launch setting {setting}={value}. Use {' or '.join(honoured)}.")
+
+
+def _refuse_deepspeed_launcher(variables: Mapping[str, str]) -> None:
+    """Refuse a process that Accelerate had DeepSpeed's own launcher start, as it does by default on several nodes.
+
+    Without a host file, that launcher has each node train alone. With one, it does not say how many nodes there are.
+    Accelerate starts every other DeepSpeed run through torchrun, which marks its processes.
+    """
+    if _value(variables, "ACCELERATE_USE_DEEPSPEED") != "true" or "TORCHELASTIC_RUN_ID" in variables:
+        return
+    message = (
+        "DeepSpeed's own launcher cannot join Headway's nodes into one run. Add `--deepspeed_multinode_launcher "
+        "standard`, or that setting under `deepspeed_config` in the config file, and run the command on each node."
+    )
+    environment_file = Path(variables.get("DS_ENV_FILE", ".deepspeed_env")).resolve()
+    if environment_file.is_file():
+        # The user may keep lines of their own in this file, so it is made private and not deleted.
+        with suppress(OSError):
+            environment_file.chmod(0o600)
+        message += f"\nAccelerate has copied your environment, with any tokens, to {environment_file}. Delete it."
+    raise HeadwayError(message)
 
 
 def _processes_and_nodes(variables: Mapping[str, str]) -> tuple[int, int]:

@@ -1,13 +1,25 @@
 """Through the real `accelerate launch`: any launch gives the weights and metrics of one process."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
 
 from headway.train.config.recipe import SHIPPED
 from support import several_runs
-from support.commands import FAMILIES, STRATEGIES, assert_same_run, finish, free_port, launcher, spawn, start, summary
+from support.commands import (
+    BIN,
+    FAMILIES,
+    STRATEGIES,
+    assert_same_run,
+    finish,
+    free_port,
+    launcher,
+    spawn,
+    start,
+    summary,
+)
 
 slow = pytest.mark.slow
 # 13 uneven dialogues in steps of 4: several passes a step, and a last step with nothing for one process.
@@ -117,13 +129,26 @@ def test_eight_identical_launches_all_end_cleanly(arguments, tmp_path):
 
 
 @slow
-def test_two_nodes_on_loopback_equal_one_process(arguments, runs, tmp_path):
-    port, flags = free_port(), [f"--config_file={SHIPPED / 'accelerate/multi-node.yaml'}", "--mixed_precision=no"]
+@pytest.mark.parametrize("name", ["multi-node", "zero2"])
+def test_two_nodes_on_loopback_equal_one_process(name, arguments, runs, tmp_path):
+    port = free_port()
+    flags = [f"--config_file={SHIPPED / 'accelerate' / name}.yaml", "--num_machines=2", "--mixed_precision=no"]
     training = ["-m", "headway.train", *arguments("planner", tmp_path / "run")]
     for node in [start(*launcher(*flags, f"--machine_rank={rank}", port=port), *training) for rank in range(2)]:
         finish(node)
     assert json.loads((tmp_path / "run/run.json").read_text())["recipe"]["trainer"]["num_nodes"] == 2
     assert_same_run(tmp_path / "run", runs("planner"))
+
+
+@slow
+def test_a_node_that_deepspeeds_launcher_starts_alone_is_refused(arguments, tmp_path):
+    # Accelerate writes the environment to a file, so it gets only what it needs.
+    environment = dict.fromkeys(name for name in os.environ if not name.startswith(("PYTHON", "HF_HUB", "OMP_")))
+    environment |= {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": tmp_path}
+    command = [*launcher("--use_deepspeed", "--num_machines=2"), "-m", "headway.train"]
+    done = spawn(*command, *arguments("generator", "run"), check=False, cwd=tmp_path, env=environment)
+    assert done.returncode and "--deepspeed_multinode_launcher standard" in done.stderr, done.stderr
+    assert (tmp_path / ".deepspeed_env").stat().st_mode & 0o077 == 0 and not (tmp_path / "run").exists()
 
 
 def test_a_launch_that_silently_starts_one_process_is_refused(arguments, tmp_path):

@@ -89,3 +89,28 @@ def test_accelerate_reads_the_shipped_config_files():
         "zero3": "zero3",
         "fsdp": "fsdp",
     }
+
+
+@pytest.mark.parametrize("name", ["zero2", "zero3"])
+def test_on_two_machines_a_shipped_zero_file_joins_them_without_deepspeeds_launcher(name):
+    from accelerate.commands.launch import _validate_launch_command, launch_command_parser
+    from accelerate.utils.launch import prepare_deepspeed_cmd_env
+
+    flags = [f"--config_file={SHIPPED / 'accelerate' / name}.yaml", "--num_machines=2", "--machine_rank=1"]
+    options = _validate_launch_command(launch_command_parser().parse_args([*flags, "-m", "headway.train"]))[0]
+    options.deepspeed_fields_from_accelerate_config = ""
+    deepspeed_command, _ = prepare_deepspeed_cmd_env(options)
+    assert deepspeed_command is None and options.nnodes == "2"
+
+
+def test_a_node_that_would_train_alone_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("headway.train.distributed.launch.asked_of_accelerate", lambda: {"num_machines": 2})
+    with pytest.raises(HeadwayError, match="2 machines were asked for"):
+        Launch.current()
+    copied = tmp_path / ".deepspeed_env"
+    copied.write_text("HF_TOKEN=made-up")
+    monkeypatch.setenv("ACCELERATE_USE_DEEPSPEED", "true")
+    with pytest.raises(HeadwayError, match=r"(?s)multinode_launcher standard.*\.deepspeed_env. Delete it"):
+        Launch.current()
+    assert copied.stat().st_mode & 0o077 == 0
