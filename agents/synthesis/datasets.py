@@ -5,7 +5,7 @@ jobs resume only while both are made exactly as they are here.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,27 @@ def _key_of_cleaned(dialogue: Dialogue) -> str:
     """Pruning changes the text, so a cleaned dialogue carries the key of the one that it came from."""
     extra_fields = dialogue.model_extra or {}
     return extra_fields.get("cleaned_from", "")
+
+
+def _input_hash(dialogue: Dialogue) -> str:
+    """Hash all of a dialogue, since its annotations and attributes reach a job's result as well as its text."""
+    return short_hash(dialogue.model_dump(mode="json", exclude_defaults=True))
+
+
+def _unless_edited(key_of: Callable[[Dialogue], str], items: Mapping[str, Dialogue]) -> Callable[[Dialogue], str]:
+    """Wrap `key_of`, so that a result no longer counts for an item that was edited after the result was made.
+
+    A result from release 0.1.0 has no `input_hash`, and goes by its text alone.
+    """
+
+    def current_key(result: Dialogue) -> str:
+        key = key_of(result)
+        made_from = (result.model_extra or {}).get("input_hash")
+        if made_from and key in items and made_from != _input_hash(items[key]):
+            return f"an earlier version of {key}"
+        return key
+
+    return current_key
 
 
 @dataclass
@@ -113,12 +134,13 @@ class DatasetBuilder:
 
             async def work(dialogue: Dialogue) -> Dialogue:
                 annotated = await annotate(agent, dialogue)
-                return annotated.model_copy(update={"annotated_by": "a model"})
+                return annotated.model_copy(update={"annotated_by": "a model", "input_hash": _input_hash(dialogue)})
 
             return work
 
         settings = self._settings(model) | asdict(parts)
-        return await run_job("annotate", out, settings, by_text(dialogues), text_key, start, self.backends)
+        items = by_text(dialogues)
+        return await run_job("annotate", out, settings, items, _unless_edited(text_key, items), start, self.backends)
 
     async def clean(self, model: str, dialogues: Sequence[Dialogue], out: Path, proofreading: bool = True) -> JobResult:
         """Leave out the faulty dialogues, prune the others, and proofread their annotations.
@@ -133,7 +155,8 @@ class DatasetBuilder:
                 cleaned = await prune(agent, dialogue)
                 if proofreading:
                     cleaned = await proofread(agent, cleaned)
-                return cleaned.model_copy(update={"cleaned_from": text_key(dialogue)})
+                origin = {"cleaned_from": text_key(dialogue), "input_hash": _input_hash(dialogue)}
+                return cleaned.model_copy(update=origin)
 
             return work
 
@@ -147,7 +170,8 @@ class DatasetBuilder:
                 items[text_key(dialogue)] = dialogue
 
         settings = self._settings(model) | {"proofreading": proofreading}
-        outcome = await run_job("clean", out, settings, items, _key_of_cleaned, start, self.backends)
+        key_of = _unless_edited(_key_of_cleaned, items)
+        outcome = await run_job("clean", out, settings, items, key_of, start, self.backends)
         pruned = sum(len(items[key].messages) - len(cleaned.messages) for key, cleaned in outcome.dialogues.items())
         outcome.summary |= {"left_out": left_out, "messages_pruned": pruned}
         return outcome

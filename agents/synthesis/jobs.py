@@ -13,7 +13,7 @@ from tqdm import tqdm
 from headway.agents.backend import Backends
 from headway.agents.backends.base import StepFailure
 from headway.core.errors import HeadwayError
-from headway.core.journal import Journal, claim, open_journal, read_journal
+from headway.core.journal import Journal, open_journal, read_journal
 from headway.core.progress_bars import progress_bar
 from headway.datamodules.reading.jsonl import as_line, parse_dialogue
 from headway.datamodules.schema import Dialogue
@@ -105,8 +105,9 @@ def _refuse_other_dialogues(out: Path, done: Mapping[str, Dialogue], items: Mapp
     others = [key for key in done if key not in items]
     if others:
         raise HeadwayError(
-            f"{out} holds {len(others)} dialogues that this command does not ask for, such as {others[0]}: the input "
-            "has changed, or --skip or --limit leaves them out. Choose another file to write."
+            f"{out} holds {len(others)} dialogues that this command does not ask for, such as {others[0]} at "
+            f"{done[others[0]].origin}: the input has changed, or --skip or --limit leaves them out. "
+            "Choose another file to write or, to have edited dialogues made again, delete their lines."
         )
 
 
@@ -133,8 +134,7 @@ async def run_job(
         dataset: Whether `out` will later be read whole. If so, it may hold nothing but the items' dialogues.
     """
     settings_file = out.with_name(f".{out.name}.job")
-    claim(settings_file, {"job": label, **settings}, [out], "Choose another file to write.")
-    with open_journal(out) as journal:
+    with open_journal(out, settings_file, {"job": label, **settings}, "Choose another file to write.") as journal:
         done = {key_of(dialogue): dialogue for dialogue in read_journal(out, parse_dialogue)}
         if dataset:
             _refuse_other_dialogues(out, done, items)

@@ -6,6 +6,7 @@ lookahead, and speaks for both sides.
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
@@ -16,7 +17,7 @@ from headway.agents.generator import Generator
 from headway.agents.rollouts import RolloutPlanner
 from headway.agents.settings import Lookahead
 from headway.core.errors import HeadwayError
-from headway.core.journal import claim, open_journal, read_journal
+from headway.core.journal import Journal, open_journal, read_journal
 from headway.core.progress_bars import progress_bar
 from headway.datamodules.corpora import published, source_named
 from headway.datamodules.corpus import Corpus
@@ -153,8 +154,7 @@ class Experiment:
 
     def run(self, rank: int = 0, processes: int = 1) -> None:
         """Play this process's share of the missing dialogues, and store each as it ends."""
-        self._claim_folder()
-        with open_journal(self.folder / f"dialogues-{rank}.jsonl") as journal:
+        with self._open_journal(rank) as journal:
             done = self.played()
             share = self.planned()[rank::processes]
             missing = [key for key in share if key not in done]
@@ -180,8 +180,8 @@ class Experiment:
     def _journals(self) -> list[Path]:
         return sorted(self.folder.glob("dialogues-*.jsonl"))
 
-    def _claim_folder(self) -> None:
-        """Store the settings in a new folder, and refuse a folder that was played with other settings."""
+    def _open_journal(self, rank: int) -> AbstractContextManager[Journal]:
+        """Open a process's journal, and refuse a folder that was played with other settings."""
         settings = {
             "generator": identity(self.generator),
             "progression": identity(self.progression),
@@ -189,7 +189,8 @@ class Experiment:
             "utterances": self.utterances,
             "int8": self.int8,
         }
-        claim(self.folder / "selfplay.json", settings, self._journals(), "Choose another --output.")
+        path = self.folder / f"dialogues-{rank}.jsonl"
+        return open_journal(path, self.folder / "selfplay.json", settings, "Choose another --output.", self._journals)
 
     def _play(self, planner: RolloutPlanner, keys: Sequence[PlayKey], show_progress: bool) -> Iterator[Dialogue]:
         """Play the dialogues of one mode, several at once, and yield each as it ends."""

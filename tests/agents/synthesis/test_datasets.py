@@ -135,3 +135,28 @@ def test_the_real_role_cards(real_corpora):
     english, chinese = (real_corpora / f"role_cards/card_high_{language}.json" for language in ("en", "zh"))
     assert [len(read_cards(english, left)) for left in ([], ["esconv"], ["esconv", "extes"])] == [331, 173, 103]
     assert [{is_chinese(card.base) for card in read_cards(file)} for file in (english, chinese)] == [{False}, {True}]
+
+
+def test_an_edited_last_line_without_its_newline_is_kept(simulated, endpoint, cards, tiny):
+    edited = simulated.read_text().replace("Said ", "Edited ").rstrip()
+    simulated.write_text(edited)
+    models = ["--agent", endpoint.model, "--user", endpoint.model, "--embedder", tiny("roberta")]
+    assert json.loads(headway("simulate", *models, "--cards", cards, "--turns=3", "--out", simulated))["new"] == 0
+    assert simulated.read_text() == edited + "\n"
+
+
+@pytest.mark.parametrize("job", ["clean", "annotate"])
+def test_a_result_is_not_kept_after_its_inputs_plan_was_corrected(job, endpoint, tiny, tmp_path):
+    dialogues = [chat("Hello.", "What now?", id="a"), chat("Hi.", "What else?", id="b")]
+    source, out = write_jsonl(tmp_path / "in.jsonl", dialogues), tmp_path / "out.jsonl"
+    model = ["--model"] if job == "clean" else ["--embedder", tiny("roberta"), "--agent"]
+    words = [job, source, *model, endpoint.model, "--concurrency=1", "--out", out]
+    headway(*words)
+    first, second = read_jsonl(out)
+    dialogues[1]["messages"][1]["plan"] = {"acts": [{"act": "providing_information", "source_label": "Fact"}]}
+    write_jsonl(source, dialogues)
+    assert "an earlier version of b" in (message := refusal(*words)) and "out.jsonl, line 2" in message
+    del first["input_hash"]  # Release 0.1.0 stored none.
+    write_jsonl(out, [first])
+    assert json.loads(headway(*words))["new"] == 1
+    assert read_jsonl(out)[1]["messages"][1]["plan"]["acts"][0]["source_label"] == "Fact" not in str(second)
