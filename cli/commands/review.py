@@ -26,7 +26,7 @@ def run(options: Namespace) -> None:
     if options.out is None:
         replies = write_review(options.sheet, dialogues)
         print(
-            f"{options.sheet} has {replies} replies. Correct any cell from `reply` on. "
+            f"{options.sheet} has {replies} replies. Correct any cell from `before` on. "
             "The verdict `end` makes a reply its dialogue's last, and `drop` removes the dialogue. "
             "Then repeat this command with --out FILE."
         )

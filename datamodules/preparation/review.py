@@ -5,17 +5,18 @@ A row names its dialogue by its fingerprint and its message by its number, so th
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.reading.tables import cell_text, read_table, whole_number, write_table
-from headway.datamodules.schema import Act, Dialogue, EventState, Memory, Message, Plan, cut_after, fingerprint, said_by
+from headway.datamodules.schema import Act, Dialogue, EventState, Memory, Message, Plan, cut_after, fingerprint
 from headway.datamodules.text.prompts import state_text
 
-_EDITABLE = ("reply", "plan", "analysis", "local_goal", "profile", "events", "agenda")
-_COLUMN_WIDTHS = {"dialogue": 16, "message": 9, "before": 50, **dict.fromkeys(_EDITABLE, 45), "verdict": 10}
+_EDITABLE = ("before", "reply", "plan", "analysis", "local_goal", "profile", "events", "agenda")
+_COLUMN_WIDTHS = {"dialogue": 16, "message": 9, **dict.fromkeys(_EDITABLE, 45), "verdict": 10}
 _STATE_LINE = re.compile(r"(?P<event>.+)->(?P<emotion>.+?)(?:\((?P<intensity>\d+)\))?")
 
 
@@ -32,17 +33,26 @@ def write_review(path: Path, dialogues: Sequence[Dialogue]) -> int:
 
 def _reply_rows(name: str, dialogue: Dialogue) -> Iterator[list[str | int]]:
     """Yield a row for each reply, which also shows what was said since the reply before. The verdict is left empty."""
-    since_last_reply: list[str] = []
-    for number, message in enumerate(dialogue.messages, start=1):
+    for index, message in enumerate(dialogue.messages):
         if message.role == "assistant":
-            yield [name, number, "\n".join(since_last_reply), *_editable_cells(message).values(), ""]
-            since_last_reply = []
-        else:
-            since_last_reply.append(message.content)
+            yield [name, index + 1, *_cells(dialogue, index).values(), ""]
 
 
-def _editable_cells(message: Message) -> dict[str, str]:
-    """Return a reply's cells by column, in the order of `_EDITABLE`."""
+def _cells(dialogue: Dialogue, index: int) -> dict[str, str]:
+    """Return the cells of the reply at `index` by column, in the order of `_EDITABLE`."""
+    before = "\n".join(message.content for message in _said_before(dialogue, index))
+    return {"before": before, **_reply_cells(dialogue.messages[index])}
+
+
+def _said_before(dialogue: Dialogue, index: int) -> list[Message]:
+    """Return the messages between the reply at `index` and the reply before it."""
+    start = index
+    while start > 0 and dialogue.messages[start - 1].role != "assistant":
+        start -= 1
+    return dialogue.messages[start:index]
+
+
+def _reply_cells(message: Message) -> dict[str, str]:
     memory = message.memory or Memory()
     acts = message.plan.acts if message.plan else []
     return {
@@ -69,13 +79,15 @@ def read_review(path: Path, dialogues: Sequence[Dialogue]) -> tuple[list[Dialogu
     """Apply a sheet's corrections and verdicts to copies of the dialogues that it was written from.
 
     Only cells that were changed count, and a row that was deleted changes nothing. The verdict "drop" removes the
-    dialogue, and "end" cuts it off after that reply.
+    dialogue, and "end" cuts it off after that reply. A row stands for all the dialogues that have its text.
 
     Returns:
         The dialogues that are kept, and counts of what was done.
     """
     table = read_table(path, _COLUMN_WIDTHS)
-    columns = {name: table.require(name) for name in ("dialogue", "message", "verdict", *_EDITABLE)}
+    # The column `before` may have been deleted, since the other columns make sense without it.
+    names = [name for name in _COLUMN_WIDTHS if name != "before" or table.find(name) is not None]
+    columns = {name: table.require(name) for name in names}
     review = _Review(dialogues)
     for number, cells in table.rows:
         row = {name: cells[index] for name, index in columns.items()}
@@ -96,7 +108,7 @@ class _Review:
 
     Attributes:
         copies: Each dialogue's name and copy. The name is its fingerprint from before any edit.
-        by_name: The copy to which edits go. If several have one name, it is the first.
+        by_name: The copies that have each name. The sheet shows the last of them.
         seen: The name and the message's index of each reply that has had its row.
         dropped: The names of the dialogues with the verdict "drop".
         last_index: For each dialogue with the verdict "end", the index of the last message to keep.
@@ -105,9 +117,9 @@ class _Review:
 
     def __init__(self, dialogues: Sequence[Dialogue]) -> None:
         self.copies = [(fingerprint(dialogue), dialogue.model_copy(deep=True)) for dialogue in dialogues]
-        self.by_name: dict[str, Dialogue] = {}
+        self.by_name: dict[str, list[Dialogue]] = {}
         for name, dialogue in self.copies:
-            self.by_name.setdefault(name, dialogue)
+            self.by_name.setdefault(name, []).append(dialogue)
         self.seen: set[tuple[str, int]] = set()
         self.dropped: set[str] = set()
         self.last_index: dict[str, int] = {}
@@ -117,7 +129,7 @@ class _Review:
         """Apply one row, given as its cells by column. An error about it begins with `place`."""
         name, index = self._find_reply(row, place)
         self.seen.add((name, index))
-        self._apply_edits(self.by_name[name].messages[index], row, place)
+        self._apply_edits(self.by_name[name], index, row, place)
         verdict = row["verdict"].strip().lower()
         if verdict == "drop":
             self.dropped.add(name)
@@ -139,8 +151,8 @@ class _Review:
 
     def unseen_replies(self) -> int:
         """Return the number of replies that have had no row."""
-        replies = sum(len(said_by("assistant", dialogue.messages)) for dialogue in self.by_name.values())
-        return replies - len(self.seen)
+        roles = [message.role for copies in self.by_name.values() for message in copies[-1].messages]
+        return roles.count("assistant") - len(self.seen)
 
     def _find_reply(self, row: dict[str, str], place: str) -> tuple[str, int]:
         """Return the name of the dialogue and the index of the message that a row is about."""
@@ -148,7 +160,7 @@ class _Review:
         if name not in self.by_name:
             advice = "Give the file that the sheet was written from, unchanged."
             raise HeadwayError(f"{place}: the dialogue file has no dialogue '{name[:20]}'. {advice}")
-        messages = self.by_name[name].messages
+        messages = self.by_name[name][-1].messages
         number = whole_number(row["message"])
         index = int(number) - 1 if number.isdecimal() else -1
         is_reply = 0 <= index < len(messages) and messages[index].role == "assistant"
@@ -156,14 +168,17 @@ class _Review:
             raise HeadwayError(f"{place}: message '{number[:20]}' is repeated, or is no reply.")
         return name, index
 
-    def _apply_edits(self, message: Message, row: dict[str, str], place: str) -> None:
-        for column, original in _editable_cells(message).items():
-            text = cell_text(row[column])
-            # Spreadsheet programs alter white space, so a change in that alone is no edit.
-            if text.split() == cell_text(original).split():
+    def _apply_edits(self, copies: Sequence[Dialogue], index: int, row: dict[str, str], place: str) -> None:
+        for column, original in _cells(copies[-1], index).items():
+            text = cell_text(row.get(column, original))
+            if _is_unchanged(text, original):
                 continue
             try:
-                _edit(message, column, text)
+                for dialogue in copies:
+                    if column == "before":
+                        _edit_before(dialogue, index, text)
+                    else:
+                        _edit_reply(dialogue.messages[index], column, text)
             except HeadwayError as error:
                 raise HeadwayError(f"{place}, column {column}: {error}.") from None
             except ValidationError as error:
@@ -171,9 +186,57 @@ class _Review:
             self.cells_changed += 1
 
 
-def _edit(message: Message, column: str, text: str) -> None:
+def _is_unchanged(text: str, original: str) -> bool:
+    """Spreadsheet programs alter white space, so a change in that alone is no edit."""
+    return cell_text(text).split() == cell_text(original).split()
+
+
+def _lines_of(text: str) -> list[str]:
+    return [line for line in text.splitlines() if line.strip()]
+
+
+def _edit_before(dialogue: Dialogue, index: int, text: str) -> None:
+    """Set the texts of the messages that the `before` cell of the reply at `index` shows."""
+    messages = [message for message in _said_before(dialogue, index) if cell_text(message.content)]
+    if not messages:
+        raise HeadwayError("nothing was said before this reply, and a sheet cannot add a message")
+    if not text:
+        raise HeadwayError("the cell is empty. A sheet cannot remove a message, so write a text such as [removed]")
+    for message, new_text in zip(messages, _split_like(text, messages), strict=True):
+        if not _is_unchanged(new_text, message.content):
+            _forget_quotations(dialogue, message.content, new_text)
+            message.content = new_text
+
+
+def _split_like(text: str, messages: Sequence[Message]) -> list[str]:
+    """Split an edited cell into the messages that it joined. If there are several, each keeps its number of lines."""
+    if len(messages) == 1:
+        return [text]
+    lines = _lines_of(text)
+    counts = [len(_lines_of(cell_text(message.content))) for message in messages]
+    if len(lines) != sum(counts):
+        raise HeadwayError(f"the cell holds {len(messages)} messages, so it must keep its {sum(counts)} lines")
+    remaining = iter(lines)
+    return ["\n".join(islice(remaining, count)) for count in counts]
+
+
+def _forget_quotations(dialogue: Dialogue, old_text: str, new_text: str) -> None:
+    """Drop the retrieved notes that quote what an edit took out of a message, since no column shows them."""
+    old_words = " ".join(old_text.split())
+    new_words = " ".join(new_text.split())
+
+    def is_outdated(note: str) -> bool:
+        quotation = " ".join(note.split()[1:])  # A note begins with its speaker.
+        return quotation in old_words and quotation not in new_words
+
+    for message in dialogue.messages:
+        if message.memory:
+            message.memory.notes = [note for note in message.memory.notes if not is_outdated(note)]
+
+
+def _edit_reply(message: Message, column: str, text: str) -> None:
     """Set the part of a reply that `column` shows. An empty cell removes that part."""
-    lines = [line for line in text.splitlines() if line.strip()]
+    lines = _lines_of(text)
     if column == "reply":
         if not text:
             raise HeadwayError("the reply is empty. To remove it, give the reply before it the verdict `end`")

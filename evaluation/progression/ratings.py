@@ -30,11 +30,12 @@ def write_sheet(path: Path, dialogues: Sequence[Dialogue], count: int, seed: int
     """Write a blank sheet for a random sample of at most `count` dialogues, and return its number of sentences.
 
     A dialogue is named by the hash of its text rather than by its id, because no spreadsheet program reformats that.
+    So dialogues that have the same text count as one.
     """
+    distinct = {fingerprint(dialogue): dialogue for dialogue in dialogues}
     rows: list[Sequence[str | int]] = []
-    for dialogue in random.Random(seed).sample(dialogues, min(count, len(dialogues))):
-        name = fingerprint(dialogue)
-        for message_number, sentence_number, speaker, text in _numbered_sentences(dialogue):
+    for name in random.Random(seed).sample(list(distinct), min(count, len(distinct))):
+        for message_number, sentence_number, speaker, text in _numbered_sentences(distinct[name]):
             rows.append((name, message_number, sentence_number, speaker, text, ""))
     header = list(_COLUMN_WIDTHS)
     write_table(path, [header, *rows], list(_COLUMN_WIDTHS.values()))
