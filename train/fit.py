@@ -69,6 +69,7 @@ def _train(recipe: Recipe, launch: Launch, device: torch.device, folder: RunFold
     trainer = _make_trainer(recipe, launch, device, data, callbacks)
 
     module.load_network(gpu_tokens=gpu_tokens(recipe, launch, data), **weight_options(recipe, launch, device))
+    on_main(lambda: folder.record_base(recipe, module.base_weights))
     _log_start(recipe, launch, device, module, data)
     tracker.start(recipe, folder)
     try:

@@ -16,6 +16,7 @@ from headway.core.files import atomic
 from headway.core.host_memory import peak_memory_gib
 from headway.datamodules.corpus import Corpus, Splits
 from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, targets, with_acceptability
+from headway.models.loading.weights_digest import weights_digest
 from headway.models.scorers.curve_metrics import curve_scores
 from headway.models.scorers.frozen import WEIGHTS_FILE, Fit
 from headway.train.callbacks.tracking import Tracker
@@ -101,13 +102,15 @@ def _baselines(splits: Splits) -> dict[str, dict[str, float]]:
 
 def _save_results(recipe: FrozenRecipe, folder: RunFolder, fit: Fit, summary: dict[str, Any]) -> None:
     """Write the model with its card, and then the summary that marks the run as finished."""
+    digests = {role: weights_digest(location) for role, location in fit.settings["encoders"].items()}
+    folder.record_base(recipe, digests["embedding"])
     if len(fit.search) > 1:
         _write_search(folder.path / "search.csv", fit.search)
     with folder.new_model() as draft:
         draft.mkdir()
         arrays = {name: np.ascontiguousarray(array) for name, array in fit.arrays.items()}
         save_file(arrays, draft / WEIGHTS_FILE)
-        write_card(draft, describe(recipe, summary) | {"fitted": fit.settings})
+        write_card(draft, describe(recipe, summary) | {"fitted": fit.settings | {"encoder_weights": digests}})
     folder.finish(summary)
 
 

@@ -30,6 +30,7 @@ from headway.models.loading.for_training import (
 from headway.models.loading.heads import Head
 from headway.models.loading.location import Notes, locate
 from headway.models.loading.pretrained import adapter_base, load_config, load_model, load_tokenizer
+from headway.models.loading.weights_digest import weights_digest
 from headway.models.settings import ModelSettings, OptimizerSettings
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ class DialogueModule(LightningModule):
         peft_task: peft's name for that kind.
         averages: The metrics that are means over labels.
         fast_paths: Whether anything but stock layers may run.
+        base_weights: The digest of the weights that `load_network` started from.
         step_loss: This process's part of the last step's mean loss.
     """
 
@@ -74,6 +76,7 @@ class DialogueModule(LightningModule):
             set_dropout(self.config, settings.dropout)
         self.tokenizer = load_tokenizer(self.location)
         self.means = nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in self.averages})
+        self.base_weights: str | None = None
         self.step_loss = torch.zeros(())
         self.strict_loading = False  # Checkpoints leave out frozen weights.
         self._launch_bound = False
@@ -126,8 +129,8 @@ class DialogueModule(LightningModule):
         return {}
 
     def notes(self) -> Notes:
-        """Return what must be stored with the model so that it is asked as it was trained."""
-        return {"context_tokens": self.data.context_tokens}
+        """Return what must be stored with the model so that it is loaded and asked as it was trained."""
+        return {"context_tokens": self.data.context_tokens, "base_weights": self.base_weights}
 
     @classmethod
     def finish_export(cls, folder: Path, info: Notes) -> None:
@@ -156,6 +159,7 @@ class DialogueModule(LightningModule):
         self.network = load_model(
             self.location, self.head, self.config, dtype=dtype, **self.loading_options(), **options
         )
+        self.base_weights = weights_digest(self.location)
         freeze_untrained(self.network, self.settings)
         lora_options = self.adjust_network()
         if self.settings.lora:

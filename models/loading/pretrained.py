@@ -20,7 +20,8 @@ from transformers import (
 from headway.core.errors import HeadwayError
 from headway.core.files import read_json
 from headway.models.loading.heads import CAUSAL_LM, Head
-from headway.models.loading.location import ADAPTER_FILE, find_file, unloadable
+from headway.models.loading.location import ADAPTER_FILE, find_file, read_info, unloadable
+from headway.models.loading.weights_digest import require_same_weights
 
 
 def hide_weight_bars() -> None:
@@ -92,6 +93,11 @@ def check_weight_files(folder: Path) -> None:
 def load_config(location: str, head: Head) -> PreTrainedConfig:
     """Load the config of a model, or of an adapter's base, and set it up for a head."""
     base = adapter_base(location) or location
+    if base != location and Path(base).is_absolute() and not Path(base).exists():
+        raise HeadwayError(
+            f"The adapter {location} needs its base model, but there is no folder {base}. "
+            f"If that has moved, write its new path as base_model_name_or_path in the adapter's {ADAPTER_FILE}."
+        )
     with _loading(base):
         config = AutoConfig.from_pretrained(base)
     if head.label:
@@ -102,7 +108,7 @@ def load_config(location: str, head: Head) -> PreTrainedConfig:
 def load_model(
     location: str, head: Head, config: PreTrainedConfig | None = None, own: bool = False, **options: Any
 ) -> PreTrainedModel:
-    """Load a model in eval mode. An adapter is merged into its base.
+    """Load a model in eval mode. An adapter is merged into its base, which must be the one that it was trained on.
 
     Args:
         own: Whether Headway wrote the model, which must then be safetensors. An adapter's base may be in any format.
@@ -121,6 +127,7 @@ def load_model(
             return network
         from peft import PeftModel
 
+        require_same_weights(base, read_info(location).get("base_weights"), location)
         make_room(network, len(load_tokenizer(location)))
         return PeftModel.from_pretrained(network, location).merge_and_unload()
 

@@ -10,7 +10,7 @@ from headway.datamodules.batching.tree import Arrays
 from headway.datamodules.schema import Role, said_by
 from headway.models.scorers.base import History, Scorer, Trace
 from headway.models.scorers.blend_features import BLOCKS, SPEAKERS, DenseFeatures, FrozenEncoders, word_counts
-from headway.models.scorers.frozen import read_fitted
+from headway.models.scorers.frozen import read_fitted, require_same_encoders
 from headway.models.scorers.ngrams import Tfidf
 
 
@@ -63,6 +63,7 @@ class BlendScorer(Scorer):
         """Load a stored model and its encoders. The arguments are those of `load_scorer`."""
         notes, arrays = read_fitted(model)
         encoders = FrozenEncoders(notes["encoders"], cache, int8)
+        require_same_encoders(model, notes)
         return cls(encoders, cast(BlendNotes, notes), arrays)
 
     def _block_outputs(self, history: History, encodings: np.ndarray, speaker: Role) -> Arrays:

@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 from headway.datamodules.batching.tree import Arrays
 from headway.models.encoders.embedding import Embedder
 from headway.models.scorers.base import History, Scorer, Trace
-from headway.models.scorers.frozen import by_message, read_fitted
+from headway.models.scorers.frozen import by_message, read_fitted, require_same_encoders
 from headway.models.scorers.state_space import Centroids, Clusters, Densities, Reduction, pool_prefixes
 
 
@@ -133,6 +133,7 @@ class ClusterScorer(Scorer):
         notes, arrays = read_fitted(model)
         hyperparameters = Hyperparameters(**notes["choice"])
         embedder = Embedder(notes["encoders"]["embedding"], cache, int8)
+        require_same_encoders(model, notes)
         reduction = None
         if hyperparameters.dimensions:
             reduction = Reduction(arrays["embeddings"], arrays["layout"], hyperparameters.distance or "euclidean")

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 
 from headway.datamodules.batching.tree import Arrays
 from headway.models.loading.location import find_file, locate, read_info, unloadable
+from headway.models.loading.weights_digest import require_same_weights
 from headway.models.scorers.base import History, Scorer
 
 WEIGHTS_FILE = "model.safetensors"
@@ -45,6 +46,12 @@ def read_fitted(model: str | Path) -> tuple[dict[str, Any], Arrays]:
         return read_info(location)["fitted"], load_file(file)
     except (ValueError, SafetensorError) as error:
         raise unloadable(location, error) from None
+
+
+def require_same_encoders(model: str | Path, settings: dict[str, Any]) -> None:
+    """Refuse a stored model whose encoders, which must have been loaded, are not those that it was fitted over."""
+    for role, digest in settings.get("encoder_weights", {}).items():
+        require_same_weights(settings["encoders"][role], digest, model)
 
 
 def by_message(encode: Callable[[Sequence[str]], np.ndarray], histories: Sequence[History]) -> list[np.ndarray]:

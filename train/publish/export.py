@@ -16,7 +16,7 @@ from headway.models.loading.pretrained import (
     load_model,
     load_tokenizer,
 )
-from headway.train.families import lightning_classes
+from headway.train.families import FAMILIES, lightning_classes
 from headway.train.publish.model_card import write_card
 
 # Only what training wrote is exported, since a user may have put other things beside it.
@@ -39,6 +39,10 @@ def export(model: str | Path, folder: Path, merge: bool = False, name: str = "."
     if not (info or merging):
         raise HeadwayError(
             f"{model} is not a run, or a model that Headway trained. Another tool's adapter needs --merge."
+        )
+    if info and info.get("family") not in FAMILIES:
+        raise HeadwayError(
+            f"{model} is of the family '{info.get('family')}', which this release does not have. Upgrade Headway."
         )
     # A model that was fitted over frozen encoders has neither a tokenizer nor an adapter.
     fitted = "fitted" in info

@@ -2,5 +2,5 @@
 
 Nothing here needs a Lightning `Trainer`, so the families that are fitted without one use this package too.
 
-This package may import `core`, `datamodules`, `train.config` and `train.publish`.
+This package may import `core`, `datamodules`, `models.loading`, `train.config` and `train.publish`.
 """

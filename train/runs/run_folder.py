@@ -1,14 +1,14 @@
 """A run's folder: who may write to it, and whether it is new, resumable or finished."""
 
 import uuid
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from headway.core.errors import HeadwayError
-from headway.core.files import atomic, read_versioned, remove, write_json
+from headway.core.files import atomic, exclusive, read_versioned, remove, write_json
+from headway.models.loading.location import locate
+from headway.models.loading.weights_digest import weights_digest
 from headway.train.config.identity import result_settings
 from headway.train.config.recipe import flatten
 from headway.train.config.settings import AnyRecipe
@@ -30,7 +30,7 @@ class RunFolder:
         self.model = self.path / "model"
         self._description = self.path / "run.json"
         self._summary = self.path / "summary.json"
-        self._lock = FileLock(self.path / ".lock", blocking=False)
+        self._lock = ExitStack()
 
     def claim(self, recipe: AnyRecipe, data: dict[str, str]) -> None:
         """Take the folder for this job until `release`, or say why it cannot be had.
@@ -57,9 +57,24 @@ class RunFolder:
         }
         write_json(self._description, description)
 
+    def record_base(self, recipe: AnyRecipe, digest: str | None) -> None:
+        """Record the digest of the weights that training has loaded, unless a checkpoint was trained on others.
+
+        `claim` compares them too, but it cannot see a model on the Hub that has yet to be downloaded.
+        """
+        if digest is None:
+            return
+        if self.base_weights() not in (None, digest):
+            self._refuse_to_replace_saved_work([_changed_base(recipe)])
+        write_json(self._description, self.description() | {"base_weights": digest})
+
+    def base_weights(self) -> str | None:
+        """Return the digest of the weights that the run started from, if it has begun and has recorded one."""
+        return self.description().get("base_weights") if self._description.exists() else None
+
     def release(self) -> None:
         """Let other jobs claim the folder. It does no harm if this job never had it."""
-        self._lock.release()
+        self._lock.close()
 
     def description(self) -> dict[str, Any]:
         """Return the run's id, its recipe and its corpus's checksums, as they were when it began."""
@@ -88,11 +103,8 @@ class RunFolder:
 
     def _acquire_lock(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire()
-        except Timeout:
-            message = f"Another job is training in {self.path}. Stop it, or choose another --output."
-            raise HeadwayError(message) from None
+        refusal = f"Another job is training in {self.path}. Stop it, or choose another --output."
+        self._lock.enter_context(exclusive(self.path / ".lock", refusal))
 
     def _refuse_to_replace_saved_work(self, differences: list[str]) -> None:
         if self.summary():
@@ -107,6 +119,10 @@ class RunFolder:
         )
 
 
+def _changed_base(recipe: AnyRecipe) -> str:
+    return f"{recipe.model.pretrained} holds other weights than those that the run started from"
+
+
 def _differences(stored: dict[str, Any], recipe: AnyRecipe, checksums: dict[str, str]) -> list[str]:
     """Describe each change since the stored run began that would change its result."""
     stored_family = stored["recipe"]["family"]
@@ -117,6 +133,12 @@ def _differences(stored: dict[str, Any], recipe: AnyRecipe, checksums: dict[str,
     before = flatten(result_settings(stored_recipe))
     now = flatten(result_settings(recipe))
     differences = []
+    recorded_base = stored.get("base_weights")
+    current_base = weights_digest(locate(recipe.model.pretrained)) if recorded_base else None
+    if current_base and current_base == recorded_base:
+        before["model.pretrained"] = now["model.pretrained"]  # The same weights may have moved.
+    elif current_base:
+        differences.append(_changed_base(recipe))
     for key in before | now:
         if before.get(key) != now.get(key):
             differences.append(f"{key}: was {before.get(key)}, now {now.get(key)}")

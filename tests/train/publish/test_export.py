@@ -74,6 +74,12 @@ def test_an_unfinished_run_is_not_exported(runs, tmp_path):
     assert "has not finished" in refusal("export", tmp_path / "run", "--to", tmp_path / "out")
 
 
+def test_a_model_of_an_unknown_family_is_not_exported(runs, tmp_path):
+    notes = shutil.copytree(runs("generator"), tmp_path / "run") / "model/headway.json"
+    notes.write_text(json.dumps(json.loads(notes.read_text()) | {"family": "oracle"}))
+    assert "of the family 'oracle'" in refusal("export", tmp_path / "run", "--to", tmp_path / "out")
+
+
 @pytest.fixture
 def hub(tmp_path):
     hub = Hub()

@@ -13,8 +13,11 @@ import pytest
 import torch
 from filelock import FileLock
 
+from headway.core.errors import HeadwayError
 from headway.models.families.base import DialogueModule
+from headway.train.runs.checkpoint_store import CheckpointStore
 from support.commands import BIN, STRATEGIES, assert_same_run, finish, headway, launcher, refusal, spawn, start, summary
+from support.weights import retrain
 
 slow = pytest.mark.slow
 STEPS_AN_EPOCH = 4
@@ -96,6 +99,40 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(arguments, runs, inte
     headway("train", *words)
     assert f"Resuming from {tmp_path / 'checkpoints/step-00000005'}" in capsys.readouterr().err
     assert_same_run(tmp_path, runs("progression", *RESTLESS), tolerance=0)
+
+
+@pytest.mark.parametrize("manifest", ["{}", "[]", '{"format_version": 1, "files": {}}'])
+def test_a_manifest_that_lacks_its_keys_is_damaged_but_a_later_releases_is_kept(tmp_path, manifest):
+    store = CheckpointStore(tmp_path)
+    for step in (1, 2):
+        store.draft(step).parent.mkdir()
+        store.draft(step).write_text("state")
+        store.commit(step, None, "single", 1, keep=2)
+    older, newer = store.folders()
+    (newer / "manifest.json").write_text('{"format_version": 2}')
+    with pytest.raises(HeadwayError, match="Upgrade Headway"):
+        store.resume_point("single", 1)
+    (newer / "manifest.json").write_text(manifest)
+    assert store.resume_point("single", 1) == older / "state"
+
+
+def test_a_run_resumes_on_its_moved_base_but_not_on_other_weights(
+    arguments, tiny, interrupted, tmp_path, monkeypatch, capsys
+):
+    def words(base):
+        return arguments("generator", tmp_path / "run", "--model.pretrained", base, "--checkpoint.every_steps=1")
+
+    base = shutil.copytree(tiny("gpt2"), tmp_path / "base")
+    interrupted(words(base), 2)
+    moved = shutil.copytree(base, tmp_path / "moved")
+    retrain(base)
+    assert f"{base} holds other weights" in refusal("train", *words(base))
+    with monkeypatch.context() as patch:  # A model on the Hub cannot be compared until it has been downloaded.
+        patch.setattr("headway.train.runs.run_folder.weights_digest", lambda _: None)
+        assert f"{base} holds other weights" in refusal("train", *words(base))
+    capsys.readouterr()
+    headway("train", *words(moved))
+    assert "Resuming from" in capsys.readouterr().err
 
 
 def test_a_changed_recipe_or_corpus_is_not_resumed(arguments, corpus, interrupted, tmp_path):
