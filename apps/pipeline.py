@@ -7,12 +7,16 @@ from typing import Any
 
 from headway.apps.pipeline_file import TRAINED_STAGES, PipelineFile
 from headway.apps.preparing import prepare_corpus
+from headway.apps.stage_folders import StageFolders, record_checksums
 from headway.apps.stage_hashes import data_hash, evaluation_hash, training_hash
 from headway.core.errors import HeadwayError, import_extra
-from headway.core.files import read_json, read_versioned, write_json
+from headway.core.files import exclusive, read_json, read_versioned, short_hash, write_json
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.tasks import load_task
+from headway.models.loading.location import locate
+from headway.models.loading.weights_digest import weights_changed, weights_digest
 from headway.train.config.settings import AnyRecipe
+from headway.train.runs.run_folder import RunFolder
 from headway.train.training import train
 
 log = logging.getLogger(__name__)
@@ -29,8 +33,7 @@ _HEADLINES = {
 class Pipeline:
     """Prepares a corpus, trains the models that a YAML file asks for, and evaluates the progression model.
 
-    Each stage is kept in `stages/NAME-HASH` under the pipeline's folder, and a link called NAME points to the one in
-    use. Making a pipeline checks the whole file, so a mistyped setting fails before the first stage.
+    Making a pipeline checks the whole file, so a mistyped setting fails before the first stage.
 
     Args:
         file: The YAML file, or the name of a shipped one.
@@ -46,14 +49,30 @@ class Pipeline:
         self._file = PipelineFile(file, output)
         self._settings = self._file.settings
         self.folder = self._settings.output
+        self._folders = StageFolders(self.folder)
         self.stages: dict[str, Path] = {}
         self.goal = self._settings.goal or load_task(self._settings.task).goal
         for stage in self._file.trained_stages:
             self._file.recipe(stage)
 
-    def run(self) -> dict[str, Any]:
-        """Make each stage that does not exist yet, and return the test scores and baselines by stage."""
+    def run(self, prune: bool = False) -> dict[str, Any]:
+        """Make each stage that does not exist yet, and return the test scores and baselines by stage.
+
+        With `prune`, the stages of earlier runs are then deleted, unless this run's models need them.
+        """
         self._check_before_starting()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with exclusive(self.folder / ".lock", f"Another pipeline is running in {self.folder}."):
+            results = self._run_stages()
+            old = self._folders.old(self._needed_paths())
+            if prune:
+                self._folders.drop(old)
+                log.info("Deleted %d old stages.", len(old))
+            elif old:
+                log.info("%d old stages still hold earlier data and models. --prune deletes them.", len(old))
+        return results
+
+    def _run_stages(self) -> dict[str, Any]:
         corpus = self._prepare()
         self.goal = self._settings.goal or corpus.manifest["goal"] or self.goal
         for stage in TRAINED_STAGES:
@@ -66,10 +85,7 @@ class Pipeline:
         return results
 
     def _check_before_starting(self) -> None:
-        for stage in ("data", "evaluation", *TRAINED_STAGES):
-            link = self.folder / stage
-            if link.exists() and not link.is_symlink():
-                raise HeadwayError(f"{link} exists, and no pipeline made it. Choose another `output`.")
+        self._folders.refuse_other_files()
         if self._settings.evaluation.report and "progression" in self._file.trained_stages:
             import_extra("plotly", "maps")  # The report comes last, which is too late to find this missing.
 
@@ -78,8 +94,11 @@ class Pipeline:
 
         def make(folder: Path) -> None:
             prepare_corpus(out=folder, **dict(options))
+            record_checksums(folder)
 
-        corpus = Corpus(self._ensure_stage("data", data_hash(options), "manifest.json", make))
+        inputs_hash = data_hash(options)
+        self._folders.refuse_to_leave_edits(self._folders.folder("data", inputs_hash))
+        corpus = Corpus(self._ensure_stage("data", inputs_hash, "manifest.json", make))
         counts = corpus.manifest["counts"] | corpus.manifest["splits"]
         log.info("Counts: %s.", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
         return corpus
@@ -90,7 +109,12 @@ class Pipeline:
         def make(folder: Path) -> None:
             train(recipe.model_copy(update={"output": str(folder)}))
 
-        self._ensure_stage(stage, training_hash(recipe), "summary.json", make)
+        inputs_hash = training_hash(recipe)
+        # That hash knows another tool's model only by its name, so new weights under the same name need a new stage.
+        base = locate(recipe.model.pretrained)
+        if weights_changed(base, RunFolder(self._folders.folder(stage, inputs_hash)).base_weights()):
+            inputs_hash = short_hash([inputs_hash, weights_digest(base)])
+        self._ensure_stage(stage, inputs_hash, "summary.json", make)
 
     def _connected_recipe(self, stage: str, corpus: Corpus) -> AnyRecipe:
         """Return the stage's recipe, with what the earlier stages made as its defaults."""
@@ -129,18 +153,24 @@ class Pipeline:
             last_file: The file that `make` writes last, which marks the stage as finished.
             make: Makes, or resumes, the stage in the folder that it is given.
         """
-        folder = self.folder / "stages" / f"{stage}-{inputs_hash}"
+        folder = self._folders.folder(stage, inputs_hash)
         self.stages[stage] = folder
         if (folder / last_file).exists():
             log.info("%s: unchanged.", stage)
         else:
             log.info("\n%s", stage)
             make(folder)
-        link = self.folder / stage
-        if link.is_symlink():
-            link.unlink()
-        link.symlink_to(folder.relative_to(self.folder))
+        self._folders.use(stage, folder)
         return folder
+
+    def _needed_paths(self) -> list[Path]:
+        """Return the stages in use, and what they are made from, since that may lie in an earlier stage."""
+        options = self._settings.prepare
+        needed = [*self.stages.values(), *filter(None, [options.source, options.outcomes])]
+        for stage in self._file.trained_stages:
+            as_trained = RunFolder(self.stages[stage]).description()["recipe"]["model"]["pretrained"]
+            needed += [Path(as_trained), Path(self._file.recipe(stage).model.pretrained)]
+        return needed
 
     def _write_notes(self) -> None:
         """Write `pipeline.json`, from which `products_of` finds the agent's parts from any working directory."""

@@ -21,6 +21,7 @@ TRAINED_STAGES = {
     "generator": ("generator",),
     "planner": ("planner",),
 }
+_SECTIONS = ("prepare", "evaluation")  # The pipeline's other settings are single values.
 # As on the command line, these options of `prepare` may be written as names with commas between them.
 _LIST_OPTIONS = ("attributes", "sentiment_labels", "assistant", "user")
 
@@ -99,7 +100,11 @@ def _validated_settings(entries: Sequence[Entry], file: Path, output: Path | Non
         if key in _LIST_OPTIONS and isinstance(value, str):
             value = [name.strip() for name in value.split(",")]
         if key:
-            settings.setdefault(section, {})[key] = value
+            if section not in _SECTIONS:
+                raise entry.error(f"'{section}' takes one value, and has no key '{key}'.")
+            if not isinstance(settings.setdefault(section, {}), dict):
+                raise entry.error(f"'{section}' is set twice.")
+            settings[section][key] = value
         elif section == "prepare":
             settings[section] = {"corpus": value}  # `prepare: NAME` is short for `prepare: {corpus: NAME}`.
         else:

@@ -9,9 +9,10 @@ HELP = "prepare, train and evaluate by one YAML file, skipping what has not chan
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """Declare the pipeline's file and its output."""
+    """Declare the pipeline's file, its output, and whether to delete old stages."""
     parser.add_argument("file", type=Path)
     parser.add_argument("--output", type=Path, metavar="DIR", help="in place of the file's")
+    parser.add_argument("--prune", action="store_true", help="afterwards, delete the stages that are no longer used")
     flags.add_json_flag(parser)
 
 
@@ -23,7 +24,7 @@ def run(options: Namespace) -> None:
     from headway.core.console import print_json
 
     pipeline = Pipeline(options.file, options.output)
-    results = pipeline.run()
+    results = pipeline.run(options.prune)
     if options.json:
         print_json(results)
     else:

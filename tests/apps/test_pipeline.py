@@ -1,10 +1,15 @@
 import io
 import json
+import os
+import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
+from filelock import FileLock
 
-from support.commands import headway, read_jsonl, refusal, summary
+from support.commands import chat, headway, read_jsonl, refusal, summary, write_jsonl
+from support.weights import retrain
 
 
 def test_a_spreadsheet_goes_to_a_chat_and_only_changed_stages_run_again(tiny, sample, tmp_path, monkeypatch, capsys):
@@ -55,6 +60,8 @@ def test_a_spreadsheet_goes_to_a_chat_and_only_changed_stages_run_again(tiny, sa
         ("prepare: sample\nplanner:\n  data.batchsize: 1", "line 3: a planner recipe has no key"),
         ("prepare: sample\ngenerator: planner/small", "line 2: planner/small is no recipe for the generator"),
         ("prepare:\n  sauce: x.csv", "line 2: prepare.sauce"),
+        ("prepare: sample\noutput: {a: b}", "line 2: 'output' takes one value"),
+        ("prepare: sample\nevaluation: no\nevaluation.report: no", "line 3: 'evaluation' is set twice"),
         ("goal: x", "prepare: Field required"),
     ],
 )
@@ -62,3 +69,63 @@ def test_a_fault_in_the_file_is_named_before_any_stage_runs(tmp_path, text, caus
     (tmp_path / "mine.yaml").write_text(text)
     assert cause in refusal("pipeline", tmp_path / "mine.yaml", "--output", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture
+def customers(tmp_path, monkeypatch):
+    """Return a function that writes a pipeline over these customers' dialogues, and gives the command that runs it."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(numbers, stages=""):
+        write_jsonl(Path("chats.jsonl"), [chat(f"I am guest-{number}-x.", "Welcome.") for number in numbers])
+        Path("mine.yaml").write_text(f"output: out\nprepare: {{corpus: dialogues, source: chats.jsonl}}\n{stages}")
+        return ["pipeline", "mine.yaml"]
+
+    return write
+
+
+@pytest.mark.parametrize("has_checksums", [True, False], ids=["today's stage", "a stage of 0.1.0"])
+def test_edits_to_the_prepared_data_are_not_left_behind_when_the_source_grows(customers, has_checksums):
+    headway(*customers(range(10)))
+    train = Path("out/data/train.jsonl")
+    train.write_text(train.read_text().replace("guest", "[name]"))
+    if not has_checksums:
+        Path("out/data/.checksums.json").unlink()
+        os.utime("out/data/manifest.json", (0, 0))
+        for split in ("validation", "test"):
+            os.utime(f"out/data/{split}.jsonl", (0, 0))
+    headway(*customers(range(10)))
+    assert "out/data/train.jsonl was edited" in refusal(*customers(range(11)))
+    assert "guest" not in train.read_text()
+    Path("out/data").unlink()
+    headway(*customers(range(11)))
+    assert "guest" in train.read_text()
+
+
+def test_pruning_drops_old_stages_and_nothing_else(customers, tiny, capsys):
+    def files_with(text):
+        return [file for file in Path("out").rglob("*") if file.is_file() and text in file.read_bytes()]
+
+    headway(*customers(range(10), f"generator: {{model.pretrained: {tiny('gpt2')}, trainer.max_steps: 1}}"))
+    Path("out/stages/my-notes").mkdir()
+    words = customers(range(1, 10))
+    headway(*words)
+    assert "2 old stages" in capsys.readouterr().err and files_with(b"guest-0-x")
+    with FileLock("out/.lock"):
+        assert "Another pipeline is running" in refusal(*words, "--prune")
+    headway(*words, "--prune")
+    assert not files_with(b"guest-0-x") and files_with(b"guest-1-x") and not Path("out/generator").is_symlink()
+    assert sorted(os.listdir("out/stages")) == [Path("out/data").resolve().name, "my-notes"]
+
+
+def test_a_stage_is_trained_again_on_a_changed_base_and_pruning_spares_a_base(customers, tiny):
+    base = shutil.copytree(tiny("gpt2"), "base")
+    words = customers(range(10), "generator: {model.pretrained: base, trainer.max_steps: 1}")
+    headway(*words)
+    first = Path("out/generator").resolve()
+    retrain(base)
+    headway(*words)
+    second = Path("out/generator").resolve()
+    assert second != first
+    headway(*customers(range(10), f"generator: {{model.pretrained: {second}, trainer.max_steps: 1}}"), "--prune")
+    assert second.exists() and not first.exists()
