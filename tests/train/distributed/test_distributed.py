@@ -145,7 +145,7 @@ def test_a_node_that_deepspeeds_launcher_starts_alone_is_refused(arguments, tmp_
     # Accelerate writes the environment to a file, so it gets only what it needs.
     environment = dict.fromkeys(name for name in os.environ if not name.startswith(("PYTHON", "HF_HUB", "OMP_")))
     environment |= {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": tmp_path}
-    command = [*launcher("--use_deepspeed", "--num_machines=2"), "-m", "headway.train"]
+    command = [*launcher("--use_deepspeed", "--num_machines=2", "--machine_rank=0"), "-m", "headway.train"]
     done = spawn(*command, *arguments("generator", "run"), check=False, cwd=tmp_path, env=environment)
     assert done.returncode and "--deepspeed_multinode_launcher standard" in done.stderr, done.stderr
     assert (tmp_path / ".deepspeed_env").stat().st_mode & 0o077 == 0 and not (tmp_path / "run").exists()
