@@ -12,7 +12,17 @@ from pydantic import ValidationError
 
 from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.reading.tables import cell_text, read_table, whole_number, write_table
-from headway.datamodules.schema import Act, Dialogue, EventState, Memory, Message, Plan, cut_after, fingerprint
+from headway.datamodules.schema import (
+    Act,
+    Dialogue,
+    EventState,
+    Memory,
+    Message,
+    Plan,
+    cut_after,
+    fingerprint,
+    on_stage,
+)
 from headway.datamodules.text.prompts import state_text
 
 _EDITABLE = ("before", "reply", "plan", "analysis", "local_goal", "profile", "events", "agenda")
@@ -31,10 +41,14 @@ def write_review(path: Path, dialogues: Sequence[Dialogue]) -> int:
     return len(rows)
 
 
+def _is_reply(message: Message) -> bool:
+    return message.role == "assistant" and not message.is_backstage
+
+
 def _reply_rows(name: str, dialogue: Dialogue) -> Iterator[list[str | int]]:
     """Yield a row for each reply, which also shows what was said since the reply before. The verdict is left empty."""
     for index, message in enumerate(dialogue.messages):
-        if message.role == "assistant":
+        if _is_reply(message):
             yield [name, index + 1, *_cells(dialogue, index).values(), ""]
 
 
@@ -47,9 +61,9 @@ def _cells(dialogue: Dialogue, index: int) -> dict[str, str]:
 def _said_before(dialogue: Dialogue, index: int) -> list[Message]:
     """Return the messages between the reply at `index` and the reply before it."""
     start = index
-    while start > 0 and dialogue.messages[start - 1].role != "assistant":
+    while start > 0 and not _is_reply(dialogue.messages[start - 1]):
         start -= 1
-    return dialogue.messages[start:index]
+    return on_stage(dialogue.messages[start:index])
 
 
 def _reply_cells(message: Message) -> dict[str, str]:
@@ -151,8 +165,8 @@ class _Review:
 
     def unseen_replies(self) -> int:
         """Return the number of replies that have had no row."""
-        roles = [message.role for copies in self.by_name.values() for message in copies[-1].messages]
-        return roles.count("assistant") - len(self.seen)
+        replies = sum(_is_reply(message) for copies in self.by_name.values() for message in copies[-1].messages)
+        return replies - len(self.seen)
 
     def _find_reply(self, row: dict[str, str], place: str) -> tuple[str, int]:
         """Return the name of the dialogue and the index of the message that a row is about."""
@@ -163,7 +177,7 @@ class _Review:
         messages = self.by_name[name][-1].messages
         number = whole_number(row["message"])
         index = int(number) - 1 if number.isdecimal() else -1
-        is_reply = 0 <= index < len(messages) and messages[index].role == "assistant"
+        is_reply = 0 <= index < len(messages) and _is_reply(messages[index])
         if not is_reply or (name, index) in self.seen:
             raise HeadwayError(f"{place}: message '{number[:20]}' is repeated, or is no reply.")
         return name, index

@@ -69,3 +69,13 @@ def test_dialogues_with_the_same_text_keep_their_annotations_and_share_an_edit(r
     for twin in twins:
         twin["messages"][1]["content"] = cells.get("D2", "Hello, Ann.")
     assert read_jsonl(words[-1]) == twins
+
+
+def test_an_edit_passes_over_a_tool_call_and_its_result(review):
+    record = chat("I am Ann Lee.", "Found you.", id="a")
+    call = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "look_up"}}]}
+    record["messages"][1:1] = [call, {"role": "tool", "content": "One match."}]
+    words = review([record], C2="I am [name].")
+    assert json.loads(headway(*words))["replies_not_in_sheet"] == 0
+    record["messages"][0]["content"] = "I am [name]."
+    assert read_jsonl(words[-1]) == [record]
