@@ -6,6 +6,7 @@ import ipaddress
 import json
 import logging
 import os
+import re
 import socket
 import time
 import uuid
@@ -22,7 +23,8 @@ from starlette.routing import Route
 from headway.agents.backends.base import Listener, StepFailure
 from headway.apps.assistant import Assistant, Turn
 from headway.core.errors import HeadwayError, first_problem
-from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Role, joined_parts
+from headway.datamodules.dialects import standard_message
+from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Role, ToolCall
 
 if TYPE_CHECKING:
     from headway.evaluation.progression.state_map import StateMap
@@ -35,24 +37,26 @@ BODY_SECONDS = 30  # A request's body must arrive within this time.
 KEY_VARIABLE = "HEADWAY_SERVE_KEY"
 MODEL = "headway"  # Clients see the assistant under this name.
 _END_OF_REPLY = ""  # No piece of a reply is empty, so this can mark the end of the pieces.
+_HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9.]+))(?::[0-9]+)?")
 
 Json = dict[str, Any]
 
 
-def _developer_as_system(role: object) -> object:
-    """Accept `developer`, which is OpenAI's newer name for the system role."""
-    return "system" if role == "developer" else role
-
-
 class _ChatMessage(BaseModel):
-    role: Annotated[Role, BeforeValidator(_developer_as_system)]
-    content: Annotated[str, Field(max_length=MAX_MESSAGE_CHARACTERS), BeforeValidator(joined_parts)]
+    """The fields of a message that a client may set. The last two tell tool use and thoughts from speech."""
+
+    role: Role
+    content: str = Field(max_length=MAX_MESSAGE_CHARACTERS)
+    reasoning: str | None = None
+    tool_calls: list[ToolCall] | None = None
 
 
 class _ChatRequest(BaseModel):
     """The fields of an OpenAI request that the server reads. It ignores the others."""
 
-    messages: list[_ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
+    messages: list[Annotated[_ChatMessage, BeforeValidator(standard_message)]] = Field(
+        min_length=1, max_length=MAX_MESSAGES
+    )
     user: str | None = Field(None, min_length=1, max_length=256)
     stream: bool | None = None
     n: int | None = Field(None, ge=1, le=1)
@@ -91,6 +95,16 @@ async def _read_body(request: Request) -> bytes:
         if len(body) > MAX_REQUEST_BYTES:
             break
     return bytes(body)
+
+
+def _addressed_to_loopback(request: Request) -> bool:
+    """Tell whether the request's one Host header names this machine.
+
+    The header is read as it was sent. In `request.url`, the server's own address replaces one that cannot be parsed.
+    """
+    headers = request.headers.getlist("host")
+    host = _HOST_HEADER.fullmatch(headers[0].lower()) if len(headers) == 1 else None
+    return host is not None and is_loopback(host["ipv6"] or host["name"])
 
 
 class _Api:
@@ -133,9 +147,10 @@ class _Api:
             given = request.headers.get("authorization", "")
             if not hmac.compare_digest(given.encode(), f"Bearer {self.key}".encode()):
                 return _error_response(401, "The key is missing or wrong.")
-        elif not is_loopback(request.url.hostname or ""):
+        elif not _addressed_to_loopback(request):
             # Without a key, a web page could reach this server through a name of its own.
-            return _error_response(403, "Use localhost or 127.0.0.1.")
+            advice = f"To use another name, start the server with a key in {KEY_VARIABLE}, and send that key."
+            return _error_response(403, f"Use localhost or 127.0.0.1. {advice}")
         return None
 
     async def _check_and_handle(

@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 from headway.datamodules.batching.tree import Arrays
 from headway.models.encoders.embedding import Embedder
 from headway.models.scorers.base import History, Scorer, Trace
-from headway.models.scorers.frozen import by_message, read_fitted
+from headway.models.scorers.frozen import by_message, read_fitted, require_same_encoders
 from headway.models.scorers.state_space import Centroids, Clusters, Densities, Reduction, pool_prefixes
 
 
@@ -133,6 +133,7 @@ class ClusterScorer(Scorer):
         notes, arrays = read_fitted(model)
         hyperparameters = Hyperparameters(**notes["choice"])
         embedder = Embedder(notes["encoders"]["embedding"], cache, int8)
+        require_same_encoders(model, notes)
         reduction = None
         if hyperparameters.dimensions:
             reduction = Reduction(arrays["embeddings"], arrays["layout"], hyperparameters.distance or "euclidean")
@@ -147,7 +148,7 @@ class ClusterScorer(Scorer):
         """Take the frozen encoders off their disk cache."""
         self.embedder.stop_caching()
 
-    def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
+    def trace_speech(self, histories: Sequence[History], ends_only: bool) -> list[Trace]:
         """Return one trace for each history. Its states are points in the space that was clustered."""
         traces = []
         for utterances in by_message(self.embedder, histories):

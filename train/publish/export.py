@@ -8,7 +8,8 @@ from transformers import PreTrainedModel
 
 from headway.core.errors import HeadwayError
 from headway.core.files import atomic, require_empty
-from headway.models.loading.location import Notes, locate, read_info
+from headway.datamodules.text.chat_format import SYSTEM_PROMPT_FILE
+from headway.models.loading.location import Notes, find_file, locate, read_info
 from headway.models.loading.pretrained import (
     adapter_base,
     check_weight_files,
@@ -16,7 +17,7 @@ from headway.models.loading.pretrained import (
     load_model,
     load_tokenizer,
 )
-from headway.train.families import lightning_classes
+from headway.train.families import FAMILIES, lightning_classes
 from headway.train.publish.model_card import write_card
 
 # Only what training wrote is exported, since a user may have put other things beside it.
@@ -40,6 +41,10 @@ def export(model: str | Path, folder: Path, merge: bool = False, name: str = "."
         raise HeadwayError(
             f"{model} is not a run, or a model that Headway trained. Another tool's adapter needs --merge."
         )
+    if info and info.get("family") not in FAMILIES:
+        raise HeadwayError(
+            f"{model} is of the family '{info.get('family')}', which this release does not have. Upgrade Headway."
+        )
     # A model that was fitted over frozen encoders has neither a tokenizer nor an adapter.
     fitted = "fitted" in info
     tokenizer = None if fitted else load_tokenizer(location)
@@ -52,6 +57,9 @@ def export(model: str | Path, folder: Path, merge: bool = False, name: str = "."
             _copy_model_files(location, draft)
         if not info:  # Headway knows nothing of how another tool trained its adapter, so it writes no card.
             return
+        # A user's own system prompt may be private, so it goes only into a folder that stays on this machine.
+        if name == "." and (system_prompt := find_file(location, SYSTEM_PROMPT_FILE)):
+            shutil.copyfile(system_prompt, draft / SYSTEM_PROMPT_FILE)
         if not fitted and adapter_base(str(draft)) is None:
             lightning_classes(info["family"]).module.finish_export(draft, info)
         write_card(draft, info, name)
