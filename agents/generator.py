@@ -35,11 +35,13 @@ class Generator:
             most = positions - _LEAST_CONTEXT
             raise HeadwayError(f"The generator has {positions} positions: --max-new-tokens must be at most {most}.")
 
+    def masked(self, history: Sequence[Message]) -> Sequence[Message]:
+        """Return the history as the model reads it: without personal details, if it was trained without them."""
+        return self._masker.messages(history) if self._masker else history
+
     def prompt(self, history: Sequence[Message], role: Role) -> list[int]:
         """Return the tokens that precede `role`'s next utterance."""
-        if self._masker:
-            history = self._masker.messages(history)
-        return self.renderer.prompt(spoken_turns(history), role, self._room)
+        return self.renderer.prompt(spoken_turns(self.masked(history)), role, self._room)
 
     def search(
         self,

@@ -130,7 +130,7 @@ class _Deliberation:
         self.lookahead = planner.lookahead
         self.history = history
         self.tree = tree
-        self.seed = (seed, text_seed(history))
+        self.seed = (seed, text_seed(self.generator.masked(history)))
         self.searches: list[Search] = []  # Holding the searches keeps their tokens in the tree.
         self.started = time.perf_counter()
         self._scoring_cost = 0.0  # A time budget keeps this much back for the last scoring.

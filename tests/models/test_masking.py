@@ -10,6 +10,7 @@ from transformers import AutoModelForTokenClassification, AutoTokenizer
 from headway.agents.backend import Backends
 from headway.agents.backends.base import BackendOptions
 from headway.agents.generator import Generator
+from headway.apps.assistant import Assistant
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Memory, Message
 from headway.datamodules.text.prompts import Prompt
@@ -47,6 +48,15 @@ def test_only_a_model_that_was_trained_on_masked_data_masks(family, runs, tmp_pa
     read = READINGS[family]
     plain = runs(family)
     assert read(as_if_trained_masked(plain, tmp_path), RAW) == read(plain, MASKED) != read(plain, RAW)
+
+
+def test_an_assistant_answers_a_detail_as_it_answers_its_placeholder(runs, tiny, tmp_path):
+    models = {name: str(as_if_trained_masked(runs(name), tmp_path / name)) for name in ("generator", "progression")}
+    with Assistant(**models, rollouts="2x1x1", task="persuasion", embedder=str(tiny("roberta"))) as assistant:
+        assert assistant.score(RAW) == assistant.score(MASKED)
+        first = assistant.reply(RAW[0].content, user="ann")
+        second = assistant.reply(MASKED[0].content, user="bob")
+    assert (first.candidates, first.progression) == (second.candidates, second.progression)
 
 
 def test_names_are_masked_all_through_a_long_text_and_placeholders_are_left(tiny, tmp_path):
