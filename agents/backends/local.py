@@ -19,7 +19,7 @@ from headway.agents.backends.models_thread import on_models_thread
 from headway.core.errors import HeadwayError
 from headway.datamodules.text.chat_format import SYSTEM_PROMPT_FILE, chat_format_of
 from headway.datamodules.text.chat_rendering import ChatRenderer
-from headway.datamodules.text.prompts import AnyPrompt, Prompt
+from headway.datamodules.text.prompts import AnyPrompt, PlainPrompt, Prompt
 from headway.datamodules.text.rendering import TooLong
 from headway.datamodules.text.sentences import whole_sentences
 from headway.models.architectures import max_positions
@@ -32,6 +32,7 @@ from headway.models.loading.for_inference import load_for_inference
 from headway.models.loading.heads import CAUSAL_LM
 from headway.models.loading.location import Notes, find_file, read_info
 from headway.models.loading.pretrained import load_tokenizer
+from headway.models.masking import input_masker
 from headway.models.settings import Sampling
 
 log = logging.getLogger(__name__)
@@ -98,6 +99,7 @@ class LocalModel(Backend):
         self.decoder = TreeDecoder(network, vocabulary, fast_paths)
         self._grammars = Grammars(tokenizer, network.config.get_text_config().vocab_size, stop)
         self._sampling = Sampling(temperature=options.temperature, top_p=0.95, max_tokens=options.max_tokens)
+        self._masker = input_masker(info)
         self._waiting: deque[_Asked] = deque()
         self._driver: asyncio.Task[None] | None = None
 
@@ -105,7 +107,16 @@ class LocalModel(Backend):
         """Return what lets a dialogue's next request reuse the tokens of its earlier ones."""
         return _Dialogue(TokenTree(), deque(maxlen=_KEPT_SEARCHES))
 
+    def _masked(self, prompt: AnyPrompt) -> AnyPrompt:
+        """Mask the dialogue and the memory of it, if the model was trained on masked dialogues."""
+        if self._masker and isinstance(prompt, Prompt):
+            prompt = replace(prompt, memory=self._masker.value(prompt.memory))
+        if self._masker and isinstance(prompt, Prompt | PlainPrompt):
+            prompt = replace(prompt, history=self._masker.messages(prompt.history))
+        return prompt
+
     def _tokens_of(self, prompt: AnyPrompt, thinking: bool = False) -> list[int]:
+        prompt = self._masked(prompt)
         try:
             tokens = self.renderer.thinking_prompt(prompt) if thinking else self.renderer.prompt(prompt)[1]
         except TooLong as error:
