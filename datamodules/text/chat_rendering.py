@@ -23,7 +23,12 @@ class Exchange(NamedTuple):
     """A chat and the assistant's answer to it, as the template is given them and as token ids.
 
     Attributes:
+        chat: The messages before the answer.
+        answer: The assistant's message.
+        tools: The descriptions of the tools that it may call.
         thinking: Whether the template is told that the answer has reasoning.
+        prompt: The tokens that the model reads.
+        target: The tokens that it learns to write after them.
     """
 
     chat: Chat
@@ -97,8 +102,8 @@ class ChatRenderer(Renderer):
         tokens = self._tokenize(asking + written.rstrip())
         start = self._tokens_of_start(asking, tokens)
         target = tokens[start:]
-        if self.stop_token in target:
-            target = target[: target.index(self.stop_token) + 1]
+        if self.stop_token in target:  # The last one ends the answer, since a thought may end with it too.
+            target = target[: len(target) - target[::-1].index(self.stop_token)]
         else:
             target += self._ending(exchange)
         return exchange._replace(prompt=tokens[:start], target=target)

@@ -21,7 +21,7 @@ _FIRST_ID = "1" * _ID_LENGTH
 _SECOND_ID = "2" * _ID_LENGTH
 _PARAMETERS = {"type": "object", "properties": {"text": {"type": "string", "description": "Any text."}}}
 _TOOLS = [{"type": "function", "function": {"name": "look", "description": "Look it up.", "parameters": _PARAMETERS}}]
-THOUGHT = "THOUGHT"
+THOUGHT = "THOUGHT"  # This stands for any reasoning, when a template is tried.
 
 
 def standard_tools(tools: Iterable[dict[str, Any]]) -> Tools:
