@@ -1,14 +1,16 @@
 """Logs with tool use, reasoning and a system prompt of their own, through the commands that take them."""
 
+import asyncio
 import json
 import shutil
 
 import pytest
 import torch
 
-from headway.agents.backend import BackendOptions
+from headway.agents.backend import BackendOptions, Backends
 from headway.apps.assistant import Assistant
 from headway.datamodules.schema import Message
+from headway.datamodules.text.prompts import Prompt
 from headway.models.families.base import DialogueModule
 from headway.models.families.planner import PlannerModule
 from headway.models.scoring import load_scorer
@@ -57,6 +59,21 @@ def test_a_tuned_model_is_asked_with_its_own_prompt_and_thinks_first(tuned, tiny
     assert replying.startswith(thinking) and replying.endswith("\n</think>\n\n")
     other = asked(tuned, tiny, {"role": "system", "content": "Other."})[0]
     assert other.startswith("<|im_start|>system\nOther.<|im_end|>")
+
+
+def test_a_thought_ends_at_its_closing_token_and_is_never_streamed(tuned):
+    backend = Backends(BackendOptions(max_tokens=4))[str(tuned)]
+    prompt = Prompt("reply", "Help.", [Message(role="user", content="Hello.")], acts={})
+
+    async def answer():
+        cache, pieces = backend.new_cache(), []
+        reply = await backend.text(prompt, cache, pieces.append)
+        assert "".join(pieces) == reply
+        return cache.searches[0].tokens
+
+    whole = asyncio.run(answer())
+    backend._end_of_thought = whole[2]  # A random model would hardly close its thought by itself.
+    assert len(whole) == 16 and asyncio.run(answer()) == whole[:3]
 
 
 def test_what_is_pushed_does_not_hold_the_system_prompt(tuned, tmp_path):
