@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from headway.core.errors import HeadwayError
-from headway.datamodules.schema import Message, Role, spoken_turns
+from headway.datamodules.schema import Message, Role, are_spoken_turns, spoken_turns
 from headway.datamodules.text.rendering import SpeakerRenderer
 from headway.datamodules.text.sentences import whole_sentences
 from headway.models.architectures import max_positions
@@ -41,7 +41,10 @@ class Generator:
 
     def prompt(self, history: Sequence[Message], role: Role) -> list[int]:
         """Return the tokens that precede `role`'s next utterance."""
-        return self.renderer.prompt(spoken_turns(self.masked(history)), role, self._room)
+        masked = self.masked(history)
+        # A decision asks for hundreds of prompts, whose messages are mostly whole turns already.
+        said = masked if are_spoken_turns(masked) else spoken_turns(masked)
+        return self.renderer.prompt(said, role, self._room)
 
     def search(
         self,

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Annotated, Any, Literal, get_args
 
@@ -332,6 +332,17 @@ def _as_one_turn(messages: list[Message]) -> Message:
         joined_plan = Plan.of(act for plan in plans for act in plan.acts)
     joined = {"content": content, "plan": joined_plan, "reasoning": None, "tool_calls": None}
     return messages[0].model_copy(update=joined)
+
+
+def are_spoken_turns(messages: Sequence[Message]) -> bool:
+    """Say whether `spoken_turns` would leave each message's role and text as they are. This is far quicker."""
+    previous_role = None
+    for message in messages:
+        text = message.content
+        if message.role in (previous_role, "system", "tool") or not text or text != text.strip():
+            return False
+        previous_role = message.role
+    return True
 
 
 def spoken_turns(messages: Iterable[Message]) -> list[Message]:

@@ -326,9 +326,14 @@ def _retrieval_answers(memory: Memory) -> Answers:
     return tuple(answers)
 
 
+def _event_count(memory: Memory) -> int:
+    """Count a memory's events. An exported one lists only its latest, and has the number of the others."""
+    return len(memory.states) + (memory.model_extra or {}).get("earlier_states", 0)
+
+
 def _update_answers(before: Memory, after: Memory | None) -> Answers:
     """Recover a turn's memory update from the memories around it. There is one if they differ by exactly one state."""
-    if after is None or len(after.states) != len(before.states) + 1:
+    if after is None or _event_count(after) != _event_count(before) + 1:
         return ()
     state = after.states[-1].model_dump(include={"event", "emotion", "intensity"})
     update = state | {"profile": after.profile, "agenda": after.agenda}

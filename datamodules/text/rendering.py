@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from headway.core.errors import HeadwayError
@@ -15,6 +16,7 @@ SPEAKER_TOKENS = {"user": "<|user|>", "assistant": "<|assistant|>"}
 SPEAKER_NAMES = {"user": "User", "assistant": "Assistant", "system": "Context"}
 # Old history is dropped this many turns at a time, so that neighbouring turns keep a common prefix.
 DROP_TURNS = 8
+_TOKENISED_AT_ONCE = 64
 _ZERO_WIDTH_SPACE = "\u200b"
 
 
@@ -94,16 +96,27 @@ class TranscriptRenderer(Renderer):
     def _wrap(self, tokens: list[int]) -> list[int]:
         return [self.tokenizer.cls_token_id, *tokens, self.tokenizer.sep_token_id]
 
-    def ending(self, messages: Sequence[Message]) -> list[int]:
-        """Return the dialogue's last tokens, since its end is where the outcome shows."""
+    def _closing_text(self, messages: Sequence[Message]) -> str:
         start = len(messages)
         words = 0
         while start > 0 and words <= self.context_tokens:  # A word is at least a token, so no more need tokenising.
             start -= 1
             words += 1 + len(messages[start].content.split())
-        tokens = self._tokenize(self.transcript(messages[start:]))
+        return self.transcript(messages[start:])
+
+    def endings(self, dialogues: Iterable[Sequence[Message]]) -> list[list[int]]:
+        """Return each dialogue's last tokens, since its end is where the outcome shows."""
         room = self.context_tokens - 2
-        return self._wrap(tokens[-room:])
+        texts = map(self._closing_text, dialogues)
+        rows = []
+        while batch := list(islice(texts, _TOKENISED_AT_ONCE)):  # The tokenizer spreads a batch over all the cores.
+            encoded = self.tokenizer(batch, add_special_tokens=False, return_attention_mask=False, verbose=False)
+            rows += [self._wrap(tokens[-room:]) for tokens in encoded["input_ids"]]
+        return rows
+
+    def ending(self, messages: Sequence[Message]) -> list[int]:
+        """Return one dialogue's last tokens."""
+        return self.endings([messages])[0]
 
     def passages(self, messages: Sequence[Message]) -> list[list[int]]:
         """Return the whole dialogue, in as few parts of near-equal length as fit."""

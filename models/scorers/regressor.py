@@ -60,13 +60,13 @@ class Regressor(_Encoder, Scorer):
 
     def trace_speech(self, histories: Sequence[History], ends_only: bool) -> list[Trace]:
         """Return one trace for each history. With `ends_only`, a trace holds only the row of the last message."""
-        rows = []
+        prefixes: list[tuple[History, int]] = []
         cuts = []
         for history in histories:
             first_end = len(history) if ends_only else 1
-            rows += [self.renderer.ending(history[:end]) for end in range(first_end, len(history) + 1)]
-            cuts.append(len(rows))
-        whole = self.read(rows)
+            prefixes += [(history, end) for end in range(first_end, len(history) + 1)]
+            cuts.append(len(prefixes))
+        whole = self.read(self.renderer.endings(history[:end] for history, end in prefixes))
         return list(map(Trace, np.split(whole.values, cuts[:-1]), np.split(whole.states, cuts[:-1])))
 
     def stop_caching(self) -> None:

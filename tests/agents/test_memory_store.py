@@ -8,7 +8,8 @@ import pytest
 
 from headway.agents.memory_store import MemoryStore
 from headway.core.errors import HeadwayError
-from headway.datamodules.schema import EventState, Memory, Message, turns
+from headway.datamodules.schema import Act, Dialogue, EventState, Memory, Message, Plan, said_by, turns
+from headway.datamodules.text.prompts import demonstrations
 from support.commands import headway
 
 EXCHANGE = [Message(role="user", content="Zebras."), Message(role="assistant", content="Yes.", memory=Memory())]
@@ -36,6 +37,13 @@ def test_a_long_dialogue_is_exported_whole_in_linear_size_and_erased(tmp_path):
     assert last == {"states": events[4992:5000], "earlier_states": 4992}
     assert json.loads(headway("memory", store, "--erase=ann")) == {"erased_messages": 10_002}
     assert b"Zebras" not in store.read_bytes()
+
+
+def test_an_export_gives_a_memory_update_to_train_on_for_every_reply(tmp_path):
+    dialogue = Dialogue.model_validate_json(headway("memory", filled(tmp_path / "memory.db", 20), "--export=ann"))
+    for reply in said_by("assistant", dialogue.messages):
+        reply.plan = Plan(acts=[Act(act="providing_information")])
+    assert sum(prompt.task == "memory" for prompt, *_ in demonstrations(dialogue, "")) == 20
 
 
 def test_a_turn_that_was_joined_from_long_messages_is_read_back(tmp_path):
