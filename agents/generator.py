@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from headway.core.errors import HeadwayError
-from headway.datamodules.schema import Message, Role, spoken_turns
+from headway.datamodules.schema import Message, Role, are_spoken_turns, spoken_turns
 from headway.datamodules.text.rendering import SpeakerRenderer
 from headway.datamodules.text.sentences import whole_sentences
 from headway.models.architectures import max_positions
@@ -35,11 +35,16 @@ class Generator:
             most = positions - _LEAST_CONTEXT
             raise HeadwayError(f"The generator has {positions} positions: --max-new-tokens must be at most {most}.")
 
+    def masked(self, history: Sequence[Message]) -> Sequence[Message]:
+        """Return the history as the model reads it: without personal details, if it was trained without them."""
+        return self._masker.messages(history) if self._masker else history
+
     def prompt(self, history: Sequence[Message], role: Role) -> list[int]:
         """Return the tokens that precede `role`'s next utterance."""
-        if self._masker:
-            history = self._masker.messages(history)
-        return self.renderer.prompt(spoken_turns(history), role, self._room)
+        masked = self.masked(history)
+        # A decision asks for hundreds of prompts, whose messages are mostly whole turns already.
+        said = masked if are_spoken_turns(masked) else spoken_turns(masked)
+        return self.renderer.prompt(said, role, self._room)
 
     def search(
         self,
