@@ -5,21 +5,21 @@ from pathlib import Path
 from headway.datamodules.corpora import table
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
 from headway.datamodules.corpus import SPLITS
+from headway.datamodules.reading.account import Account
 from headway.datamodules.reading.inputs import account_of_files, own_format_files, piped_dialogues
 from headway.datamodules.reading.jsonl import read_dialogues
 from headway.datamodules.settings import PrepareOptions
 
 
 def read(path: Path, options: PrepareOptions) -> Reading:
-    """Read a file, a folder or a pipe."""
+    """Read a file, a pipe or a folder. A folder's train, validation and test files keep their splits."""
     if path.is_fifo():
-        return Reading({}, stream=((UNSPLIT, dialogue) for dialogue in piped_dialogues(path, options)))
+        account = Account()
+        dialogues = piped_dialogues(path, options, account=account)
+        return Reading({}, stream=((UNSPLIT, dialogue) for dialogue in dialogues), account=account)
     files = own_format_files(path, options)
-    return read_own_format(path, files) if files else table.read(path, options)
-
-
-def read_own_format(path: Path, files: list[Path]) -> Reading:
-    """Read the files that `path` is or holds. A folder's train, validation and test files keep their splits."""
+    if files is None:
+        return table.read(path, options)
     groups = {file: file.stem if path.is_dir() and file.stem in SPLITS else UNSPLIT for file in files}
     stream = ((group, dialogue) for file, group in groups.items() for dialogue in read_dialogues(file))
     return Reading({}, stream=stream, account=account_of_files(path, files))

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from headway.datamodules.corpora.dialogues import read_own_format
-from headway.datamodules.corpora.source import Reading, Source
+from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
+from headway.datamodules.reading.jsonl import read_dialogues
 
 
 def read(path: Path) -> Reading:
     """Read the sample's folder, or one of its files."""
-    return read_own_format(path, sorted(path.glob("*.jsonl")) if path.is_dir() else [path])
+    files = sorted(path.glob("*.jsonl")) if path.is_dir() else [path]
+    return Reading({UNSPLIT: [dialogue for file in files for dialogue in read_dialogues(file)]})
 
 
 SOURCE = Source(

@@ -138,9 +138,9 @@ def _check_options(reader: Source, options: PrepareOptions) -> None:
         raise HeadwayError("--mask-names and --keep-personal-details contradict each other. Leave one out.")
     if options.outcomes and not options.outcome:
         raise HeadwayError("--outcomes needs --outcome, the column to take from that table.")
-    if not reader.is_own:
-        for field in [*options.stated_options, *(["mask_names"] if options.mask_names else [])]:
-            raise HeadwayError(f"--{field.replace('_', '-')} is for `prepare table`.")
+    for_own_chats = options.stated_options + (["mask_names"] if options.mask_names else [])
+    if for_own_chats and not reader.is_own:
+        raise HeadwayError(f"--{for_own_chats[0].replace('_', '-')} is for `prepare table`.")
 
 
 def _masker(reader: Source, options: PrepareOptions, load_names: LoadNames | None) -> Masker | None:
@@ -194,8 +194,8 @@ def _filter(
             seen.add(digest)
             groups.setdefault(group, []).append(PackedDialogue.of(dialogue))
     if not reading.layout:  # Only a chat log counts what it reads.
-        account.dialogues.read = dialogues_read
-        account.messages.read = messages_read
+        account.dialogues.read += dialogues_read
+        account.messages.read += messages_read
 
     counts = dict(reading.counts) or {"in the source": dialogues_read}
     if broke_a_pledge:

@@ -59,18 +59,26 @@ def open_input(path: Path, stated: TableLayout, remembered: Layout | None = None
     return Input(dialogues_in_files, total, account if account.understood else None)
 
 
-def piped_dialogues(path: Path, stated: TableLayout, remembered: Layout | None = None) -> Iterator[Dialogue]:
-    """Yield the dialogues of JSON Lines as they arrive. Each line is one whole conversation."""
+def piped_dialogues(
+    path: Path, stated: TableLayout, remembered: Layout | None = None, account: Account | None = None
+) -> Iterator[Dialogue]:
+    """Yield the dialogues of JSON Lines as they arrive, counting in `account` the messages that are left out."""
     for number, line in read_lines(path):
         try:
             record = json.loads(line)
         except (ValueError, RecursionError):
             record = None  # `parse_dialogue` words the error.
-        if record is None or (not stated.stated_options and _is_own_format(record)):
+        if not record or (not stated.stated_options and _is_own_format(record)):
             yield parse_dialogue(line, path, number)
-        else:
-            parts = iter([(Part(path.stem, str(path), "line"), [(number, record)])])
-            yield from (dialogue for _, dialogue in ChatLog(path, stated, remembered, parts).dialogues())
+            continue
+        parts = iter([(Part(path.stem, str(path), "line"), [(number, record)])])
+        log = ChatLog(Path(f"{path}, line {number}"), stated, remembered, parts)
+        if log.is_flat:
+            raise HeadwayError(f"{path}, line {number}: in a pipe, each line must hold one whole dialogue.")
+        if account:
+            for reason, count in log.account.messages.left_out.items():
+                account.messages.skip(reason, count)
+        yield from (dialogue for _, dialogue in log.dialogues())
 
 
 def own_format_files(path: Path, stated: TableLayout) -> list[Path] | None:

@@ -73,13 +73,15 @@ def _holds_lines(path: Path) -> bool:
     refuse_wide_encoding(path, start)
     first_line, _, rest = start.partition(b"\n")
     first_line = first_line.strip()
+    is_named_lines = path.suffix.lower() != ".json"
     if not rest:
-        return path.suffix.lower() != ".json" and not first_line.startswith(b"[")
+        # One line that is very long is a document, to which the limit on a line does not apply.
+        return not first_line.startswith(b"[") and (is_named_lines or len(first_line) < _START_BYTES // 2)
     try:
         json.loads(first_line)
     except (ValueError, RecursionError):
         # Either a document goes on, or the first of the lines is broken. Only a new line starts at the margin.
-        return first_line.startswith(b'{"') and rest.startswith(b'{"') and not first_line.endswith((b"[", b","))
+        return is_named_lines and not first_line.startswith(b"[") and rest.lstrip(b"\r\n").startswith(b"{")
     return True
 
 

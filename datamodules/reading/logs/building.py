@@ -89,8 +89,7 @@ class Builder:
     def _system_column(self) -> Column | None:
         """Find the system prompt. In a table that people keep, a column "system" names a program instead."""
         log = self._log
-        is_transcript = log.list_name in log.conversations.used
-        if log.is_flat or is_transcript:
+        if log.is_flat or log.is_transcribed:
             return log.find(*usual.SYSTEM_PROMPTS[:-1])
         return log.conversations.find(*usual.SYSTEM_PROMPTS)
 
@@ -109,11 +108,17 @@ class Builder:
     def _message_name(self, column: Column) -> str:
         name = column.name.strip()
         if chat_name := _CHAT_FIELDS.get(column_key(name)):
-            is_other_weight = chat_name == "weight" and not set(column.texts) <= {"", "0", "1", "0.0", "1.0"}
-            return "own_weight" if is_other_weight and not self._is_chat_format else chat_name
+            return chat_name if self._is_chat_format or self._fits(chat_name, column) else f"own_{chat_name}"
         if name in ("role", "content") or (name == "plan" and dict not in map(type, column.cells)):
             return f"own_{name}"
         return f"own_{name}" if name in Message.model_fields and not self._is_chat_format else name
+
+    def _fits(self, chat_name: str, column: Column) -> bool:
+        """Return whether a column means what its name does in the chat format. A rater's reasoning does not."""
+        if chat_name == "weight":
+            return set(column.texts) <= {"", "0", "1", "0.0", "1.0"}
+        speakers = {speaker for speaker, text in zip(self._columns.speaker.texts, column.texts, strict=True) if text}
+        return all(self._roles.get(speaker) != "user" for speaker in speakers)
 
     def _named(self, columns: Iterable[Column]) -> _Named:
         named = []

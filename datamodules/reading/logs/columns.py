@@ -100,10 +100,9 @@ def find_columns(log: Log, names: Names, account: Account) -> Columns:
     """Find the columns by their stated or usual names. The error for missing ones names them all."""
     messages = log.messages
     stated = names.stated
-    is_transcript = bool(stated.text_column) and column_key(stated.text_column or "") == column_key(log.list_name)
     ids = _id_columns(log, names)
     speaker = _speaker_column(messages, names)
-    text = _first_filled(messages, ["text"] if is_transcript else names.texts)
+    text = _first_filled(messages, ["text"] if log.is_transcribed else names.texts)
     act = optional_column(messages, stated.act_column, names.remembered.act_column, usual.ACTS)
 
     missing = {}
@@ -125,6 +124,8 @@ def find_columns(log: Log, names: Names, account: Account) -> Columns:
         raise _missing_error(log, missing)
     assert ids is not None and speaker and text
 
+    if not (stated.assistant or stated.user or names.remembered.others):
+        speaker = _sides_by_requester(log, speaker) or speaker
     columns = Columns(ids, speaker, text, act)
     purposes = {"messages": log.list_name, "dialogue": columns.id_name, "speaker": speaker.name, "text": text.name}
     for purpose, name in (purposes | {"acts": act.name if act else ""}).items():
@@ -185,17 +186,34 @@ def _id_among(frame: Frame, names: list[str]) -> Column | None:
 def _speaker_column(messages: Frame, names: Names) -> Column | None:
     """Find the speakers: in the column that has the stated speakers, has a usual name, or holds only usual roles."""
     stated = names.stated
+    if not stated.speaker_column and (remembered := messages.find(*filter(None, [names.remembered.speaker_column]))):
+        return remembered if None not in remembered.cells else _first_filled(messages, names.speakers)
     wanted = column_keys([*(stated.assistant or ()), *(stated.user or ())])
     for column in messages.find_all(names.speakers if wanted else ()):
         if wanted <= column_keys(set(column.texts)) and None not in column.cells:
             return column
     named = _first_filled(messages, names.speakers)
-    if stated.speaker_column or (named and not named.name.lower().endswith(("id", "name"))):
+    if stated.speaker_column or (named and _holds_roles(named)):
         return named
-    for column in messages.columns.values():
-        if set(map(usual_role, sample_of(column))) - {"system", "tool"} == {"assistant", "user"}:
-            return column
-    return named
+    others = (column for column in messages.columns.values() if not (named and column.path == named.path))
+    return next(filter(_holds_roles, others), named)
+
+
+def _holds_roles(column: Column) -> bool:
+    return set(map(usual_role, sample_of(column))) - {"system", "tool"} == {"assistant", "user"}
+
+
+def _sides_by_requester(log: Log, speaker: Column) -> Column | None:
+    """Tell the sides in a help desk's export that gives only ids: whoever opened the ticket is the user."""
+    requester = log.find("requester_id", "customer_id", "contact_id")
+    if not requester or not speaker.name.lower().endswith("id"):
+        return None
+    requesters = requester.texts
+    if requester.frame is log.conversations:
+        requesters = [requesters[index] for index, thread in enumerate(log.threads) for _ in thread.all_rows]
+    pairs = list(zip(speaker.texts, requesters, strict=True))
+    sides = [("requester" if author == opener else "agent") if author and opener else "" for author, opener in pairs]
+    return Column(log.messages, speaker.path, sides) if "requester" in sides else None
 
 
 def _first_filled(frame: Frame, names: list[str]) -> Column | None:

@@ -32,7 +32,7 @@ _SAYS_PUBLIC = re.compile(
     r"(comment|message)?(is)?(public|publicreply|(customer|client)?visible(to[a-z]+)?|customerfacing)"
 )
 _SAYS_PRIVATE = re.compile(
-    r"(comment|message)?(is)?((private|internal)(note|comment|only)?|note|whisper|(agents?|staff)only)"
+    r"(comment|message)?(is)?((private|internal)(note|comment|only)?|(?<=is)note|whisper|(agents?|staff)only)"
 )
 _NAMES_A_KIND = re.compile(r"(message|msg|part|comment|event|entry|note|sub)?(type|kind)|visibility|privacy|audience")
 _PRIVATE_KIND = re.compile(
@@ -96,11 +96,8 @@ def _private_marks(column: Column, is_named: bool) -> set[str]:
         unclear = [value for value, answer in answers.items() if answer is None]
         if not unclear:
             return {value for value, answer in answers.items() if answer != says_public}
-        if key != "note":  # A column of that name usually holds remarks.
-            place = column.place(column.texts.index(min(unclear)))
-            raise HeadwayError(
-                f"{place}: this must be yes or no, to tell private notes. Or give --private-column none."
-            )
+        place = column.place(column.texts.index(min(unclear)))
+        raise HeadwayError(f"{place}: this must be yes or no, to tell private notes. Or give --private-column none.")
     marks = {value for value in values if _PRIVATE_KIND.fullmatch(column_key(value))}
     if is_named and values and not marks and "public" not in column_keys(values):
         raise HeadwayError(f"{column.place(0)}: --private-column must hold yes or no, or a word such as 'note'.")

@@ -1,6 +1,7 @@
 """Holding a log's records, and gathering the messages that belong to each dialogue."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -63,6 +64,11 @@ class Log:
     def is_flat(self) -> bool:
         """Whether the source has one record a message."""
         return not len(self.conversations)
+
+    @property
+    def is_transcribed(self) -> bool:
+        """Whether each conversation was written out as one text."""
+        return self.list_name in self.conversations.used
 
     def find(self, *names: str) -> Column | None:
         """Find a column that describes dialogues: the conversations' own, or else their messages'."""
@@ -239,8 +245,8 @@ def refuse_colliding_ids(log: Log, id_name: str, is_ordered: bool) -> None:
     frame = log.messages
     dialogues_in: Counter[Part] = Counter()
     shared: list[Thread] = []
-    for thread in log.threads if len(frame.parts) > 1 else ():
-        parts = set(map(frame.part, thread.rows))
+    for thread in log.threads:
+        parts = set(map(frame.part, thread.rows)) if len(frame.parts) > 1 else set()
         dialogues_in.update(parts)
         # A dialogue may well run on from the end of one sheet to the start of the next.
         if len(parts) > 2 or (len(parts) == 2 and (not _is_one_run(thread) or len(log.threads) == 1)):
@@ -266,7 +272,7 @@ def _is_one_run(thread: Thread) -> bool:
     """Return whether no other dialogue's row lies between a dialogue's first message and its last."""
     first = min(thread.rows)
     last = max(thread.rows)
-    return sum(first <= row <= last for row in thread.all_rows) == last - first + 1
+    return bisect_right(thread.all_rows, last) - bisect_left(thread.all_rows, first) == last - first + 1
 
 
 def _has_lone_row(thread: Thread) -> bool:

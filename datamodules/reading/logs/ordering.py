@@ -27,6 +27,8 @@ from headway.datamodules.reading.logs.names import Names
 _HALF_A_DAY = SECONDS_PER_DAY // 2
 _TIME_ADVICE = "Write times as 2024-12-31 23:59, or use --order-column none."
 _ONE_WAY_SHARE = 0.9  # A file runs one way if this share of the steps within its dialogues go that way.
+_MAX_DIGITS = 30
+_TELLING_STEPS = 10  # Fewer steps could all go one way by chance.
 
 _CLOCK = re.compile(r"(?<![\d:+-])(\d{1,2}):\d\d")
 _ONLY_A_CLOCK = re.compile(r"\d{1,2}:\d\d[\d:.]*\s*([ap]\.?m\.?)?", re.IGNORECASE)
@@ -58,7 +60,8 @@ def sort_messages(log: Log, columns: Columns, names: Names, account: Account) ->
     stated = names.stated.order_column
     name = stated or names.remembered.order_column
     named = frame.find(name) if name else None
-    if is_none(name) or (stated and not named):  # A conversation's own time does not order its messages.
+    # A conversation's own time does not order its messages, and a transcript is in order already.
+    if is_none(name) or (not named and (stated or log.is_transcribed)):
         account.note("order", "as in the file")
         return []
     scales = [_scale(log, named)] if named else _guessed_scales(log, columns)
@@ -68,7 +71,7 @@ def sort_messages(log: Log, columns: Columns, names: Names, account: Account) ->
     if id_scale and scales:
         with suppress(HeadwayError):  # Ids need not rise with time. Where they do, they settle ties.
             orders = _orders(log, [*scales, id_scale])
-    elif id_scale and (_direction(log, id_scale) < 0 or all(_is_gapless(id_scale, thread) for thread in log.threads)):
+    elif id_scale and _shows_order(log, id_scale):
         scales = [id_scale]
     if not scales:
         account.note("order", "as in the file, since no column of times or turn numbers orders the messages")
@@ -140,10 +143,21 @@ def _with_dates_joined(log: Log, candidates: list[Column]) -> list[Column]:
 def _message_id_scale(log: Log, columns: Columns) -> _Scale | None:
     for column in log.messages.find_all(usual.MESSAGE_IDS):
         texts = column.texts
-        are_numbers = all(texts[row].isdecimal() and len(texts[row]) < 30 for t in log.threads for row in t.rows)
+        are_numbers = all(_is_whole(texts[row]) for thread in log.threads for row in thread.rows)
         if column not in columns.ids and are_numbers and _varies(log, column):
-            return _Scale(column, [int(text[:30]) if text.isdecimal() else None for text in texts], counts_turns=True)
+            return _Scale(column, [int(text) if _is_whole(text) else None for text in texts], counts_turns=True)
     return None
+
+
+def _is_whole(text: str) -> bool:
+    return text.isdecimal() and len(text) <= _MAX_DIGITS
+
+
+def _shows_order(log: Log, ids: _Scale) -> bool:
+    """Return whether message ids follow a pattern that ids drawn at random would not."""
+    steps = sum(len(thread.rows) - 1 for thread in log.threads)
+    all_fall = steps >= _TELLING_STEPS and _direction(log, ids) < 0
+    return all_fall or all(_is_gapless(ids, thread) for thread in log.threads)
 
 
 def _is_gapless(scale: _Scale, thread: Thread) -> bool:
@@ -167,7 +181,7 @@ def _scale(log: Log, column: Column) -> _Scale:
         return list(map(values.get, texts))
 
     counts_turns = column_key(column.name) in column_keys(usual.TURNS)
-    if all(cell.isdecimal() and len(cell) < 30 for cell in cells):
+    if all(map(_is_whole, cells)):
         return _Scale(column, read_with(int), counts_turns)
     if all(map(is_number, cells)):
         return _Scale(column, read_with(number_reader(cells)), counts_turns)

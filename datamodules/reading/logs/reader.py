@@ -31,6 +31,7 @@ class ChatLog:
         account: What was understood and what was left out. It is complete once all the dialogues have been made.
         counts: The numbers of rows and dialogues after each step.
         layout: How it was read, for reading others like it.
+        is_flat: Whether the source has one record a message.
         values: The outcome and the other attributes, with one value a dialogue.
     """
 
@@ -56,6 +57,7 @@ class ChatLog:
         split_transcripts(log, names)
         columns = self._columns = find_columns(log, names, account)
         account.messages.read += len(log.messages)
+        self.is_flat = log.is_flat
 
         if log.is_flat:
             group_rows(log, columns.ids, columns.text, account)

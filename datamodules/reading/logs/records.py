@@ -89,6 +89,8 @@ class RecordReader:
         return self._read_object(self._with_lists_parsed(value), key, depth)
 
     def _read_object(self, record: Fields, key: str, depth: int) -> Iterable[Conversation | Fields]:
+        if self._is_surely_message(record):
+            return (record,)
         shape = self._shape(record)
         lists = dict(_lists_in(record))
         wrappers = {path: None for path, items in lists.items() if self._hold_conversations(items, depth)}
@@ -135,12 +137,22 @@ class RecordReader:
         shape = self._shape(_with_inner_message(item))
         return bool(shape.speaker and shape.text)
 
+    def _is_surely_message(self, item: Any) -> bool:
+        """Return whether an item is one message, even if it holds a tool's data that looks like more of them."""
+        if not isinstance(item, dict):
+            return False
+        shape = self._shape(item)
+        speaker = item[shape.speaker] if shape.speaker and shape.text else None
+        if not isinstance(speaker, str) or not usual_role(speaker):
+            return False
+        return column_keys(item).isdisjoint(self._list_keys)
+
     def _are_messages(self, items: list[Any]) -> bool:
         return any(map(self._is_message, items))
 
     def _hold_conversations(self, items: list[Any], depth: int) -> bool:
         """Return whether a list's items have messages inside them, at any depth."""
-        if depth > MAX_DEPTH:
+        if depth > MAX_DEPTH or any(map(self._is_surely_message, items)):
             return False
         for item in items:
             if isinstance(item, dict) and not _NESTED.isdisjoint(map(type, item.values())):

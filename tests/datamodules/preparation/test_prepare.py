@@ -241,3 +241,18 @@ def test_dialogues_may_come_through_a_pipe(tmp_path):
         pipe.writelines(json.dumps(chat(f"Hello {number}.")) + "\n" for number in range(5))
     with open(reading):
         assert len(by_id(prepare("dialogues", f"/dev/fd/{reading}", tmp_path / "out")[1])) == 5
+
+
+def test_a_damaged_published_corpus_is_refused_with_its_place(tmp_path):
+    def cause(corpus, source):
+        return refusal("prepare", corpus, "--source", source, "--out", tmp_path / "out")
+
+    (tmp_path / "a.json").write_text("3")
+    assert "a.json: it must hold one JSON list" in cause("esconv", tmp_path / "a.json")
+    too_long = "x" * 100_001
+    source = write_jsonl(tmp_path / "train.txt", [{"dialog": [{"speaker": "usr", "text": too_long}]}])
+    assert "train.txt, line 1: content: String should have at most 100000" in cause("esconv", source)
+    (tmp_path / "FullData").mkdir()
+    (tmp_path / "FullData/full_info.csv").write_text("B2,B4,B6\n")
+    (tmp_path / "FullData/full_dialog.csv").write_text(f"B2,B4,Turn,Unit\na,0,0,{too_long}\n")
+    assert "full_dialog.csv, row 2: column Unit: String should have at most" in cause("p4g", tmp_path)

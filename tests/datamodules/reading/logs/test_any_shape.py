@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from support.logs import prepared, save
 
-SEEDS = range(300)
+SEEDS = range(200)
 WORDS = [
     "ok",
     "NA",
@@ -45,8 +45,10 @@ OUTCOMES = [
     (lambda value: value, []),
     (lambda value: f"{value:,.2f} €".translate(str.maketrans(".,", ",.")), []),
     (lambda value: f"${value:,}", ["--decimal-mark=."]),
-    (lambda value: f"{value:,}".replace(",", "."), []),
+    (lambda value: f"{value:,}".replace(",", "."), ["--decimal-mark=,"]),
 ]
+# Only these can be unclear in an export here: 1.200, equal times in a shuffled file, and ids that two sheets share.
+AMBIGUITIES = ["Say which with --decimal-mark", "the file is not sorted", "has ids of its own"]
 
 
 class Export:
@@ -66,7 +68,8 @@ class Export:
         self.time_form = draw.choice(TIMES)
         self.has_notes = draw.random() < 0.3
         self.write_outcome, flags = draw.choice(OUTCOMES)
-        self.flags += flags
+        if draw.random() < 0.9:  # The others have forgotten the flag.
+            self.flags += flags
         name = draw.choice([int, "c{}".format, "{:04}".format])
         self.dialogues = {name(number): self.random_dialogue(number) for number in range(draw.randint(12, 16))}
 
@@ -158,6 +161,5 @@ def test_dialogues_come_back_the_same_or_are_refused(tmp_path):
             continue
         found = {name: (said, result.dialogues[name]["attributes"]["result"]) for name, said in result.said.items()}
         assert found == {str(name): dialogue for name, dialogue in export.dialogues.items()}, f"seed {seed}"
-    print(len(refusals), *refusals.items(), sep="\n")
-    assert len(refusals) < 0.25 * len(SEEDS)
-    assert all(message.startswith("error: ") and "--" in message for message in refusals.values())
+    assert len(refusals) < 0.15 * len(SEEDS), refusals
+    assert not [message for message in refusals.values() if not any(cause in message for cause in AMBIGUITIES)]

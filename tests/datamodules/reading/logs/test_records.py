@@ -27,6 +27,13 @@ def intercom(number):
     return {"id": f"c{number}", "created_at": 1709388000, "source": opening, "conversation_parts": nested}
 
 
+def zendesk(number):
+    comments = [
+        {"author_id": {"user": number}.get(role, 99), "body": text, "public": True} for role, text in said(number)
+    ]
+    return {"id": f"c{number}", "requester_id": number, "description": said(number)[0][1], "comments": comments}
+
+
 SHAPES = {
     "any name": lambda n: {"id": f"c{n}", "tags": [{"name": "x"}], "traj": messages(n)},
     "nested": lambda n: {"chat_id": f"c{n}", "request": {"body": {"log": messages(n, *SHAREGPT)}}},
@@ -44,6 +51,7 @@ SHAPES = {
     "as text": lambda n: {"id": f"c{n}", "messages": [json.dumps, repr][n % 2](messages(n))},
     "two dialects": lambda n: {"id": f"c{n}", **[{"messages": messages(n)}, {"chat": messages(n, *SHAREGPT)}][n % 2]},
     "intercom": intercom,
+    "zendesk": zendesk,
 }
 
 
@@ -138,6 +146,12 @@ def test_the_chat_format_is_kept(jsonl, corpus):
         given[2],
         {"role": "assistant", "content": "Soon.", "reasoning": "Stall."},
     ]
+
+
+def test_a_tools_data_is_not_taken_for_a_conversation(jsonl):
+    inbox = {"role": "tool", "content": [{"from": "Ann", "body": "Hello"}]}
+    result = prepared(jsonl(lambda n: {"id": f"c{n}", "traj": [*messages(n), inbox]}))
+    assert result.said["c1"] == [*said(1), ("tool", json.dumps(inbox["content"]))]
 
 
 def test_sharegpts_calls_and_observations_are_not_speech(jsonl):

@@ -209,14 +209,14 @@ def test_outcomes_that_need_a_flag_say_which(csv):
 
 
 def test_other_columns_are_kept_and_stay_out_of_the_target(csv):
-    others = {name: lambda number, _: number for name in ("wait", "acceptability", "goal", "system")}
+    others = {name: lambda number, _: number for name in ("wait", "acceptability", "goal", "system", "reasoning")}
     table = rows(sold=lambda number, _: number % 2, agent=lambda _, turn: "Ann" * (turn == 1), time=minute, **others)
     result = prepared(csv(table), "--outcome=sold")
     dialogue = result.dialogues["c3"]
     own = {name: dialogue[name] for name in dialogue.keys() - {"id", "messages", "acceptability"}}
     assert own == {
         **{"attributes": {"sold": 1}, "agent": "Ann", "time": minute(3, 0), "wait": "3"},
-        **{"own_acceptability": "3", "own_goal": "3", "own_system": "3"},
+        **{"own_acceptability": "3", "own_goal": "3", "own_system": "3", "reasoning": "3"},
     }
     assert dialogue["messages"][2] == {"role": "user", "content": "Thank you.", "time": minute(3, 2)}
     assert result.manifest["acceptability"] == {"primary": "sold", "others": ""}
