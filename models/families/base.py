@@ -11,12 +11,12 @@ from pytorch_lightning.plugins import DeepSpeedPrecision
 from pytorch_lightning.strategies import DeepSpeedStrategy, ModelParallelStrategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torchmetrics import MeanMetric
 from transformers import PreTrainedModel
 
 from headway.core.errors import HeadwayError
 from headway.datamodules.batching.steps import MicroBatch, Step, Tensors
 from headway.datamodules.families.base import DialogueData
+from headway.models.families.masked_mean import MaskedMean
 from headway.models.kernels.availability import avoid_cudnn_attention, fast_paths_available, takes_gpu_path
 from headway.models.kernels.compiled_layers import BREAK_EVEN_WORK
 from headway.models.kernels.replayed_training import ReplayedLoss, has_room_for_graphs
@@ -75,7 +75,7 @@ class DialogueModule(LightningModule):
         if settings.dropout is not None:
             set_dropout(self.config, settings.dropout)
         self.tokenizer = load_tokenizer(self.location)
-        self.means = nn.ModuleDict({name: MeanMetric(nan_strategy="disable") for name in self.averages})
+        self.means = nn.ModuleDict({name: MaskedMean() for name in self.averages})
         self.base_weights: str | None = None
         self.step_loss = torch.zeros(())
         self.strict_loading = False  # Checkpoints leave out frozen weights.
@@ -285,23 +285,24 @@ class DialogueModule(LightningModule):
                 continue
             counted = self.counted_labels(batch.tensors)
             for name, values in observed.items():
-                # Picking the labels out, or giving no weights, would make the host wait for the device.
-                weights = counted[name] if name in counted else torch.ones_like(values)
-                self._mean(name).update(values, weights.float())
+                counts = counted[name] if name in counted else torch.ones_like(values)
+                self._mean(name).update(values, counts)
 
-    def _mean(self, name: str) -> MeanMetric:
+    def _mean(self, name: str) -> MaskedMean:
         mean = self.means[name]
-        assert isinstance(mean, MeanMetric)
+        assert isinstance(mean, MaskedMean)
         return mean
 
     def results(self, split: str) -> Metrics:
         """Return the metrics of the steps that were evaluated since the last call, over all processes."""
         found = {}
+        nothing = torch.zeros(0, device=self.device)
         for name in self.averages:
             mean = self._mean(name)
-            mean.update(torch.zeros(0, device=self.device))  # This process may have seen no labels.
-            if self.trainer.strategy.reduce(mean.weight.clone(), reduce_op="sum"):
-                found[name] = mean.compute().item()
+            mean.update(nothing, nothing)  # This process may have seen no labels.
+            total, count = mean.compute().tolist()
+            if count:
+                found[name] = total / count
             mean.reset()
         return found
 
