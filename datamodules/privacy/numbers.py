@@ -32,7 +32,8 @@ _CARD_SHAPE = re.compile(rf"(?:{_CARD_GROUPS})(?:\D\d{{3}})?|\d{{13,19}}")
 _PART = re.compile(rf"(?:{_CARD_GROUPS}|\(?\d{{3}}\)? \d{{3}}[ -]\d{{4}}|0\d{{4}} \d{{6}})(?!\d)|\S+")
 _PHONE_SHAPE = re.compile(r"(?:1\D{1,2}|\()?\d{3}\D{1,3}\d{3}\D{1,3}\d{4}|\(?0\d{1,4}(?:\D{1,3}\d{2,8}){1,5}")
 _LOCAL_PHONE = re.compile(r"[2-9]\d\d-(?:0\d{3}|\d{3}[1-9])")  # "500-1000" is a range.
-_DECIMAL_OR_IP_ADDRESS = re.compile(r"\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3}")
+_DECIMAL_OR_IP_ADDRESS = re.compile(r"\(?\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3}")
+_EQUALS = re.compile(" ?=")
 _SOCIAL_SECURITY = re.compile(r"\d{3}-\d\d-\d{4}")
 _IBAN_START = re.compile(r"(?<![A-Za-z\d])[A-Za-z]{2}\d\d(?=[ -]?[A-Za-z\d]{4})")
 _IBAN_GROUP = re.compile(r"[ \u00a0-]?[A-Za-z\d]+")
@@ -97,6 +98,8 @@ def _digits(number: str) -> str:
 
 def _details_in(run: re.Match[str], cue: Cue) -> Iterator[Detail]:
     """Yield a run of digits as one detail or, failing that, those of its parts that are details by themselves."""
+    if cue.subject is None and _EQUALS.match(run.string, run.end()):  # As in "1000-600-100 = 300".
+        return
     kind = _kind_of(run[0], cue)
     if kind:
         yield Detail(*run.span(), kind)

@@ -54,6 +54,11 @@ def test_prices_dates_and_orders_stay(text):
     assert masked(text) == [text]
 
 
+def test_sums_stay():
+    text = "So 90000 - 4000 = 86000, and 1000-700-200=100. Divide (0.27272727) by 3."
+    assert Masker().text(text) == text
+
+
 def test_the_question_says_what_a_bare_answer_is():
     answers = [masked(f"What is your {what} number?", "2025550143")[1] for what in ("order", "account", "phone")]
     assert answers == ["2025550143", "[ACCOUNT]", "[PHONE]"]
