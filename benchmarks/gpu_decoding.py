@@ -22,6 +22,7 @@ OPENING_TURNS = 12
 PROMPT_TOKENS = 600
 REPLY_TOKENS = 48
 _TOY_TOKENS = 4
+_TOY_DIALOGUES = 3
 
 
 def _after_warm_up(work, batches):
@@ -51,7 +52,7 @@ def decision(inputs, decoding, count):
     progression = locate(inputs.run_folder("progression/roberta-large"))
     length = _TOY_TOKENS if inputs.toy else UTTERANCE_TOKENS
     sampling = replace(DECODINGS[decoding], no_repeat=0, min_tokens=length, max_tokens=length)
-    batches = _openings(inputs.dialogues["p4g"], OPENING_TURNS, count)
+    batches = _openings(inputs.dialogues["p4g"], OPENING_TURNS, min(count, _TOY_DIALOGUES) if inputs.toy else count)
 
     release_memory()
     planner = RolloutPlanner.load(generator, progression, MODE, sampling)

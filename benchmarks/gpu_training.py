@@ -19,7 +19,7 @@ RECIPES = {
     "progression/roberta-large": ("roberta", "p4g", 256),
     "adapt/roberta-large": ("roberta", "p4g", 192),
 }
-_TOY_DIALOGUES = 8
+_TOY_DIALOGUES = 4
 
 
 class Trained(NamedTuple):

@@ -45,7 +45,7 @@ def preview(recipe: Recipe, launch: Launch, examples: int = 2, dump: Path | None
     module, data = assemble(recipe)
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     console.print(_statistics(data))
-    if isinstance(data, CausalDialogueData):
+    if isinstance(data, CausalDialogueData) and data.settings.token_tree:
         console.print(_token_tree_saving(data))
     console.print(_schedule(recipe, data))
     console.print(_memory(recipe, launch, module.config, data))

@@ -52,17 +52,17 @@ def adapter_base(location: str) -> str | None:
 
 
 def head_of_adapter(location: str) -> Head:
-    """Return the kind of network that another tool's adapter was trained on."""
-    task = read_json(find_file(location, ADAPTER_FILE) or Path(location, ADAPTER_FILE)).get("task_type")
-    if task == "CAUSAL_LM":
+    """Return the kind of network that another tool's adapter was trained on, if Headway can merge it."""
+    settings = read_json(find_file(location, ADAPTER_FILE) or Path(location, ADAPTER_FILE))
+    if "num_virtual_tokens" in settings:
+        raise HeadwayError(f"{location} adds learned tokens to the prompt, so it cannot be merged into weights.")
+    if settings.get("task_type") == "CAUSAL_LM":
         return CAUSAL_LM
-    if task == "SEQ_CLS":
-        return Head(transformers.AutoModelForSequenceClassification)
     # An adapter that names no task was trained on its base as that was published.
     config = load_config(location, CAUSAL_LM)
     published = getattr(transformers, (config.architectures or [""])[0], None)
-    if task or published is None:
-        raise HeadwayError(f"Cannot tell which kind of model the adapter {location} is for. Merge it with peft.")
+    if settings.get("task_type") or published is None:
+        raise HeadwayError(f"{location} is not the adapter of a causal language model. Merge it with peft.")
     return Head(published)
 
 

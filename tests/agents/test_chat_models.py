@@ -126,6 +126,19 @@ def test_another_tools_adapter_is_merged_as_train_advises_and_then_trained_on(ar
     headway("train", *words, "--model.pretrained", tmp_path / "merged")
 
 
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        (peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2), "cannot be merged"),
+        (peft.LoraConfig(task_type="FEATURE_EXTRACTION"), "Merge it with peft"),
+    ],
+)
+def test_an_adapter_of_another_kind_is_refused(tiny, tmp_path, config, cause):
+    base = transformers.AutoModelForCausalLM.from_pretrained(tiny("qwen2"))
+    peft.get_peft_model(base, config).save_pretrained(tmp_path / "adapter")
+    assert cause in refusal("export", tmp_path / "adapter", "--merge", "--to", tmp_path / "merged")
+
+
 def test_an_adapter_on_a_base_with_only_bin_weights_replies_and_merges(arguments, frozen, sample, tiny, tmp_path):
     base = shutil.copytree(tiny("gpt2"), tmp_path / "base", ignore=shutil.ignore_patterns("*.safetensors"))
     torch.save(transformers.AutoModelForCausalLM.from_pretrained(tiny("gpt2")).state_dict(), base / "pytorch_model.bin")
