@@ -58,10 +58,13 @@ class TableLayout(Settings):
 
     Attributes:
         outcomes: A second table, which holds each dialogue's outcome.
+        outcomes_id_column: Its column that holds the dialogues' ids.
         id_column: The column that says which dialogue a message belongs to, or several with commas between them.
+            "none" makes each record a dialogue of its own.
         speaker_column: The column that says who wrote it.
         text_column: The column that holds its text.
         messages_column: The column that holds a whole conversation, as a list or as a transcript.
+        opening_column: The field that holds the user's first message apart from that list, or "none".
         order_column: The column of turn numbers or times to sort by. "none" keeps the file's order.
         private_column: The column that marks private notes, or "none".
         act_column: The column of dialogue acts, or "none".
@@ -75,10 +78,12 @@ class TableLayout(Settings):
     """
 
     outcomes: Path | None = None
+    outcomes_id_column: str | None = None
     id_column: str | None = None
     speaker_column: str | None = None
     text_column: str | None = None
     messages_column: str | None = None
+    opening_column: str | None = None
     order_column: str | None = None
     private_column: str | None = None
     act_column: str | None = None

@@ -38,6 +38,7 @@ def _add_outcome_flags(parser: ArgumentParser) -> None:
         "--outcome", metavar="NAME", help="the primary attribute of acceptability; a.b is a nested field"
     )
     group.add_argument("--outcomes", type=Path, metavar="FILE", help="a second table, with one row a dialogue")
+    group.add_argument("--outcomes-id-column", metavar="NAME", help="its column that holds the dialogues' ids")
     group.add_argument("--values", metavar="WORD=N,…", help="the numbers that its words stand for, as in good=1,bad=0")
     group.add_argument("--decimal-mark", choices=(".", ","), metavar="MARK", help="`.` or `,`, if 1.200 is ambiguous")
     group.add_argument("--attributes", type=comma_separated, metavar="A,B", help="its other attributes; '' for none")

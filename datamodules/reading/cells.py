@@ -30,6 +30,12 @@ _IN_PARENTHESES = re.compile(r"^\((.+)\)$")
 _WITH_POINT = re.compile(r"[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?|\.\d+)(e[+-]?\d+)?")
 _SWAP_POINT_AND_COMMA = str.maketrans(".,", ",.")
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})[./-](\d{1,2})[./-]\d{2,4}(?!\d)")
+_AMERICAN_ZONES = dict(EST=-5, EDT=-4, CST=-6, CDT=-5, MST=-7, MDT=-6, PST=-8, PDT=-7, AKST=-9, AKDT=-8, HST=-10)
+_EUROPEAN_ZONES = dict(WET=0, WEST=1, BST=1, CET=1, CEST=2, MEZ=1, MESZ=2, EET=2, EEST=3, MSK=3)
+_PACIFIC_ZONES = dict(AWST=8, HKT=8, SGT=8, JST=9, KST=9, ACST=9.5, ACDT=10.5, AEST=10, AEDT=11, NZST=12, NZDT=13)
+_ZONE_HOURS: dict[str, float] = {"UTC": 0, **_AMERICAN_ZONES, **_EUROPEAN_ZONES, **_PACIFIC_ZONES}
+# People mean by "GMT+2" two hours ahead, and dateutil two hours behind. JavaScript adds the zone's name in brackets.
+_NAMED_OFFSET = re.compile(r"(?:GMT|UTC) ?([+-][\d:]+)(?: \(.*\))?")
 _NO_DATE = datetime(1900, 1, 1)  # A time without a date is put on this day.
 _NO_DATE_TIMESTAMP = _NO_DATE.replace(tzinfo=UTC).timestamp()
 
@@ -135,7 +141,32 @@ def number_reader(
     return read
 
 
-def _read_time(cell: str, day_first: bool) -> float:
+class _Zones:
+    """Gives the offsets of one column's time zones. A zone that is not known does no harm while it is the only one."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+
+    def offset(self, name: str | None, written: int | None) -> int | None:
+        """Return a time's offset in seconds, given its zone's name and any offset that is written beside it."""
+        if written is not None:
+            self._names.add("UTC")
+            return written
+        if name is None:
+            return None
+        self._names.add(name)
+        return int(_ZONE_HOURS.get(name, 0) * 3600)
+
+    def refuse_unknown(self) -> None:
+        """Raise a ValueError if the zones met so far cannot be compared."""
+        unknown = self._names - _ZONE_HOURS.keys()
+        if "CST" in self._names and not self._names <= _AMERICAN_ZONES.keys():
+            unknown.add("CST")  # It is China's zone too.
+        if unknown and len(self._names) > 1:
+            raise ValueError(f"the times are in several zones, and it is not clear which one '{min(unknown)}' is")
+
+
+def _read_time(cell: str, zones: _Zones, day_first: bool) -> float:
     """Read a date or a time as a POSIX timestamp. A time without a zone is taken to be in UTC."""
     try:
         moment = datetime.fromisoformat(cell)  # This is a hundred times faster, where it applies.
@@ -143,9 +174,11 @@ def _read_time(cell: str, day_first: bool) -> float:
         # Only a date like 01/02/2024 can put the day first. Given the flag, dateutil would misread 2024-01-02 too.
         starts_with_day = day_first and bool(_DAY_AND_MONTH.search(cell))
         try:
-            moment = parser.parse(cell, default=_NO_DATE, dayfirst=starts_with_day)
+            text = _NAMED_OFFSET.sub(r"\1", cell)
+            moment = parser.parse(text, default=_NO_DATE, dayfirst=starts_with_day, tzinfos=zones.offset)
         except (ValueError, OverflowError):
             raise ValueError(f"'{cell[:30]}' is neither a number nor a time") from None
+        zones.refuse_unknown()
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
@@ -159,11 +192,12 @@ def time_readers(cells: Iterable[str]) -> list[Reader]:
     """
     dates = filter(None, map(_DAY_AND_MONTH.search, cells))
     leading_numbers = {(int(date[1]), int(date[2])) for date in dates}
+    zones = _Zones()
     readers: list[Reader] = []
     if leading_numbers and all(month <= 12 for _, month in leading_numbers):
-        readers.append(lambda cell: _read_time(cell, day_first=True))
+        readers.append(lambda cell: _read_time(cell, zones, day_first=True))
     if all(month <= 12 for month, _ in leading_numbers):
-        readers.append(lambda cell: _read_time(cell, day_first=False))
+        readers.append(lambda cell: _read_time(cell, zones, day_first=False))
     if not readers:
         raise ValueError("some dates put the day first and some the month")
     return readers
@@ -171,4 +205,4 @@ def time_readers(cells: Iterable[str]) -> list[Reader]:
 
 def is_time_of_day(moment: float) -> bool:
     """Return whether a value from one of `time_readers` came from a time that had no date."""
-    return 0 <= moment - _NO_DATE_TIMESTAMP < SECONDS_PER_DAY
+    return abs(moment - _NO_DATE_TIMESTAMP) < 2 * SECONDS_PER_DAY  # Its zone may move it into another day.

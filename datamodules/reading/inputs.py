@@ -19,6 +19,7 @@ from headway.datamodules.reading.logs import names as usual
 from headway.datamodules.reading.logs.filters import is_private
 from headway.datamodules.reading.logs.frame import Part
 from headway.datamodules.reading.logs.reader import ChatLog
+from headway.datamodules.reading.logs.records import is_final_reply
 from headway.datamodules.reading.logs.sources import is_json, is_log_file, visible_files
 from headway.datamodules.schema import Dialogue, Role
 from headway.datamodules.settings import Layout, TableLayout
@@ -132,7 +133,11 @@ def _is_own_format(record: Any) -> bool:
     keys = set(map(column_key, record))
     if keys & usual.MORE_MESSAGES or ("id" not in record and keys & _DIALOGUE_IDS):
         return False
-    return all(map(_is_own_message, record["messages"]))
+    messages = record["messages"]
+    if not all(map(_is_own_message, messages)):
+        return False
+    awaits_reply = bool(messages) and messages[-1]["role"] in ("user", "tool")
+    return not (awaits_reply and any(is_final_reply(name, record.get(name)) for name in ("response", "completion")))
 
 
 def _is_own_message(message: Any) -> bool:

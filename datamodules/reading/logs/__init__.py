@@ -2,7 +2,8 @@
 
 1. `sources` gives the records in a file, a workbook, a folder or a Hub data set.
 2. `records` finds the messages in each, wherever they are nested, and `frame` holds them by column. `transcripts`
-   splits the conversations that are written out in one cell.
+   splits the conversations that are written out in one cell. Records that are each a prompt and its reply become
+   rows of a table if several make up one dialogue.
 3. `columns` finds who spoke and what was said, by the `names` that are stated or usual.
 4. `grouping` gathers the messages of each dialogue, and `filters` leaves out those that nobody sent or that repeat.
 5. `speakers` puts each speaker on a side, `ordering` sorts the messages, and `outcomes` reads how each dialogue ended.

@@ -1,5 +1,6 @@
 """Finding the columns that say which dialogue a message belongs to, who wrote it and what it says."""
 
+import re
 from dataclasses import dataclass
 from itertools import islice
 
@@ -9,13 +10,18 @@ from headway.datamodules.reading.cells import is_blank
 from headway.datamodules.reading.headers import column_key, column_keys
 from headway.datamodules.reading.logs import names as usual
 from headway.datamodules.reading.logs.frame import Column, Frame
-from headway.datamodules.reading.logs.grouping import PART_NAMES, Log
+from headway.datamodules.reading.logs.grouping import BARE_IDS, PART_NAMES, Log, id_texts
 from headway.datamodules.reading.logs.names import Names
+from headway.datamodules.reading.logs.records import ADDED_SPEAKERS
 from headway.datamodules.reading.logs.speakers import usual_role
 from headway.datamodules.reading.logs.transcripts import opens_with_speaker, split_transcript, take_act_tags
 
 _SAMPLE_CELLS = 100  # A column is judged by this many of its filled cells.
 _TRANSCRIPT_SHARE = 0.8
+_TELLING_OPENINGS = 5  # Fewer openings could be alike by chance.
+_SYSTEM_LABEL = re.compile(r"^system ?:\s*", re.IGNORECASE)
+_SENTENCE = re.compile(r"\s\w+[.!?](\s|$)|(\s\S+){4}|。")
+_TURN_NUMBERS = [name for name in usual.TURNS if name.startswith("turn")]
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,47 @@ def sample_of(column: Column) -> list[str]:
     return list(
         islice((cell.strip() for cell in column.cells if isinstance(cell, str) and cell.strip()), _SAMPLE_CELLS)
     )
+
+
+def counts_turns(frame: Frame) -> bool:
+    """Return whether a column numbers the records as turns, so that some dialogue has several of them."""
+    return any(len(set(column.texts) - {""}) > 1 for column in frame.find_all(_TURN_NUMBERS))
+
+
+def exchanges_share_dialogues(log: Log, names: Names) -> bool:
+    """Return whether each record is a prompt and its reply, and several of them make up one dialogue."""
+    if log.is_flat or is_none(names.stated.id_column) or not all(thread.is_exchange for thread in log.threads):
+        return False
+    ids = _id_columns(log, names) or []
+    if None in ids or counts_turns(log.conversations):
+        return True
+    if len(ids) != 1 or not (column := ids[0]):
+        return False
+    texts = id_texts(column)
+    if column_key(column.name) not in BARE_IDS:
+        return "" in texts or len(set(texts)) < len(texts)
+    # Each file may number its records from the start.
+    in_parts = [(column.frame.part(row), text) for row, text in enumerate(texts) if text]
+    return len(set(in_parts)) < len(in_parts)
+
+
+def find_system_prompts(log: Log, names: Names) -> None:
+    """Take a table's column "system" for the system prompt if it holds instructions, and not a program's name."""
+    if not (log.is_flat or log.is_transcribed) or log.find(*usual.SYSTEM_PROMPTS[:-1]):
+        return
+    column = log.find("system")
+    if not column or len(column.path) > 1 or column is log.find(*names.texts):
+        return
+    if not any(_SYSTEM_LABEL.match(text) or _SENTENCE.search(text) for text in sample_of(column)):
+        return
+    if log.is_flat:
+        # What changes within a dialogue is a side's messages, and no prompt.
+        ids = [id_column.texts for id_column in _id_columns(log, names) or () if id_column]
+        filled = {cells for cells in zip(column.texts, *ids, strict=True) if all(cells)}
+        if len({cells[1:] for cells in filled}) < len(filled):
+            return
+    prompts = {text: _SYSTEM_LABEL.sub("", text) for text in set(column.texts)}
+    column.frame.replace(column, usual.SYSTEM_PROMPTS[0], [prompts[text] for text in column.texts])
 
 
 def split_transcripts(log: Log, names: Names) -> None:
@@ -117,12 +164,22 @@ def find_columns(log: Log, names: Names, account: Account) -> Columns:
     for flag, name in (("order", stated.order_column), ("act", stated.act_column), ("private", stated.private_column)):
         if name and not is_none(name) and not log.find(name):
             missing[f"--{flag}-column"] = name
+    opening = stated.opening_column
+    # The field is gone from the records whose opening it became.
+    openings = _openings(speaker, text) if speaker and text and not log.is_flat else []
+    if opening and not (is_none(opening) or openings or log.conversations.find(opening)):
+        missing["--opening-column"] = opening
     for number, name in enumerate(stated.numeric_columns if not stated.outcomes else ()):
         if not log.find(name):
             missing.setdefault("--attributes" if number else "--outcome", name)
     if missing:
         raise _missing_error(log, missing)
     assert ids is not None and speaker and text
+    if not opening and 2 * len(set(openings)) < len(openings) and len(openings) >= _TELLING_OPENINGS:
+        raise HeadwayError(
+            f"{log.source}: many records have the same description, so it may not be the user's opening. If it is, "
+            "name its field with --opening-column. If it is not, give --opening-column none."
+        )
 
     if not (stated.assistant or stated.user or names.remembered.others):
         speaker = _sides_by_requester(log, speaker) or speaker
@@ -132,6 +189,11 @@ def find_columns(log: Log, names: Names, account: Account) -> Columns:
         if name:
             account.note("columns", f"{purpose} {name!r}")
     return columns
+
+
+def _openings(speaker: Column, text: Column) -> list[str]:
+    """Return the texts that were taken from the records' descriptions."""
+    return [text.cells[row] for row, name in enumerate(speaker.texts) if name == ADDED_SPEAKERS["user"]]
 
 
 def _missing_error(log: Log, missing: dict[str, str]) -> HeadwayError:
@@ -158,6 +220,8 @@ def optional_column(frame: Frame, stated: str | None, remembered: str | None, na
 def _id_columns(log: Log, names: Names) -> list[Column | None] | None:
     """Return the columns that name a dialogue, or None if they are needed and missing."""
     stated = names.stated.id_column
+    if is_none(stated) and not log.is_flat:
+        return []
     name = stated or names.remembered.id_column
     if name and (stated or name not in usual.IDS):
         steps = [name] if log.find(name) else [step.strip() for step in name.split(",")]
@@ -211,8 +275,10 @@ def _sides_by_requester(log: Log, speaker: Column) -> Column | None:
     requesters = requester.texts
     if requester.frame is log.conversations:
         requesters = [requesters[index] for index, thread in enumerate(log.threads) for _ in thread.all_rows]
-    pairs = list(zip(speaker.texts, requesters, strict=True))
-    sides = [("requester" if author == opener else "agent") if author and opener else "" for author, opener in pairs]
+    sides = []
+    for author, opener in zip(speaker.texts, requesters, strict=True):
+        is_requester = author in (opener, ADDED_SPEAKERS["user"])
+        sides.append(("requester" if is_requester else "agent") if author and opener else "")
     return Column(log.messages, speaker.path, sides) if "requester" in sides else None
 
 

@@ -112,6 +112,12 @@ class Frame:
         for column in self.columns.values():
             column.cells += [None] * (len(self) - len(column.cells))
 
+    def replace(self, column: Column, name: str, cells: list[Any]) -> None:
+        """Put a new column in the place of one of the records' own."""
+        del self.columns[column.name]
+        self.columns[name] = Column(self, (name,), cells)
+        vars(self).pop("_paths", None)
+
     def mark_used(self, column: Column) -> None:
         """Keep a column that has served its purpose from becoming a field of the dialogues."""
         self.used.add(column.path[0])

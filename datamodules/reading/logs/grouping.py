@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from headway.core.errors import HeadwayError
 from headway.datamodules.reading.account import Account
 from headway.datamodules.reading.cells import is_blank
+from headway.datamodules.reading.headers import column_key
 from headway.datamodules.reading.logs.frame import Column, Fields, Frame, Part
 from headway.datamodules.reading.logs.names import Names
-from headway.datamodules.reading.logs.records import Conversation, RecordError, RecordReader
+from headway.datamodules.reading.logs.records import Conversation, RecordError, RecordReader, exchange_row
 from headway.datamodules.reading.logs.sources import Parts
 
 PART_NAMES = ("file", "sheet")  # With --id-column, either stands for the file or sheet that a row is in.
+BARE_IDS = ("id", "uuid")  # These may as well number a table's rows as name a dialogue.
 
 _SCIENTIFIC = re.compile(r"\d([.,]\d+e\+?|e\+)\d\d", re.IGNORECASE)
 _WHOLE_WITH_POINT = re.compile(r"^(\d+)\.0$")
@@ -32,6 +34,7 @@ class Thread:
         has_own_id: Whether the source gave that name to it, and to no other. Only then can it be joined on.
         record: Its row among the log's conversations, if it was one record.
         chosen: The reply that ends it, if its record names a better and a worse one.
+        is_exchange: Whether its record is only a prompt and its reply.
     """
 
     all_rows: Sequence[int]
@@ -40,6 +43,12 @@ class Thread:
     has_own_id: bool = False
     record: int | None = None
     chosen: Fields | None = None
+    is_exchange: bool = False
+
+    @property
+    def label(self) -> str:
+        """How an error message names it."""
+        return f"the dialogue '{self.id}'"
 
 
 @dataclass
@@ -110,6 +119,7 @@ def load_log(source: str, parts: Parts, names: Names, account: Account) -> Log:
         thread = log.add_messages(part, number, entry.messages, record=len(log.conversations))
         thread.id = entry.key
         thread.chosen = entry.chosen
+        thread.is_exchange = entry.is_exchange
         log.conversations.add(part, number, entry.fields)
         log.list_name = log.list_name or entry.list_name
         account.messages.skip("in a record's other lists", entry.other_messages)
@@ -142,6 +152,21 @@ def _refuse_stray_messages(single: Frame, names: Names) -> None:
                 raise HeadwayError(
                     f"{column.place(row)}: other records hold a list of messages, and this one does not."
                 )
+
+
+def exchanges_as_rows(log: Log) -> None:
+    """Turn a log whose conversations are each a prompt and its reply into a table with a row for each."""
+    records = log.conversations
+    texts = log.messages.columns["content"].cells
+    table = Frame()
+    for record, thread in enumerate(log.threads):
+        fields = {name: column.cells[record] for name, column in records.columns.items()}
+        prompt, reply = (texts[row] for row in thread.all_rows)
+        table.add(records.part(record), records.numbers[record], exchange_row(fields, prompt, reply))
+    table.flush()
+    log.messages = table
+    log.conversations = Frame()
+    log.threads = []
 
 
 def id_texts(column: Column) -> list[str]:
@@ -205,7 +230,24 @@ def filled_down(column: Column, needs_id: Column) -> list[str]:
     return ids
 
 
-def name_conversations(log: Log, id_columns: Sequence[Column | None]) -> None:
+def refuse_dialogues_in_pieces(log: Log, id_column: Column, text: Column) -> None:
+    """Refuse different records of one file that name the same dialogue, whose pieces could land in different splits."""
+    if column_key(id_column.name) in BARE_IDS:
+        return
+    ids = id_texts(id_column)
+    firsts: dict[tuple[Part, str], Thread] = {}
+    for thread in log.threads:
+        name = next(filter(None, (ids[row] for row in log.rows_in(id_column, thread))), "")
+        first = firsts.setdefault((log.part(thread), name), thread) if name else thread
+        if first is not thread and [text.cells[row] for row in first.rows] != [text.cells[row] for row in thread.rows]:
+            raise HeadwayError(
+                f"{log.place(thread)}: the '{id_column.name}' '{name}' is also in {log.place(first)}, so these may be "
+                "pieces of one dialogue. Put its messages into one record, or if each record is a dialogue in itself, "
+                "give --id-column none."
+            )
+
+
+def name_conversations(log: Log, id_columns: Sequence[Column | None], account: Account) -> None:
     """Give each whole conversation its id. One without goes by its file's name or its number, and none is merged."""
     ids = [id_texts(column) if column else None for column in id_columns]
     in_part = Counter(map(log.part, log.threads))
@@ -232,6 +274,8 @@ def name_conversations(log: Log, id_columns: Sequence[Column | None]) -> None:
         is_taken = taken[name] or (not thread.id and name in counts)
         taken[name] += 1
         thread.id = f"{name} ({taken[name]})" if is_taken else name
+    if repeats := sum(count - 1 for name, count in counts.items() if name):
+        account.note("ids", f"{repeats:,} records have the id of another, and are kept apart as dialogues of their own")
 
 
 def refuse_colliding_ids(log: Log, id_name: str, is_ordered: bool) -> None:
@@ -264,7 +308,8 @@ def refuse_colliding_ids(log: Log, id_name: str, is_ordered: bool) -> None:
     if returning and not is_ordered and not any(map(_has_lone_row, log.threads)):
         raise HeadwayError(
             f"{frame.place(returning.all_rows[-1])}: the id '{returning.id}' comes back after other dialogues, and no "
-            "column orders the messages. Name another --id-column, or if it is one dialogue, give --order-column none."
+            "column orders the messages. Name another --id-column, or if it is one dialogue with its oldest message "
+            "first, give --order-column none."
         )
 
 

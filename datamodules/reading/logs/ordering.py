@@ -25,7 +25,10 @@ from headway.datamodules.reading.logs.grouping import Log, Thread
 from headway.datamodules.reading.logs.names import Names
 
 _HALF_A_DAY = SECONDS_PER_DAY // 2
-_TIME_ADVICE = "Write times as 2024-12-31 23:59, or use --order-column none."
+_TIME_ADVICE = (
+    "Write times as 2024-12-31 23:59, with any zone as +01:00. "
+    "Or, only if the file has each dialogue's oldest message first, give --order-column none."
+)
 _ONE_WAY_SHARE = 0.9  # A file runs one way if this share of the steps within its dialogues go that way.
 _MAX_DIGITS = 30
 _TELLING_STEPS = 10  # Fewer steps could all go one way by chance.
@@ -209,11 +212,11 @@ def _ambiguity(thread: Thread, readings: list[list[float | None]], may_be_12_hou
     for (early, _), (late, _) in pairwise(timed[0]):
         # Without dates, 23:59 and 00:01 look almost a day apart, and would be sorted the wrong way round.
         if late - early > _HALF_A_DAY and is_time_of_day(early):
-            return f"{thread.id} may run past midnight"
+            return f"the times have no dates, and {thread.label} may run past midnight"
         # Likewise 12:59 and 01:01 look almost half a day apart, if AM and PM were left off.
         is_one_day = early // SECONDS_PER_DAY == late // SECONDS_PER_DAY
         if may_be_12_hours and is_one_day and late - early > _HALF_A_DAY / 2:
-            return f"the times of {thread.id} are ambiguous: they may be on a 12-hour clock without AM and PM"
+            return f"the times of {thread.label} are ambiguous: they may be on a 12-hour clock without AM and PM"
     return None
 
 
@@ -243,7 +246,7 @@ def _order(log: Log, thread: Thread, scales: list[_Scale], direction: int) -> li
     if not complete:
         values = [value for row in rows if (value := scales[0].values[row]) is not None]
         if len(rows) > 1 and (direction < 1 or values != sorted(values)):
-            cause = f"a message of {thread.id} has no '{scales[0].column.name}'"
+            cause = f"a message of {thread.label} has no '{scales[0].column.name}'"
             raise HeadwayError(f"{log.place(thread)}: {cause}. {_TIME_ADVICE}")
         return rows
 
@@ -252,7 +255,7 @@ def _order(log: Log, thread: Thread, scales: list[_Scale], direction: int) -> li
     for index, scale in enumerate(complete[1:], start=1):
         if any(keys[first][index] > keys[second][index] for first, second in pairwise(ordered)):
             names = f"'{complete[0].column.name}' and '{scale.column.name}'"
-            cause = f"the columns {names} disagree on the order of {thread.id}"
+            cause = f"the columns {names} disagree on the order of {thread.label}"
             raise HeadwayError(f"{log.place(thread)}: {cause}. Name the right one with --order-column.")
     if any(keys[first] == keys[second] for first, second in pairwise(ordered)):
         _check_ties(log, thread, [keys[row] for row in rows], complete[0], direction)
@@ -265,11 +268,11 @@ def _check_ties(log: Log, thread: Thread, keys: Sequence[list[float]], scale: _S
     name = scale.column.name
     if scale.counts_turns and len(set(runs)) < len(runs):
         raise HeadwayError(
-            f"{log.place(thread)}: '{name}' starts again within {thread.id}, so two dialogues may share that id. "
+            f"{log.place(thread)}: '{name}' starts again within {thread.label}, so two dialogues may share that id. "
             "Name another --id-column or --order-column."
         )
     if direction == 0:
         raise HeadwayError(
-            f"{log.place(thread)}: two messages of {thread.id} have the same '{name}', and the file is not sorted, "
-            "so their order is unknown. Name another --order-column, or `none` for the file's order."
+            f"{log.place(thread)}: two messages of {thread.label} have the same '{name}', and the file is not sorted, "
+            "so their order is unknown. Name another --order-column, or `none` if the oldest message comes first."
         )

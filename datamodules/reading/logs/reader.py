@@ -9,13 +9,27 @@ from headway.datamodules.reading.act_labels import ActLabels
 from headway.datamodules.reading.headers import column_key, column_keys
 from headway.datamodules.reading.logs import names as usual
 from headway.datamodules.reading.logs.building import Builder
-from headway.datamodules.reading.logs.columns import find_columns, is_none, split_transcripts
+from headway.datamodules.reading.logs.columns import (
+    counts_turns,
+    exchanges_share_dialogues,
+    find_columns,
+    find_system_prompts,
+    is_none,
+    split_transcripts,
+)
 from headway.datamodules.reading.logs.filters import drop_repeated_rows, keep_messages, private_rows
-from headway.datamodules.reading.logs.grouping import group_rows, load_log, name_conversations, refuse_colliding_ids
+from headway.datamodules.reading.logs.grouping import (
+    exchanges_as_rows,
+    group_rows,
+    load_log,
+    name_conversations,
+    refuse_colliding_ids,
+    refuse_dialogues_in_pieces,
+)
 from headway.datamodules.reading.logs.names import Names
 from headway.datamodules.reading.logs.ordering import sort_messages
 from headway.datamodules.reading.logs.outcomes import join_table, read_values
-from headway.datamodules.reading.logs.records import REPLY_FIELD
+from headway.datamodules.reading.logs.records import REPLY_FIELD, with_added_speakers
 from headway.datamodules.reading.logs.sources import Parts, SourceReader
 from headway.datamodules.reading.logs.speakers import find_sides, require_both_sides
 from headway.datamodules.schema import Dialogue
@@ -54,7 +68,10 @@ class ChatLog:
             header_names = [*names.in_header, *stated.numeric_columns]
             parts = SourceReader(header_names, needed, account, apart=stated.outcomes).parts(source)
         log = self._log = load_log(str(source), parts, names, account)
+        if exchanges_share_dialogues(log, names):
+            exchanges_as_rows(log)
         split_transcripts(log, names)
+        find_system_prompts(log, names)
         columns = self._columns = find_columns(log, names, account)
         account.messages.read += len(log.messages)
         self.is_flat = log.is_flat
@@ -62,17 +79,21 @@ class ChatLog:
         if log.is_flat:
             group_rows(log, columns.ids, columns.text, account)
         else:
-            name_conversations(log, columns.ids)
+            if not stated.id_column and len(columns.ids) == 1 and columns.ids[0]:
+                refuse_dialogues_in_pieces(log, columns.ids[0], columns.text)
+            name_conversations(log, columns.ids, account)
         private = private_rows(log, columns, names)
         keep_messages(log, columns, private, account)
         self._has_added_replies = REPLY_FIELD in log.messages.columns or any(thread.chosen for thread in log.threads)
         if log.is_flat:
             drop_repeated_rows(log, columns, account)
-            self._refuse_one_message_each()
+            self._refuse_one_row_each(stated)
         order = sort_messages(log, columns, names, account)
         if log.is_flat:
             order_is_stated = is_none(stated.order_column or names.remembered.order_column)
             refuse_colliding_ids(log, columns.id_name, is_ordered=bool(order) or order_is_stated)
+        else:
+            names = with_added_speakers(names, columns.speaker.texts)
         sides = self._sides = find_sides(columns.speaker, [thread.rows for thread in log.threads], names, account)
 
         joined = join_table(log, columns, stated.outcomes, stated, account) if stated.outcomes else None
@@ -103,11 +124,18 @@ class ChatLog:
     def __len__(self) -> int:
         return len(self._log.threads)
 
-    def _refuse_one_message_each(self) -> None:
-        threads = self._log.threads
-        if len(threads) > 1 and not self._has_added_replies and all(len(thread.rows) == 1 for thread in threads):
-            name = self._columns.id_name
-            raise HeadwayError(f"{self._log.source}: each '{name}' has one message. Is --id-column another?")
+    def _refuse_one_row_each(self, stated: TableLayout) -> None:
+        log = self._log
+        if len(log.threads) < 2 or any(len(thread.rows) > 1 for thread in log.threads):
+            return
+        name = self._columns.id_name
+        if not self._has_added_replies:
+            raise HeadwayError(f"{log.source}: each '{name}' has one message. Is --id-column another?")
+        if not stated.id_column and counts_turns(log.messages):
+            raise HeadwayError(
+                f"{log.source}: the turns are numbered, but each '{name}' has only one. Name the dialogue's column "
+                "with --id-column, or give `none` if each row is a dialogue in itself."
+            )
 
     def require_both_sides(self) -> None:
         """Refuse a log in which only one side speaks, since nothing could be learned from it."""

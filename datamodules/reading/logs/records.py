@@ -4,26 +4,35 @@ import ast
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from headway.datamodules.reading.account import listing
-from headway.datamodules.reading.cells import as_text, is_blank
+from headway.datamodules.reading.cells import as_text, is_blank, yes_or_no
 from headway.datamodules.reading.headers import column_key, column_keys
 from headway.datamodules.reading.logs import names as usual
 from headway.datamodules.reading.logs.frame import MAX_DEPTH, FieldPath, Fields, value_at
 from headway.datamodules.reading.logs.names import Names
 from headway.datamodules.reading.logs.speakers import usual_role
 from headway.datamodules.reading.logs.transcripts import opens_with_speaker, split_transcript
+from headway.datamodules.reading.responses import as_chat_messages, reply_in
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, joined_parts
 
 # A row that holds both a prompt and its reply is sorted as one, so it carries the reply in this field.
 REPLY_FIELD = "reply in the same row"
+# A message that a record keeps outside its list has no speaker, so it is given one of these.
+ADDED_SPEAKERS = {"user": "user (opening)", "assistant": "assistant (response)"}
 
 _NESTED = frozenset({list, dict})
 _LIST_OF_OBJECTS = re.compile(r"""\s*\[\s*\{\s*["']""")
 _OPENINGS = ("source", "conversation_message", "first_message", "initial_message")
+_TICKET_KEYS = column_keys(["description_text", "requester_id", "ticket_id"])
+# Beside a list of messages, "bot" and "assistant" are names, and "answer" is what a reply is marked against.
+_FINAL_REPLY_KEYS = column_keys(usual.REPLIES) - {"bot", "assistant", "answer"}
+_TIME_KEYS = column_keys(usual.TIMES)
+_MARKUP = re.compile(r"<[^<>]*>|&#?\w+;|[\W_]")
+_COMPARED_LETTERS = 60
 _PAIR_KEYS = column_keys([*usual.CHOSEN, *usual.REJECTED])
 _HISTORY_KEYS = column_keys([*usual.PROMPTS, "context", "history"])
 
@@ -43,6 +52,7 @@ class Conversation:
         key: The key under which the record stood in an object of many.
         chosen: The reply that ends it, as one of Headway's messages, if the record names a better and a worse one.
         other_messages: How many messages the record's other lists hold.
+        is_exchange: Whether it is only a prompt and its reply, which may be one step of a longer dialogue.
     """
 
     fields: Fields
@@ -51,6 +61,7 @@ class Conversation:
     key: str = ""
     chosen: Fields | None = None
     other_messages: int = 0
+    is_exchange: bool = False
 
 
 class _Shape(NamedTuple):
@@ -71,6 +82,7 @@ class RecordReader:
     def __init__(self, names: Names) -> None:
         self._names = names
         self._list_keys = list(map(column_key, names.message_lists))
+        self._role_fields = [names.speakers[0].rpartition(".")[-1], "role", "type", "name"]
         self._shape_of = lru_cache(maxsize=1024)(self._find_shape)
 
     def read(self, value: Any, key: str = "", depth: int = 0) -> Iterable[Conversation | Fields]:
@@ -201,7 +213,7 @@ class RecordReader:
         self, record: Fields, path: FieldPath, key: str, others: Iterable[FieldPath] = ()
     ) -> Iterable[Conversation | Fields]:
         """Read a record whose messages are at `path`. If they belong to several dialogues, they are mere rows."""
-        messages = [message for item in _list_at(record, path) for message in self._messages_in(item)]
+        messages = self._messages_of(_list_at(record, path))
         fields = _without(record, path)
         if not self._shape(record).dialogue_id:
             ids = {as_text(message.get(self._shape(message).dialogue_id or "")) for message in messages}
@@ -209,12 +221,65 @@ class RecordReader:
                 return messages
         holder = value_at(record, path[:-1])
         fields |= {name: holder[name] for name in ("system", "tools") if name in holder}
-        reply = self._shape(record).reply
-        if reply and reply != path[0] and column_key(path[0]) in _HISTORY_KEYS:
-            messages += self._as_messages(fields.pop(reply), "assistant")
+        if path[-1] == "input" and isinstance(fields.get("instructions"), str) and "system" not in fields:
+            fields["system"] = fields.pop("instructions")  # This is the Responses API's name for it.
+        shape = self._shape(record)
+        if shape.reply == path[0]:
+            if shape.prompt and isinstance(fields.get(shape.prompt), str) and self._side(messages[:1]) == "assistant":
+                messages = self._as_messages(fields.pop(shape.prompt), "user") + messages
+        elif shape.reply and (reply := self._take_reply(fields, shape.reply, path, messages)):
+            messages += _rated(record, shape, reply)
+            others = [other for other in others if other[0] != shape.reply]
         conversation = Conversation(fields, self._opening(fields, messages) + messages, ".".join(path), key)
         conversation.other_messages = sum(len(_list_at(record, other)) for other in others)
         return [self._with_pair(conversation)]
+
+    def _take_reply(self, fields: Fields, name: str, path: FieldPath, messages: list[Fields]) -> list[Fields]:
+        """Take out of `fields` the reply to the messages at `path`, if the field `name` holds one."""
+        reply = reply_in(fields[name])
+        if column_key(path[0]) in _HISTORY_KEYS:
+            del fields[name]
+            return self._as_messages(reply, "assistant")
+        if not is_final_reply(name, reply) or self._side(messages[-1:]) not in ("user", "tool"):
+            return []
+        if isinstance(reply, str):
+            added = [self._added_message("assistant", reply, like=messages[-1])]
+        else:
+            added = [message for message in self._as_messages(reply, "assistant") if self._is_message(message)]
+        if added:
+            del fields[name]
+        return added
+
+    def _side(self, messages: list[Fields]) -> str | None:
+        """Return the role of the first of these messages that is not the system's, if it is stated or usual."""
+        stated = self._names.stated
+        for message in messages:
+            speaker = message.get(self._shape(message).speaker or "")
+            if isinstance(speaker, dict):
+                speaker = next((speaker[name] for name in self._role_fields if name in speaker), "")
+            name = as_text(speaker)
+            role = usual_role(name)
+            if role == "system":
+                continue
+            if role == "tool" or not (stated.user or stated.assistant):
+                return role
+            if stated.user:
+                return "user" if column_key(name) in column_keys(stated.user) else "assistant"
+            return "assistant" if column_key(name) in column_keys(stated.assistant or ()) else "user"
+        return None
+
+    def _added_message(self, role: str, text: str, like: Fields) -> Fields:
+        """Make a message whose speaker and text stand where those of another do."""
+        shape = self._shape(like)
+        speaker: Any = ADDED_SPEAKERS[role]
+        if isinstance(nested := like.get(shape.speaker or ""), dict):
+            speaker = {name: speaker for name in self._role_fields if name in nested}
+        if not shape.text or isinstance(like[shape.text], dict):
+            return {shape.speaker or "role": speaker, "content": text}
+        return {shape.speaker or "role": speaker, shape.text: text}
+
+    def _messages_of(self, items: list[Any]) -> list[Fields]:
+        return [message for item in as_chat_messages(items) for message in self._messages_in(item)]
 
     def _messages_in(self, item: Any) -> list[Fields]:
         """Read one item of a list of messages. It may also be a labelled text, a pair, or a prompt with its reply."""
@@ -230,6 +295,9 @@ class RecordReader:
 
     def _opening(self, fields: Fields, messages: list[Fields]) -> list[Fields]:
         """Take out of `fields` the first message, which help desks often keep apart from the replies."""
+        stated = self._names.stated.opening_column
+        if stated:
+            return [] if stated.lower() == "none" else self._description(fields, messages, [stated])
         for name in _OPENINGS:
             if self._is_message(fields.get(name)):
                 opening = {"created_at": fields.get("created_at")} | fields.pop(name)
@@ -237,7 +305,7 @@ class RecordReader:
         else:
             shape = self._shape(fields)
             if not (messages and shape.speaker and shape.text and shape[:2] == self._shape(messages[0])[:2]):
-                return []
+                return self._ticket_description(fields, messages)
             opening = {name: fields[name] for name in messages[0] if name in fields and column_key(name) != "id"}
             del fields[shape.text]
         if not messages:
@@ -245,6 +313,27 @@ class RecordReader:
         if "created_at" not in messages[0]:
             opening.pop("created_at", None)
         return [] if self._text_of(opening) == self._text_of(messages[0]) else [opening]
+
+    def _ticket_description(self, fields: Fields, messages: list[Fields]) -> list[Fields]:
+        """Take a description for the user's opening if the record is a ticket, or its messages begin with an answer."""
+        keys = column_keys(fields)
+        if keys.isdisjoint(("descriptiontext", "description")):
+            return []
+        if keys.isdisjoint(_TICKET_KEYS) and self._side(messages) != "assistant":
+            return []
+        return self._description(fields, messages, ["description_text", "description"])
+
+    def _description(self, fields: Fields, messages: list[Fields], names: list[str]) -> list[Fields]:
+        """Take out of `fields` the text with one of these names as the user's opening, unless a message repeats it."""
+        texts = {column_key(name): name for name, value in fields.items() if isinstance(value, str) and value.strip()}
+        name = next((texts[key] for key in map(column_key, names) if key in texts), None)
+        first = next(filter(self._is_message, messages), None)
+        if not name or not first:
+            return []
+        if _first_letters(fields[name]) in (_first_letters(self._text_of(message)) for message in messages):
+            return []
+        times = {key: fields[key] for key in first if key in fields and column_key(key) in _TIME_KEYS}
+        return [times | self._added_message("user", fields.pop(name), like=first)]
 
     def _text_of(self, message: Fields) -> Any:
         return message.get(self._shape(message).text or "content")
@@ -274,11 +363,12 @@ class RecordReader:
         """Read a prompt and its reply: one row of a longer dialogue if it names one, and else a dialogue in itself."""
         fields = dict(record)
         prompt, reply = self._prompt_and_reply(fields)
-        if self._shape(record).dialogue_id and "history" not in record:
-            if is_blank(prompt["content"]):
-                return [fields | reply]
-            return [fields | prompt | {REPLY_FIELD: reply["content"]}]
-        return [Conversation(fields, [*self._history(fields), prompt, reply], key=key)]
+        shape = self._shape(record)
+        is_exchange = "history" not in record and _rating(record, shape) is None
+        if is_exchange and shape.dialogue_id:
+            return [exchange_row(fields, prompt["content"], reply["content"])]
+        messages = [*self._history(fields), prompt, *_rated(record, shape, [reply])]
+        return [Conversation(fields, messages, key=key, is_exchange=is_exchange)]
 
     def _history(self, fields: Fields) -> list[Fields]:
         """Take earlier turns out of `fields`. They are messages, or pairs of a prompt and a reply."""
@@ -294,8 +384,8 @@ class RecordReader:
         """Read a prompt or a reply, which is a text, a transcript of both sides, a message or a list of messages."""
         if is_blank(value):
             return []
-        if isinstance(value, list) and self._are_messages(value):
-            return [message for item in value for message in self._messages_in(item)]
+        if isinstance(value, list) and self._are_messages(as_chat_messages(value)):
+            return self._messages_of(value)
         if isinstance(value, dict):
             return [value]
         if isinstance(value, str) and re.match(r"\s*(Human|User):", value) and "\nAssistant:" in value:
@@ -342,6 +432,49 @@ class RecordReader:
                 if items and (column_key(name) in self._list_keys or self._are_messages(items)):
                     parsed[name] = items
         return record | parsed
+
+
+def exchange_row(fields: Fields, prompt: Any, reply: Any) -> Fields:
+    """Return the row of a table of messages that holds a prompt and its reply."""
+    if is_blank(prompt):
+        return fields | {"role": "assistant", "content": reply}
+    return fields | {"role": "user", "content": prompt, REPLY_FIELD: reply}
+
+
+def is_final_reply(name: str, value: Any) -> bool:
+    """Return whether a record's field may hold the reply to its list of messages."""
+    return column_key(name) in _FINAL_REPLY_KEYS and isinstance(value, str | list | dict) and not is_blank(value)
+
+
+def with_added_speakers(names: Names, speakers: list[str]) -> Names:
+    """Add to each side that the user stated its name from `ADDED_SPEAKERS`, which would else fall on the other side."""
+    sides = {"user": names.stated.user, "assistant": names.stated.assistant}
+    added = {
+        side: [*own, ADDED_SPEAKERS[side]] for side, own in sides.items() if own and ADDED_SPEAKERS[side] in speakers
+    }
+    return replace(names, stated=names.stated.model_copy(update=added))
+
+
+def _rating(record: Fields, shape: _Shape) -> bool | None:
+    """Return whether a record calls its reply good, as KTO's format does with `label`, or None if it does not say."""
+    if "label" not in record:
+        return None
+    is_true_or_false = as_text(record["label"]).lower() in ("true", "false")
+    if shape.reply == "completion" or (shape.prompt == "prompt" and is_true_or_false):
+        return yes_or_no(record["label"])
+    return None
+
+
+def _rated(record: Fields, shape: _Shape, reply: list[Fields]) -> list[Fields]:
+    """Give a reply the weight 0 if its record calls it bad, so that it is never trained on."""
+    if _rating(record, shape) is not False:
+        return reply
+    return [message if message.get("role") in ("user", "tool") else message | {"weight": 0} for message in reply]
+
+
+def _first_letters(text: Any) -> str:
+    """Return the start of a text without its markup, which differs between a help desk's two copies of it."""
+    return _MARKUP.sub("", as_text(joined_parts(text))).casefold()[:_COMPARED_LETTERS]
 
 
 def parse_list(text: str) -> list[Any] | None:

@@ -114,7 +114,7 @@ def test_rows_are_ordered_by_a_turn_or_a_time(tmp_path, form):
     [
         ({"date": lambda _, turn: ["01/02/2024", "02/01/2024", "03/03/2024"][turn]}, "line 2: the order depends on"),
         ({"time": lambda _, turn: ["23:58", "23:59", "00:01"][turn]}, "may run past midnight"),
-        ({"sold": lambda _, turn: turn}, "line 3: 'sold' is 1, but 0 earlier in c00"),
+        ({"sold": lambda _, turn: turn}, "line 3: 'sold' is 1, but 0 earlier in the dialogue 'c00'"),
         ({"sold": lambda *_: "maybe"}, "line 2, column 'sold': 'maybe' is neither"),
         ({"sold": lambda *_: "1,200"}, "could be 1200 or 1.2"),
         ({"sold": lambda *_: 1}, "is the same in all"),

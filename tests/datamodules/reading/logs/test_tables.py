@@ -37,7 +37,7 @@ def test_an_id_that_is_used_again_in_one_file_is_not_merged(csv):
     again = {"conversation_id": lambda number, _: number % 6}
     assert "the id '0' comes back" in refused(csv(rows(**again)))
     assert len(prepared(csv(rows(**again)), "--order-column=none").said) == 6
-    assert "'turn' starts again within 0" in refused(csv(rows(**again, turn=lambda _, turn: turn)))
+    assert "'turn' starts again within the dialogue '0'" in refused(csv(rows(**again, turn=lambda _, turn: turn)))
     taking_turns = [row for turn in range(3) for row in rows()[turn::3]]
     assert prepared(csv(taking_turns)).said == EXPECTED
 
