@@ -4,8 +4,10 @@ These functions take parsed JSON before it is validated. They never change what 
 they do not recognise, so that validation reports it.
 """
 
+import ast
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json
@@ -16,9 +18,22 @@ _ROLES = {"user", "assistant", "system", "tool"}
 _OTHER_ROLE_NAMES = {"developer": "system", "function": "tool", "ipython": "tool"}
 _OTHER_REASONING_NAMES = ("reasoning_content", "thinking")
 _FIELDS_TO_LOOK_INTO = frozenset({*_OTHER_REASONING_NAMES, "function_call", "rejected"})
-_ARGUMENT_NAMES = ("arguments", "input", "args")
+_ARGUMENT_NAMES = ("arguments", "input", "args", "parameters")
 # A thought that is never closed was cut off, so it runs to the end of the text.
 _LEADING_THOUGHT = re.compile(r"\s*<(think|thinking|thought|reasoning)>(.*?)(?:</\1>\s*|\Z)", re.DOTALL)
+
+_END_TOKENS = ("<|endoftext|>", "<|im_end|>", "<|eot_id|>", "<|end|>", "<|return|>", "<end_of_turn>")
+# Code is matched only so that the search passes over it, since a reply may explain these tags.
+_WRITTEN_CALL = re.compile(
+    r"```.*?```|`[^`\n]*`|<(?P<tag>tool_call|function_?call)>\s*+(?P<call>(?:\{|<function=).*?)(?:</(?P=tag)>|\Z)",
+    re.DOTALL,
+)
+_WRITTEN_RESULT = re.compile(r"<(tool_response|tool_result|function_response)>(.*?)(?:</\1>|\Z)", re.DOTALL)
+_CALL_WITH_TAGS = re.compile(r"<function=([\w.-]+)>")
+_PARAMETER = re.compile(r"<parameter=([\w.-]+)>(.*?)(?:</parameter>|\Z)", re.DOTALL)
+_CALL_AS_TEXT = re.compile(
+    r"""\{\s*["']name["']:\s*["']([\w.-]+)["'],\s*["']arguments["']:\s*+'?(.*?)'?\}|([\w.-]+)\((.*)\)""", re.DOTALL
+)
 
 
 def standard_message(given: Any) -> Any:
@@ -36,7 +51,7 @@ def standard_message(given: Any) -> Any:
     role = role.strip().lower()
     fields = given | {"role": _OTHER_ROLE_NAMES.get(role, role)}
     if isinstance(content, list) and len(content) == 1 and _is_tool_result(content[0]):
-        fields |= {"role": "tool", "tool_call_id": content[0].get("tool_use_id"), "content": content[0].get("content")}
+        fields |= _as_result(content[0])
     if fields["role"] == "tool":
         return fields | {"content": _result_text(fields.get("content"))}
     if isinstance(content, list):
@@ -51,7 +66,20 @@ def standard_message(given: Any) -> Any:
 
 
 def _is_tool_result(part: object) -> bool:
-    return isinstance(part, dict) and part.get("type") == "tool_result"
+    return isinstance(part, dict) and (part.get("type") == "tool_result" or bool(_gemini(part, "Response")))
+
+
+def _gemini(part: Fields, kind: str) -> Fields:
+    """Return the "Call" or the "Response" of a function in one of Gemini's parts, which has two spellings."""
+    inner = part.get(f"function{kind}") or part.get(f"function_{kind.lower()}")
+    return inner if isinstance(inner, dict) else {}
+
+
+def _as_result(part: Fields) -> Fields:
+    if result := _gemini(part, "Response"):
+        answered = {"tool_call_id": result.get("id"), "name": result.get("name")}
+        return {"role": "tool", "content": result.get("response"), **answered}
+    return {"role": "tool", "tool_call_id": part.get("tool_use_id"), "content": part.get("content")}
 
 
 def _result_text(result: object) -> str:
@@ -78,9 +106,11 @@ def _unpack_parts(fields: Fields) -> None:
         text = part.get(kind) if kind in ("thinking", "refusal") and kind in part else part.get("text")
         if kind == "tool_use":
             calls.append(part)
+        elif call := _gemini(part, "Call"):
+            calls.append(call)
         elif kind == "redacted_thinking":  # It is encrypted, so there is nothing to read.
             continue
-        elif kind in ("thinking", "reasoning") and isinstance(text, str):
+        elif (kind in ("thinking", "reasoning") or part.get("thought") is True) and isinstance(text, str):
             _add_reasoning(fields, text)
         elif isinstance(text, str):
             texts.append(text)
@@ -138,6 +168,74 @@ def _add_reasoning(fields: Fields, text: str, name: str = "reasoning") -> None:
     if earlier and earlier.strip() != text.strip():  # Some servers send the same reasoning under two names.
         text = f"{earlier}\n\n{text}"
     fields[name] = text.strip()
+
+
+def has_markup(message: Fields) -> bool:
+    """Return whether a message's text holds tool use or an end token, as a model's raw output does."""
+    text = message.get("content")
+    if type(text) is not str or "<" not in text:
+        return False
+    if message["role"] != "assistant":
+        return message["role"] != "system" and _WRITTEN_RESULT.match(text.lstrip()) is not None
+    return text.rstrip().endswith(_END_TOKENS) or any(found["call"] for found in _WRITTEN_CALL.finditer(text))
+
+
+def without_markup(message: Fields) -> Fields:
+    """Take tool use and the end token out of a text that `has_markup`.
+
+    Only a log is read in this way. In a stored corpus, or from a user who is chatting, such tags are just text.
+    """
+    text = message["content"]
+    if message["role"] != "assistant":
+        result = {"type": "tool_result", "tool_use_id": message.get("tool_call_id")}
+        parts = [result | {"content": found[2].strip()} for found in _WRITTEN_RESULT.finditer(text)]
+        said = _WRITTEN_RESULT.sub("", text).strip()
+        return message | {"content": [*parts, {"text": said}] if said else parts}
+
+    calls = []
+
+    def take_call(found: re.Match[str]) -> str:
+        if not found["call"]:
+            return found[0]
+        if not (call := written_call(found["call"])):
+            raise ValueError(f"a <{found['tag']}> does not name its tool")
+        calls.append(call)
+        return ""
+
+    thought, closing, reply = _without_end_token(text).rpartition("</think>")
+    fields = message | {"content": (thought + closing + _WRITTEN_CALL.sub(take_call, reply)).strip()}
+    if isinstance(fields.get("rejected"), str):
+        fields["rejected"] = _without_end_token(fields["rejected"])
+    return fields | {"tool_calls": calls} if calls and not fields.get("tool_calls") else fields
+
+
+def _without_end_token(text: str) -> str:
+    text = text.rstrip()
+    return next((text.removesuffix(token).rstrip() for token in _END_TOKENS if text.endswith(token)), text)
+
+
+def written_call(text: str, tool: str = "") -> Fields | None:
+    """Read a call that is written as text, or return None if it names no tool. With a `tool`, it is the arguments."""
+    text = text.strip()
+    if tagged := _CALL_WITH_TAGS.match(text):
+        return {"name": tagged[1], "arguments": {name: value.strip() for name, value in _PARAMETER.findall(text)}}
+    parsed = _parsed_object(text)
+    if isinstance(parsed.get("name"), str) and (not tool or parsed["name"] == tool):
+        return parsed
+    if isinstance(parsed.get("function"), dict) and not tool:
+        return parsed
+    if loose := _CALL_AS_TEXT.fullmatch(text):
+        return {"name": loose[1] or loose[3], "arguments": loose[2] or loose[4] or ""}
+    return {"name": tool, "arguments": text} if tool else None
+
+
+def _parsed_object(text: str) -> Fields:
+    """Parse an object that is written in JSON or as Python prints it. Any other text gives an empty one."""
+    for parse in (from_json, lambda text: json.loads(json.dumps(ast.literal_eval(text)))):
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            parsed = parse(text)
+            return parsed if isinstance(parsed, dict) else {}
+    return {}
 
 
 def standard_call(given: Any) -> Any:

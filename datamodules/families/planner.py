@@ -16,7 +16,7 @@ from headway.datamodules.settings import PlannerData
 from headway.datamodules.text.chat_format import THINKING_OPTION, ChatFormat
 from headway.datamodules.text.chat_rendering import ChatRenderer, Exchange
 from headway.datamodules.text.prompts import TASKS, Prompt, chat_message_of, demonstrations, instructions_of
-from headway.datamodules.text.targets import one_call_at_a_time, with_linked_results, without_tool_use
+from headway.datamodules.text.targets import one_call_at_a_time, with_linked_results, without_lookups
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
             return dialogue
         abilities = self.renderer.abilities
         if not abilities.tools:
-            return dialogue.model_copy(update={"messages": without_tool_use(dialogue.messages), "tools": None})
+            return dialogue.model_copy(update={"messages": without_lookups(dialogue.messages), "tools": None})
         messages = with_linked_results(dialogue.messages)
         if not abilities.several_calls:
             messages = one_call_at_a_time(messages)

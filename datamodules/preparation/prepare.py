@@ -177,6 +177,7 @@ def _filter(
     broke_a_pledge = None if options.keep_broken_pledges else reader.broke_a_pledge
     account = reading.account
     groups: PackedSplits = {}
+    outcomes = options.numeric_columns
     seen = set()
     dialogues_read = 0
     messages_read = 0
@@ -184,12 +185,12 @@ def _filter(
         dialogues_read += 1
         messages_read += len(dialogue.messages)
         if masker:
-            dialogue = masker.dialogue(dialogue)
+            dialogue = masker.dialogue(dialogue, outcomes)
         digest = text_digest(dialogue)
         if broke_a_pledge and broke_a_pledge(dialogue):
-            account.leave_out(_BROKEN_PLEDGE, len(dialogue.messages))
+            account.leave_out(_BROKEN_PLEDGE, [message.role for message in dialogue.messages])
         elif digest in seen:
-            account.leave_out("with the same text as another", len(dialogue.messages))
+            account.leave_out("with the same text as another", [message.role for message in dialogue.messages])
         else:
             seen.add(digest)
             groups.setdefault(group, []).append(PackedDialogue.of(dialogue))

@@ -10,16 +10,17 @@ from headway.datamodules.schema import Dialogue, Message
 
 _SHOWN_MESSAGES = 12
 _SHOWN_CHARACTERS = 200
-_SPEAKER_TOPICS = ("Assistant", "User")
 
 
 def describe(account: Account, dialogues: Sequence[PackedDialogue], masker: Masker | None) -> str:
     """Return the account and one of the dialogues, in a form that is safe to print."""
-    lines = account.lines()
+    # A speaker may go by an e-mail address. These are not details of the dialogues, so they are not counted.
+    in_names = Masker()
+    lines = account.lines(in_names.text) if masker else account.lines()
     if masker:
-        # A speaker may go by an e-mail address. These are not details of the dialogues, so they are not counted.
-        lines = [Masker().text(line) if line.startswith(_SPEAKER_TOPICS) else line for line in lines]
         counts = ", ".join(f"{count:,} {kind}" for kind, count in masker.counts.most_common()) or "nothing was found"
+        if in_names.counts:
+            counts += " in the dialogues. The column of speakers has personal details, and is not stored"
         lines.append(f"{'Masked:':<11} {counts}.")
     if dialogues:
         example = next((dialogue for dialogue in dialogues if dialogue.attributes), dialogues[0])

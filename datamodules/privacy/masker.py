@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Protocol, TypeVar
@@ -32,6 +32,13 @@ _IDENTIFIERS = {"id", "participants", "tool_call_id"}
 _FIXED_FIELDS = {"role", "act", "source_label", "corpus", "name", "tools"}
 _RECENT_TEXTS = 4096  # So many results are kept, since curves and rollouts come back to the same history.
 _WORD_BREAK = re.compile(r"[_.-]|(?<=[a-z])(?=[A-Z])")
+# A field with such a name holds the detail itself. One such as "customer_value" or "call_seconds" is a measure.
+_IS_THE_DETAIL = re.compile(
+    r"(phone|mobile|cell|\btel|fax|whatsapp|card|account|acct|iban|ssn|\bpin|cvv|number|nummer|\bno|\bid) ?\d?:", re.I
+)
+_WITHIN_NUMBER = re.compile(r"(?<=\d)[ ().-]{1,2}(?=\d)")
+_LONG_NUMBER = re.compile(r"\d{7,}")
+_NATIONAL_DIGITS = 9  # A phone number ends with the same digits whether or not it has its country's code.
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -101,18 +108,39 @@ class Masker:
             before = f"{before}\n{content}"[-REACH:]
         return masked_messages
 
-    def dialogue(self, dialogue: Dialogue) -> Dialogue:
-        """Return a masked copy of a dialogue. Ids stay distinct, and numeric attributes such as outcomes stay."""
+    def dialogue(self, dialogue: Dialogue, outcomes: Collection[str] = ()) -> Dialogue:
+        """Return a masked copy of a dialogue. Ids stay distinct, and numbers in the attributes `outcomes` stay."""
+        found_before = self.counts.total()
         messages = self.messages(dialogue.messages)
         if any(len(message.content) > MAX_MESSAGE_CHARACTERS for message in messages):
             raise HeadwayError(
                 f"{dialogue.origin}: with its placeholders, a message has over {MAX_MESSAGE_CHARACTERS:,} characters."
             )
         attributes = {
-            name: self.value(value, name) if isinstance(value, str) else value
+            name: value if name in outcomes and not isinstance(value, str) else self.value(value, name)
             for name, value in dialogue.attributes.items()
         }
-        return self._record(dialogue, messages=messages, attributes=attributes)
+        masked = self._record(dialogue, messages=messages, attributes=attributes)
+        return self._with_ids_masked(dialogue, masked) if self.counts.total() > found_before else masked
+
+    def _with_ids_masked(self, original: Dialogue, masked: Dialogue) -> Dialogue:
+        """Mask each id that holds a number which was masked elsewhere in its dialogue."""
+        ids = [masked.id, *masked.participants]
+        numbers = {name: _LONG_NUMBER.findall(_WITHIN_NUMBER.sub("", name)) for name in ids}
+        if not any(numbers.values()):
+            return masked
+        before, after = (
+            _WITHIN_NUMBER.sub("", dialogue.model_dump_json(exclude=_IDENTIFIERS, exclude_defaults=True))
+            for dialogue in (original, masked)
+        )
+        for index, name in enumerate(ids):
+            for number in numbers[name]:
+                ending = number[-_NATIONAL_DIGITS:]
+                if before.count(ending) > after.count(ending):
+                    details = (*find_numbers(number, 0), *find_numbers(f"+{number}", 0))
+                    ids[index] = self._hashed(name, details[0].kind if details else "account")
+                    break
+        return masked.model_copy(update={"id": ids[0], "participants": ids[1:]})
 
     def value(self, value: Any, name: str = "") -> Any:
         """Mask any JSON value or record, whose field's `name` serves as a cue. One without details is not copied."""
@@ -127,8 +155,10 @@ class Masker:
             entries = {self._identifier(key): self.value(item, str(key)) for key, item in value.items()}
             return value if _same(entries, value) and _same(entries.values(), value.values()) else entries
         # A whole number is masked only if its field's name calls for that, or it is long enough to be a card number.
-        if type(value) is int and (value >= 10**12 or _names_a_detail(name)):
-            masked = self.text(str(value), _as_cue(name))
+        # Attributes and spreadsheets hold it as a float, as they do any measure, so there the name must be surer.
+        is_whole_float = type(value) is float and value.is_integer()
+        if (type(value) is int and (value >= 10**12 or _names_a_detail(name))) or (is_whole_float and _is_detail(name)):
+            masked = self.text(str(int(value)), _as_cue(name))
             return masked if ANY_PLACEHOLDER.fullmatch(masked) else value
         return value
 
@@ -161,13 +191,16 @@ class Masker:
         """
         if isinstance(value, list):
             return [self._identifier(item) for item in value]
-        if not isinstance(value, str) or not ("@" in value or "+" in value):
+        if not isinstance(value, str) or not ("@" in value or "+" in value or "%" in value):
             return value
         for detail in (*find_emails(value, 0), *find_numbers(value, 0)):
-            self.counts[detail.kind] += 1
-            digest = hashlib.sha256(value.encode(errors="replace")).hexdigest()
-            return f"{PLACEHOLDERS[detail.kind]}-{digest[:16]}"
+            return self._hashed(value, detail.kind)
         return value
+
+    def _hashed(self, identifier: str, kind: Kind) -> str:
+        self.counts[kind] += 1
+        digest = hashlib.sha256(identifier.encode(errors="replace")).hexdigest()
+        return f"{PLACEHOLDERS[kind]}-{digest[:16]}"
 
     def _mask_until_clean(self, text: str, before: str) -> tuple[str, list[Kind]]:
         """Return the masked text and the kind of each detail in it.
@@ -218,6 +251,11 @@ def _same(first: Iterable[object], second: Iterable[object]) -> bool:
 def _as_cue(field: str) -> str:
     """Write a field's name as the words that would introduce its value: "accountNumber" as "account Number:"."""
     return f"{_WORD_BREAK.sub(' ', field)}:" if field else ""
+
+
+@lru_cache(_RECENT_TEXTS)
+def _is_detail(field: str) -> bool:
+    return _IS_THE_DETAIL.search(_as_cue(field)) is not None and _names_a_detail(field)
 
 
 def _names_a_detail(field: str) -> bool:

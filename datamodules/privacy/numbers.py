@@ -33,6 +33,7 @@ _PART = re.compile(rf"(?:{_CARD_GROUPS}|\(?\d{{3}}\)? \d{{3}}[ -]\d{{4}}|0\d{{4}
 _PHONE_SHAPE = re.compile(r"(?:1\D{1,2}|\()?\d{3}\D{1,3}\d{3}\D{1,3}\d{4}|\(?0\d{1,4}(?:\D{1,3}\d{2,8}){1,5}")
 _LOCAL_PHONE = re.compile(r"[2-9]\d\d-(?:0\d{3}|\d{3}[1-9])")  # "500-1000" is a range.
 _DECIMAL_OR_IP_ADDRESS = re.compile(r"\(?\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3}")
+_PHONE_IN_URL = re.compile(r"%2[Bb](\d{8,15})(?!\d)")  # A URL writes a plus sign as %2B.
 _EQUALS = re.compile(" ?=")
 _SOCIAL_SECURITY = re.compile(r"\d{3}-\d\d-\d{4}")
 _IBAN_START = re.compile(r"(?<![A-Za-z\d])[A-Za-z]{2}\d\d(?=[ -]?[A-Za-z\d]{4})")
@@ -65,6 +66,9 @@ def find_numbers(text: str, start: int) -> Iterator[Detail]:
     """Yield the phone, card and account numbers and the PINs from `start` on. The text before that may hold a cue."""
     if not _THREE_DIGITS.search(text, start):
         return
+    for encoded in _PHONE_IN_URL.finditer(text, start):
+        if _is_phone(f"+{encoded[1]}", NO_CUE):
+            yield Detail(*encoded.span(), "phone")
     cue = NO_CUE
     previous = None
     for number in _NUMBER.finditer(text, start):

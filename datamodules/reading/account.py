@@ -1,7 +1,7 @@
 """What a reader understood of a source, and what became of everything in it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -39,6 +39,8 @@ class Account:
         messages: The tally of messages. Each row of a table with one row a message counts as one.
         dialogues: The tally of dialogues.
         understood: What was made of the source, in words, by topic. It may hold names, so it is shown and not stored.
+        speakers: The names of those who have each role.
+        sides: How many of the messages that are used have each role.
     """
 
     files: Tally = field(default_factory=Tally)
@@ -46,15 +48,23 @@ class Account:
     messages: Tally = field(default_factory=Tally)
     dialogues: Tally = field(default_factory=Tally)
     understood: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    speakers: dict[str, list[str]] = field(default_factory=dict)
+    sides: Counter[str] = field(default_factory=Counter)
 
     def note(self, topic: str, words: str) -> None:
         """Add to what was understood about a topic."""
         self.understood[topic].append(words)
 
-    def leave_out(self, reason: str, messages: int) -> None:
-        """Count a dialogue that is left out, with its messages. The reason reads like "with a broken pledge"."""
+    def note_speakers(self, role: str, names: list[str]) -> None:
+        """Say who has a role. Its messages are counted in `sides` as they are made, since a row may give several."""
+        self.speakers[role] = names
+        self.understood[role] = []  # This keeps the topic's place among the others.
+
+    def leave_out(self, reason: str, roles: list[str]) -> None:
+        """Count a dialogue that is left out, by its messages' roles. The reason reads like "with a broken pledge"."""
         self.dialogues.left_out[reason] += 1
-        self.messages.left_out[f"in dialogues {reason}"] += messages
+        self.messages.left_out[f"in dialogues {reason}"] += len(roles)
+        self.sides.subtract(roles)
 
     def record(self, used_dialogues: int | None = None, used_messages: int | None = None) -> dict[str, Any]:
         """Return the tallies for a manifest, given how many dialogues and messages came out at the end."""
@@ -65,9 +75,14 @@ class Account:
             "dialogues": self.dialogues.record(used_dialogues),
         }
 
-    def lines(self) -> list[str]:
-        """Word the account, one topic a line."""
+    def lines(self, mask: Callable[[str], str] = str) -> list[str]:
+        """Word the account, one topic a line. `mask` hides the personal details in a speaker's name."""
         topics = {topic: _joined(notes) for topic, notes in self.understood.items()}
+        for role, names in self.speakers.items():
+            count = f"{self.sides[role]:,} messages"
+            topics[role] = f"{_speakers(names, mask)} ({count})" if names else count
+            if not self.sides[role]:
+                del topics[role]
         for name, tally in self.record().items():
             if tally["read"]:
                 left_out = ", ".join(f"{count:,} {reason}" for reason, count in tally["left_out"].items())
@@ -75,6 +90,14 @@ class Account:
                     f"; left out: {left_out}" if left_out else ""
                 )
         return [f"{topic.capitalize() + ':':<11} {words}." for topic, words in topics.items()]
+
+
+def _speakers(names: list[str], mask: Callable[[str], str]) -> str:
+    shown = [mask(name) for name in names[:_LISTED]]
+    if shown == names[:_LISTED]:
+        return listing(names)
+    speakers = "1 speaker" if len(names) == 1 else f"{len(names):,} speakers"
+    return f"{speakers}, shown here as {listing(dict.fromkeys(shown))}"
 
 
 def _joined(notes: list[str]) -> str:

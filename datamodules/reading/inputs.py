@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any, get_args
 
 from headway.core.errors import HeadwayError
+from headway.datamodules.dialects import has_markup
 from headway.datamodules.reading.account import Account
 from headway.datamodules.reading.headers import column_key, column_keys
 from headway.datamodules.reading.json_entries import holds_a_list, parse_entries, read_lines
 from headway.datamodules.reading.jsonl import parse_dialogue, read_dialogues
 from headway.datamodules.reading.logs import names as usual
-from headway.datamodules.reading.logs.filters import is_private
+from headway.datamodules.reading.logs.filters import is_marked
 from headway.datamodules.reading.logs.frame import Part
 from headway.datamodules.reading.logs.reader import ChatLog
 from headway.datamodules.reading.logs.sources import is_json, is_log_file, visible_files
@@ -139,4 +140,4 @@ def _is_own_message(message: Any) -> bool:
     if not isinstance(message, dict) or str(message.get("role")).strip().lower() not in _ROLES:
         return False
     has_content = "content" in message or "tool_calls" in message or "function_call" in message
-    return has_content and (len(message) == 2 or not is_private(message))
+    return has_content and not has_markup(message) and (len(message) == 2 or not is_marked(message))

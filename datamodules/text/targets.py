@@ -32,6 +32,28 @@ def without_tool_use(messages: Iterable[Message]) -> list[Message]:
     ]
 
 
+def without_lookups(messages: Sequence[Message]) -> list[Message]:
+    """Return the messages without tool use, and without what the assistant wrote on the way to a call's answer.
+
+    With the call gone, "Let me check" would be joined to the answer, and a model would learn to announce a lookup and
+    state its result at once. Text that no answer follows is the whole of its turn, so it stays.
+    """
+    kept = []
+    is_answered = False
+    leads_to_call = False
+    for message in reversed(messages):
+        if message.role == "user":
+            is_answered = leads_to_call = False
+        elif message.role == "tool" or message.tool_calls:
+            leads_to_call = is_answered
+        if message.role == "assistant":
+            if leads_to_call:
+                continue
+            is_answered |= bool(message.content.strip())
+        kept.append(message)
+    return without_tool_use(reversed(kept))
+
+
 def training_turns(messages: Iterable[Message]) -> list[Message]:
     """Join each speaker's consecutive messages as `turns` does, but keep reasoning and tool use.
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 from html import unescape
 from typing import Any
 
+from headway.core.errors import HeadwayError
+from headway.datamodules.dialects import has_markup, without_markup
 from headway.datamodules.reading.account import Account, listing
 from headway.datamodules.reading.act_labels import ActLabels
 from headway.datamodules.reading.cells import is_blank
@@ -18,8 +20,8 @@ from headway.datamodules.reading.logs.frame import Column, Fields
 from headway.datamodules.reading.logs.grouping import Log
 from headway.datamodules.reading.logs.outcomes import Joined, Values
 from headway.datamodules.reading.logs.records import REPLY_FIELD, parse_list
-from headway.datamodules.reading.logs.speakers import TOOL_CALLERS
-from headway.datamodules.schema import Dialogue, Message, Role
+from headway.datamodules.reading.logs.speakers import THINKERS, TOOL_CALLERS
+from headway.datamodules.schema import Dialogue, Message, Role, joined_parts
 
 # These fields of the chat format mean the same in any log.
 _CHAT_FIELDS = {
@@ -30,6 +32,7 @@ _HTML_BLOCK = re.compile(r"<(p|div)\b[^<>]*>.*</\1>", re.DOTALL)
 _HTML_BREAK = re.compile(r"<(?:br|/p|/div|/li|/h\d)\b[^<>]*>\s*")
 _HTML_TAG = re.compile(r"</?[a-zA-Z][^<>]*>")
 _HTML_SHARE = 0.5
+_SYSTEM_LABEL = "SYSTEM:"  # Beside a transcript, a system prompt may have a label as the messages do.
 
 _Named = list[tuple[str, Column]]  # Each column comes after the name of the field that it becomes.
 
@@ -67,6 +70,7 @@ class Builder:
             "content",
         )
         self._tool_callers = {name for name in roles if column_key(name) in TOOL_CALLERS}
+        self._thinkers = {name for name in roles if column_key(name) in THINKERS and roles[name] == "assistant"}
         sample = sample_of(columns.text)
         self._is_html = sum(bool(_HTML_BLOCK.fullmatch(text)) for text in sample) > _HTML_SHARE * len(sample)
         self._is_html &= columns.speaker.name != "role"  # A chat model may well be asked to write HTML.
@@ -90,7 +94,9 @@ class Builder:
         """Find the system prompt. In a table that people keep, a column "system" names a program instead."""
         log = self._log
         if log.is_flat or log.is_transcribed:
-            return log.find(*usual.SYSTEM_PROMPTS[:-1])
+            column = log.find("system")
+            labelled = column if column and any(text.startswith(_SYSTEM_LABEL) for text in sample_of(column)) else None
+            return log.find(*usual.SYSTEM_PROMPTS[:-1]) or labelled
         return log.conversations.find(*usual.SYSTEM_PROMPTS)
 
     def _describes_dialogues(self, column: Column) -> bool:
@@ -167,9 +173,15 @@ class Builder:
                 messages.append({"role": "assistant", "content": self._content(self._replies.cells[row])})
         if thread.chosen:
             messages.append(thread.chosen)
+        try:
+            messages = [without_markup(message) if has_markup(message) else message for message in messages]
+        except ValueError as error:
+            raise HeadwayError(f"{log.place(thread)}: {error}.") from None
         if self._system:
             prompt: Fields = {"role": "system"}
             _copy_first(prompt, "content", self._system, log.rows_in(self._system, thread))
+            if isinstance(prompt.get("content"), str):
+                prompt["content"] = prompt["content"].removeprefix(_SYSTEM_LABEL)
             if "content" in prompt and self._content(prompt["content"]) != messages[0]["content"]:
                 messages.insert(0, prompt | {"content": self._content(prompt["content"])})
 
@@ -178,6 +190,7 @@ class Builder:
         dialogue = dialogue_from(fields, log.place(thread))
         # These are the messages that had no row, such as a system prompt.
         self._account.messages.read += len(dialogue.messages) - len(thread.rows)
+        self._account.sides.update([message.role for message in dialogue.messages])
         return dialogue
 
     def _message(self, row: int) -> Fields:
@@ -194,6 +207,8 @@ class Builder:
             message["tool_calls"] = parse_list(message["tool_calls"]) or message["tool_calls"]
         if speaker in self._tool_callers:
             message |= _as_tool_calls(message["content"])
+        elif speaker in self._thinkers:
+            message |= {"content": "", "reasoning": joined_parts(message["content"])}
         if columns.act and not is_blank(label := columns.act.cells[row]):
             plan = self._acts.plan(label) if role == "assistant" and "plan" not in message else None
             message |= {"plan": plan} if plan else {columns.act.path[-1]: label}

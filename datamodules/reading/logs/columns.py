@@ -114,7 +114,8 @@ def find_columns(log: Log, names: Names, account: Account) -> Columns:
         missing["--text-column"] = stated.text_column or "the text"
     if stated.messages_column and log.is_flat:
         missing = {"--messages-column": stated.messages_column}
-    for flag, name in (("order", stated.order_column), ("act", stated.act_column), ("private", stated.private_column)):
+    private = stated.private_column and names.private[0]
+    for flag, name in (("order", stated.order_column), ("act", stated.act_column), ("private", private)):
         if name and not is_none(name) and not log.find(name):
             missing[f"--{flag}-column"] = name
     for number, name in enumerate(stated.numeric_columns if not stated.outcomes else ()):

@@ -1,5 +1,6 @@
-"""Leaving out the rows that are no messages: those without text, private notes, and repeats of another row."""
+"""Leaving out the rows that are no messages: those without text, private notes, events, and repeats of another row."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +8,8 @@ from functools import lru_cache
 from itertools import groupby
 
 from headway.core.errors import HeadwayError
-from headway.datamodules.reading.account import Account
+from headway.datamodules.dialects import written_call
+from headway.datamodules.reading.account import Account, listing
 from headway.datamodules.reading.cells import as_text, is_blank, yes_or_no
 from headway.datamodules.reading.headers import column_key, column_keys
 from headway.datamodules.reading.logs import names as usual
@@ -16,6 +18,7 @@ from headway.datamodules.reading.logs.frame import METADATA, Column, FieldPath, 
 from headway.datamodules.reading.logs.grouping import Log
 from headway.datamodules.reading.logs.names import Names
 from headway.datamodules.reading.logs.records import REPLY_FIELD
+from headway.datamodules.reading.logs.speakers import PRIVATE_KIND, usual_role, writes_notes
 
 _DISPUTED = " / "  # This joins the act labels of annotators who disagree.
 
@@ -29,30 +32,47 @@ _BESIDE_TEXT = (
     REPLY_FIELD,
 )
 _SAYS_PUBLIC = re.compile(
-    r"(comment|message)?(is)?(public|publicreply|(customer|client)?visible(to[a-z]+)?|customerfacing)"
+    r"(comment|message)?(is)?(public|publicreply|published|öffentlich|(customer|client)?visible(to[a-z]+)?|"
+    r"customerfacing)"
 )
 _SAYS_PRIVATE = re.compile(
-    r"(comment|message)?(is)?((private|internal)(note|comment|only)?|(?<=is)note|whisper|(agents?|staff)only)"
+    r"(comment|message)?(is|ist)?((private?|intern(al|e|o|a)?|privad[oa]|privée?)(note|comment|message|notiz|only)?|"
+    r"(?<=is)note|whisper|(agents?|staff)only|hiddenfrom(customer|client|user))"
 )
-_NAMES_A_KIND = re.compile(r"(message|msg|part|comment|event|entry|note|sub)?(type|kind)|visibility|privacy|audience")
-_PRIVATE_KIND = re.compile(
-    r"(private|internal|agent|staff)(note|comment|message)|note|private|internal|whisper|agentsonly"
+_MAY_HOLD_A_NOTE = re.compile(r"(?!is).*(note|comment|message|notiz)")  # Such a column may hold text, and no marks.
+_TICKS = ("x", "✓", "✔", "☑", "checked")
+_MOST_MARKS = 3  # A column with more values than this is no flag.
+_NAMES_A_KIND = re.compile(
+    r"(message|msg|part|comment|event|entry|note|sub)?(type?|kind)|visibility|privacy|audience|sichtbarkeit"
 )
+_KINDS = {
+    "event": "activity event systemevent statuschange statusupdate audit auditlog channeljoin channelleave typing",
+    "tool_result": "tool toolresult toolresponse tooloutput functionresult functionresponse functioncalloutput",
+    "tool_call": "toolcall tooluse functioncall",
+    "reasoning": "reasoning thinking thought",
+}
+_KIND_OF_WORD = {word: kind for kind, words in _KINDS.items() for word in words.split()}
+_KIND_OF_CHANNEL = {"analysis": "reasoning", "commentary": "commentary"}  # These are the channels of OpenAI's Harmony.
 _ANNOTATORS = [f"{word}{ending}" for word in ("annotator", "rater", "labeler", "coder") for ending in ("_id", "")]
 
 
 def private_rows(log: Log, columns: Columns, names: Names) -> set[int]:
     """Return the rows that the other side never saw, going by any column that marks them."""
     frame = log.messages
-    stated = names.stated.private_column
-    if is_none(stated or names.remembered.private_column):
+    name, stated_marks = names.private
+    if is_none(name):
         return set()
-    named = frame.find(*filter(None, [stated or names.remembered.private_column]))
-    paths = [path for path in frame.paths() if _may_mark_notes(path)]
-    guessed = [] if stated else [columns.speaker, *map(frame.column_at, paths)]
+    named = frame.find(name) if name else None
+    paths = [] if names.stated.private_column else [path for path in frame.paths() if _may_mark_notes(path)]
+    guessed = [column for column in map(frame.column_at, paths) if column is not named]
+    marks_of = {columns.speaker: _note_writers(columns.speaker)}
+    marks_of |= {column: _private_marks(column, columns.speaker, is_named=False) for column in guessed}
+    if named and stated_marks is not None:
+        marks_of[named] = _stated_marks(named, stated_marks, must_occur=bool(names.stated.private_column))
+    elif named:
+        marks_of[named] = _private_marks(named, columns.speaker, is_named=True)
     rows: set[int] = set()
-    for column in filter(None, [named, *guessed]):
-        marks = _private_marks(column, is_named=column is named)
+    for column, marks in marks_of.items():
         marked = [row for row, text in enumerate(column.texts) if text in marks] if marks else []
         if len(marked) == len(frame):
             raise HeadwayError(
@@ -63,16 +83,22 @@ def private_rows(log: Log, columns: Columns, names: Names) -> set[int]:
     return rows
 
 
-def is_private(message: Fields) -> bool:
-    """Return whether one message is marked as a private note."""
+def is_marked(message: Fields) -> bool:
+    """Return whether one message's fields say that it is no speech: it is a private note, an event or the like."""
     fields = dict(message)
     for key in METADATA:
         if isinstance(message.get(key), dict):
             fields |= message[key]
+    is_speech = message.get("role") != "tool" and message.get("content") and not message.get("tool_calls")
     for name, value in fields.items():
-        if _may_mark_notes((name,)) and not isinstance(value, dict | list):
-            says_public = bool(_SAYS_PUBLIC.fullmatch(column_key(name)))
-            if yes_or_no(value) == (not says_public) or _PRIVATE_KIND.fullmatch(column_key(as_text(value))):
+        if isinstance(value, dict | list):
+            continue
+        if is_speech and (kinds := _kinds_in((name,))) and column_key(as_text(value)) in kinds:
+            return True
+        if _may_mark_notes((name,)):
+            key = column_key(name)
+            is_flagged = not _NAMES_A_KIND.fullmatch(key) and _answer(value) == (not _SAYS_PUBLIC.fullmatch(key))
+            if is_flagged or PRIVATE_KIND.fullmatch(column_key(as_text(value))):
                 return True
     return False
 
@@ -85,27 +111,145 @@ def _may_mark_notes(path: FieldPath) -> bool:
     return any(pattern.fullmatch(column_key(path[-1])) for pattern in (_SAYS_PUBLIC, _SAYS_PRIVATE, _NAMES_A_KIND))
 
 
-def _private_marks(column: Column, is_named: bool) -> set[str]:
-    """Return the values with which a column marks a private note."""
-    key = column_key(column.path[-1])
-    says_public = bool(_SAYS_PUBLIC.fullmatch(key)) or (is_named and bool(re.search("public|visible|extern", key)))
-    is_flag = says_public or is_named or bool(_SAYS_PRIVATE.fullmatch(key))
-    values = set(column.texts) - {""}
-    answers = {value: yes_or_no(value) for value in values}
-    if is_flag and any(answer is not None for answer in answers.values()):
-        unclear = [value for value, answer in answers.items() if answer is None]
-        if not unclear:
-            return {value for value, answer in answers.items() if answer != says_public}
-        place = column.place(column.texts.index(min(unclear)))
-        raise HeadwayError(f"{place}: this must be yes or no, to tell private notes. Or give --private-column none.")
-    marks = {value for value in values if _PRIVATE_KIND.fullmatch(column_key(value))}
-    if is_named and values and not marks and "public" not in column_keys(values):
-        raise HeadwayError(f"{column.place(0)}: --private-column must hold yes or no, or a word such as 'note'.")
+def _answer(cell: object) -> bool | None:
+    return True if as_text(cell).lower() in _TICKS else yes_or_no(cell)
+
+
+def _note_writers(speaker: Column) -> set[str]:
+    """Return the speakers' names that mark a note. Beside "Ben (external)", "Ann (internal)" only names a side."""
+    speakers = set(speaker.texts)
+    writers = set(filter(writes_notes, speakers))
+    if writers and any("extern" in name.lower() and usual_role(name) != "assistant" for name in speakers):
+        # Someone who also writes without the mark means something by it.
+        unmarked = {name: re.sub(r"(?i)[ (\[-]{1,3}intern(al)?[)\]]?$", "", name) for name in writers}
+        return {name for name in writers if unmarked[name] in speakers}
+    return writers
+
+
+def _stated_marks(column: Column, stated: list[str], must_occur: bool) -> set[str]:
+    """Return a column's spellings of the values that the user gave as NAME=VALUE."""
+    values = set(column.texts)
+    marks = set()
+    for mark in stated:
+        answer = _answer(mark)
+        found = {value for value in values if value.casefold() == mark.casefold()}
+        if answer is not None:
+            found |= {value for value in values if _answer(value) == answer}
+        if must_occur and not found:
+            raise HeadwayError(f"{column.place(0)}: no row has '{mark}'. Its values are {listing(sorted(values))}.")
+        marks |= found
     return marks
 
 
+def _yes_means_private(key: str, is_named: bool) -> bool | None:
+    """Say what a yes means in a column of this name, or return None if the name does not tell."""
+    says_public = bool(_SAYS_PUBLIC.fullmatch(key))
+    says_private = bool(_SAYS_PRIVATE.fullmatch(key))
+    if is_named and not (says_public or says_private or re.search("no[nt](?![ei])|^(is)?(no(?!t)|un|invis)", key)):
+        says_public = bool(re.search("public|visible|extern", key))
+        says_private = bool(re.search("priva|intern|note|whisper", key))
+    return None if says_public == says_private else says_private
+
+
+def _private_marks(column: Column, speaker: Column, is_named: bool) -> set[str]:
+    """Return the values with which a column marks a private note."""
+    key = column_key(column.path[-1])
+    yes_is_private = _yes_means_private(key, is_named)
+    values = set(column.texts) - {""}
+    answers = {value: _answer(value) for value in values}
+    if yes_is_private is not None and any(answer is not None for answer in answers.values()):
+        if unclear := [value for value, answer in answers.items() if answer is None]:
+            raise _unclear(column, min(unclear), "this must be yes or no, to tell private notes")
+        marks = {value for value, answer in answers.items() if answer == yes_is_private}
+        if not (marks or yes_is_private) and (row := _unticked_row(column, speaker)) is not None:
+            raise HeadwayError(
+                f"{column.place(row)}: it is not clear whether a blank marks a private note. "
+                f"If it does, give --private-column '{column.name}='. If not, give --private-column none."
+            )
+        return marks
+    marks = {value for value in values if PRIVATE_KIND.fullmatch(column_key(value)) or column_key(value) == "intern"}
+    is_flag = yes_is_private is not None and len(values) <= _MOST_MARKS and not _MAY_HOLD_A_NOTE.fullmatch(key)
+    if (is_named or is_flag) and not marks and column_keys(values) - {"public", ""}:
+        raise _unclear(column, min(values), "it is not clear which value marks a private note")
+    return marks
+
+
+def _unticked_row(column: Column, speaker: Column) -> int | None:
+    """Return a row that is left blank by someone, other than the user, whose other messages are marked as public."""
+    if all(column.texts):
+        return None
+    tickers = {name for name, text in zip(speaker.texts, column.texts, strict=True) if text}
+    tickers = {name for name in tickers if usual_role(name) != "user"}
+    return next((row for row, text in enumerate(column.texts) if not text and speaker.texts[row] in tickers), None)
+
+
+def _unclear(column: Column, value: str, cause: str) -> HeadwayError:
+    return HeadwayError(
+        f"{column.place(column.texts.index(value))}: {cause}. Its values are {listing(sorted(set(column.texts)))}. "
+        f"Give those of the notes, as in --private-column '{column.name}=VALUE', or give --private-column none."
+    )
+
+
+@lru_cache(maxsize=1024)
+def _kinds_in(path: FieldPath) -> dict[str, str]:
+    """Return the kinds of row that a column of this name may tell, by the word for each."""
+    key = column_key(path[-1])
+    if len(path) > 1 and path[0] not in METADATA:
+        return {}
+    if key == "channel":
+        return _KIND_OF_CHANNEL
+    return _KIND_OF_WORD if _NAMES_A_KIND.fullmatch(key) else {}
+
+
+def _kinds_of_rows(log: Log, columns: Columns) -> dict[int, str]:
+    """Return the kind of each row that a column such as "type" says is no speech."""
+    kinds: dict[int, str] = {}
+    for path in filter(_kinds_in, log.messages.paths()):
+        words = _kinds_in(path)
+        texts = log.messages.column_at(path).texts
+        marks = {value: words[column_key(value)] for value in set(texts) if column_key(value) in words}
+        if not marks or path == columns.speaker.path:
+            continue
+        # A column that never changes within a dialogue says what kind of dialogue it is.
+        if any(len({texts[row] for row in thread.all_rows}) > 1 for thread in log.threads):
+            kinds |= {row: marks[text] for row, text in enumerate(texts) if text in marks}
+    return kinds
+
+
+def _set_apart(log: Log, columns: Columns) -> dict[int, str]:
+    """Give tool use and reasoning a speaker of their own. Return the rows to leave out, each with the reason."""
+    kinds = _kinds_of_rows(log, columns)
+    if not kinds:
+        return {}
+    calls = [log.messages.columns[name] for name in ("tool_calls", "function_call") if name in log.messages.columns]
+    tools = list(log.messages.find_all(["recipient", "to", "tool_name", "tool", "function_name"]))
+    speakers = columns.speaker.texts
+    left_out = {}
+    for row, kind in kinds.items():
+        role = usual_role(speakers[row])
+        if kind == "event":
+            left_out[row] = "events"
+        elif role == "tool" or any(column.cells[row] for column in calls):
+            continue
+        elif kind == "tool_result" or (kind == "reasoning" and role != "user"):
+            speakers[row] = kind
+        elif kind != "reasoning":
+            tool = next((column.texts[row] for column in tools if column.texts[row] not in ("", "all", "user")), "")
+            if kind == "commentary" and not tool:  # With no recipient, it is said to the user.
+                continue
+            text = columns.text.cells[row]
+            call = written_call(text if isinstance(text, str) else json.dumps(text), tool.removeprefix("functions."))
+            if call:
+                speakers[row] = "tool_call"
+                columns.text.cells[row] = json.dumps(call)
+            else:
+                left_out[row] = "tool calls that name no tool"
+    return left_out
+
+
 def keep_messages(log: Log, columns: Columns, private: set[int], account: Account) -> None:
-    """Drop the rows without text and the private notes, and then the dialogues that have nothing left."""
+    """Drop the rows without text, the private notes and the events, and then the dialogues that have nothing left."""
+    reasons = _set_apart(log, columns) | dict.fromkeys(private, "private notes")
     has_text = [not is_blank(cell) for cell in columns.text.cells]
     for column in log.messages.find_all(_BESIDE_TEXT):
         has_text = [already or not is_blank(cell) for already, cell in zip(has_text, column.cells, strict=True)]
@@ -116,10 +260,10 @@ def keep_messages(log: Log, columns: Columns, private: set[int], account: Accoun
     left_out = account.messages.left_out
     for thread in log.threads:
         with_text = [row for row in thread.all_rows if has_text[row]]
-        kept = [row for row in with_text if row not in private] if private else with_text
+        kept = [row for row in with_text if row not in reasons] if reasons else with_text
         if len(kept) < len(thread.all_rows):
             left_out["without text"] += len(thread.all_rows) - len(with_text)
-            left_out["private notes"] += len(with_text) - len(kept)
+            left_out.update(reasons[row] for row in with_text if row in reasons)
             thread.rows = kept
     kept_threads = [thread for thread in log.threads if thread.rows]
     account.dialogues.read += len(log.threads)

@@ -34,7 +34,7 @@ PROMPTS = "prompt instruction question query user_message user_input user human 
 REPLIES = "response completion output answer reply bot_response assistant_response assistant bot agent_reply".split()
 CHOSEN = "chosen preferred_output chosen_response response_chosen".split()
 REJECTED = "rejected non_preferred_output rejected_response response_rejected".split()
-SYSTEM_PROMPTS = "system_prompt system_message system_instruction system".split()
+SYSTEM_PROMPTS = "system_prompt system_message system_instruction system_instruction.parts system".split()
 # A record with one of these has a message that is not in its list.
 MORE_MESSAGES = column_keys([*SYSTEM_PROMPTS, *CHOSEN])
 
@@ -86,9 +86,15 @@ class Names:
         return _preferred(self.stated.messages_column, self.remembered.messages_column, MESSAGE_LISTS)
 
     @property
+    def private(self) -> tuple[str, list[str] | None]:
+        """The name of the column that marks private notes, and the values that do so if it was given as NAME=VALUE."""
+        name, equals, values = (self.stated.private_column or self.remembered.private_column or "").partition("=")
+        return name, [value.strip() for value in values.split(",")] if equals else None
+
+    @property
     def in_header(self) -> list[str]:
         """Every name by which a table's header can be recognised."""
-        stated = [self.stated.order_column, self.stated.act_column, self.stated.private_column]
+        stated = [self.stated.order_column, self.stated.act_column, self.private[0]]
         usual = [*TURNS, *TIMES, "prompt", "instruction", "response", "completion", *CHOSEN, *REJECTED]
         return [*self.ids, *self.speakers, *self.texts, *self.message_lists, *filter(None, stated), *usual]
 

@@ -16,6 +16,11 @@ from headway.datamodules.schema import Role
 from headway.datamodules.settings import Side
 
 TOOL_CALLERS = ("functioncall", "toolcall")  # ShareGPT writes a tool call as a message from one of these.
+THINKERS = ("reasoning", "thinking", "thought")  # A message from one of these is the assistant's reasoning.
+PRIVATE_KIND = re.compile(
+    r"(private?|internal|interne?)(note|comment|message|only|notiz|kommentar)|(agent|staff)(note|comment|only)|"
+    r"note(interne|privée)|nota(interna|privada)?|note|notiz|private?|internal|whisper|agentsonly"
+)
 
 _USUAL_NAMES: dict[Role, str] = {
     "assistant": "assistant agent bot chatbot gpt chatgpt ai model sys support supporter supportagent seller sales rep "
@@ -23,21 +28,33 @@ _USUAL_NAMES: dict[Role, str] = {
     "agente berater mitarbeiter conseiller atendente 客服",
     "user": "user usr enduser customer client human caller visitor buyer seeker persuadee student patient prospect "
     "lead contact requester guest prompter inbound incoming cliente kunde kundin usuario utilisateur 用户 客户",
-    "system": "system developer systemmessage systemevent event notification",
-    "tool": "tool function ipython observation functionresponse toolresponse toolresult",
+    "system": "system developer systemmessage systemevent event activity notification",
+    "tool": "tool function ipython observation functionresponse toolresponse toolresult functions",
 }
 _USUAL_ROLES = {name: role for role, names in _USUAL_NAMES.items() for name in names.split()}
-_AROUND_ROLE = re.compile(r"[()\[\]#]|\d+| - ")  # This finds the role in "Visitor 4711" and in "Anna (Agent)".
+# This finds the role in "Visitor 4711", in "Anna (Agent)" and in "functions.search".
+_AROUND_ROLE = re.compile(r"[()\[\]#]|\d+| - |(?<=^functions)\.")
 
 
 @lru_cache(maxsize=4096)
 def usual_role(name: str) -> Role | None:
     """Return the role that a speaker of this name usually has, or None if the name does not tell."""
     keys = column_keys(_AROUND_ROLE.split(name))
-    if keys.intersection(TOOL_CALLERS):
+    if keys.intersection(TOOL_CALLERS) or column_key(name) in THINKERS:
         return "assistant"
     roles = {_USUAL_ROLES[key] for key in keys if key in _USUAL_ROLES}
     return roles.pop() if len(roles) == 1 else None
+
+
+@lru_cache(maxsize=4096)
+def writes_notes(name: str) -> bool:
+    """Return whether a speaker's name marks a private note, as "Agent (internal)" does. "Client (private)" is none."""
+    first_word, _, other_words = name.replace("_", " ").partition(" ")
+    parts = [*_AROUND_ROLE.split(name), other_words if usual_role(first_word) == "assistant" else ""]
+    if usual_role(name) == "user":
+        return False
+    # An intern is a person, but "Berater (intern)" is German for a note.
+    return "(intern)" in name or any(map(PRIVATE_KIND.fullmatch, column_keys(parts)))
 
 
 def _speaker_key(name: str) -> str:
@@ -98,9 +115,7 @@ def find_sides(column: Column, dialogues: Sequence[Sequence[int]], names: Names,
         roles |= {name: "assistant" for name in answering if column_key(name) == "system" and "system" not in stated}
 
     for role in _USUAL_NAMES:
-        own = [name for name, _ in counts.most_common() if roles[name] == role]
-        if own:
-            account.note(role, f"{listing(own)} ({sum(counts[name] for name in own):,} messages)")
+        account.note_speakers(role, [name for name, _ in counts.most_common() if roles[name] == role])
     stored: dict[str, Side] = {}
     for name, role in roles.items():
         if role in ("assistant", "user") and (_speaker_key(name) in stated or column_key(name) in _USUAL_ROLES):
@@ -129,7 +144,7 @@ def _stated_sides(column: Column, speakers: Mapping[str, int], names: Names) -> 
 
 def _unstated_role(name: str, others: Side | None, names: Names) -> Role | None:
     usual = usual_role(name)
-    if usual in ("system", "tool") or column_key(name) in TOOL_CALLERS:
+    if usual in ("system", "tool") or column_key(name) in (*TOOL_CALLERS, *THINKERS):
         return usual
     if names.stated.assistant or names.stated.user:
         return others or usual

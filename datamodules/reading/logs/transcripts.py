@@ -7,20 +7,22 @@ from functools import lru_cache
 
 from headway.datamodules.reading.headers import column_key, column_keys
 from headway.datamodules.reading.logs.frame import Fields
-from headway.datamodules.reading.logs.speakers import usual_role
+from headway.datamodules.reading.logs.speakers import usual_role, writes_notes
 from headway.datamodules.settings import TableLayout
 
 _TIME = r"\d[\d\s:./,+TZ-]{2,30}(?:[AaPp][Mm])?"
 _NAME = r"[^\W\d][\w.'’@-]{0,40}(?: \(?[\w.'’-]{1,20}\)?){0,2}"
+_NOTE_TAG = r"[\[(](?i:private|internal|note|whisper)[\w ]{0,20}[\])]"
 # A label may have Markdown's marks around it, and a time before or after the name.
 _LABEL = re.compile(
     rf"[ \t]*(?:#+ ?|\*\*)?(?:[\[(](?P<before>{_TIME})[\])] ?|(?P<bare>{_TIME}) (?:- )?)?"
-    rf"(?P<name>{_NAME}?)(?: ?[\[(](?P<after>{_TIME})[\])])?(?:\*\*)? ?(?::(?!//|\d\d\b)|：)(?:\*\*)?"
+    rf"(?P<name>(?:{_NOTE_TAG} ?)?{_NAME}?(?: ?{_NOTE_TAG})?)"
+    rf"(?: ?[\[(](?P<after>{_TIME})[\])])?(?:\*\*)? ?(?::(?!//|\d\d\b)|：)(?:\*\*)?"
 )
 _END_OF_MESSAGE = re.compile(r"\|EO[MTU]\||<EO[MTU]>|\[(?:EO[MTU]|SEP)\]|__eo[tu]__|</s>", re.IGNORECASE)
 _LINE_BREAK = re.compile(r"\r?\n|<br ?/?>")
 # On one line, a message starts with a single word and a colon, after a space or a separator.
-_BEFORE_WORD_AND_COLON = re.compile(r"(?<![|;\s])[|;\s]+(?=([^\W\d]\w{0,40}):)")
+_BEFORE_WORD_AND_COLON = re.compile(rf"(?<![|;\s])[|;\s]+(?=([^\W\d]\w{{0,40}})(?: ?{_NOTE_TAG})?:)")
 # A message's own lines often start with these words and a colon.
 _NOT_SPEAKER = re.compile(
     r"(?:note|nb|ps|step|option|tip|example|warning|error|reason|subject|re|date|time|total|price|amount|status|name|"
@@ -84,6 +86,8 @@ def _split_one_line(text: str, stated: frozenset[str]) -> list[str]:
 def _is_speaker(name: str, stated: frozenset[str], all_are_stated: bool) -> bool:
     """Tell "Ben: Hello" from "Note: it is fragile". A name that may be either is a speaker, who then needs a side."""
     if column_key(name) in stated or usual_role(name):
+        return True
+    if writes_notes(name) and column_key(name) not in ("note", "nota", "notiz"):
         return True
     is_capitalised = not any(word[0].islower() for word in name.split()[1:])
     return is_capitalised and not all_are_stated and not _NOT_SPEAKER.match(name)

@@ -64,7 +64,7 @@ def test_the_question_says_what_a_bare_answer_is():
     assert answers == ["2025550143", "[ACCOUNT]", "[PHONE]"]
 
 
-def test_every_field_is_masked_and_counted_but_outcomes_stay_and_ids_stay_distinct():
+def test_every_field_is_masked_and_counted_but_ids_stay_distinct():
     arguments = json.dumps({"to": EMAIL, "accountNumber": 12345678, "order": 2025550143})
     call = {"id": "1", "function": {"name": "look_up", "arguments": arguments}}
     words = dict.fromkeys(["content", "rejected", "reasoning", "analysis", "local_goal", "name", "own"], EMAIL)
@@ -73,7 +73,7 @@ def test_every_field_is_masked_and_counted_but_outcomes_stay_and_ids_stay_distin
         {"role": "assistant", "tool_calls": [call], "plan": plan, "memory": {"notes": [EMAIL]}, **words},
         {"role": "tool", "tool_call_id": "1", "content": json.dumps({EMAIL: {"password": "sunshine"}})},
     ]
-    fields = {"goal": EMAIL, "participants": [EMAIL, "bob@example.com", "2025550143"], "crm": [{"card": CARD}]}
+    fields = {"goal": EMAIL, "participants": [EMAIL, "bob@example.com", "2025550188"], "crm": [{"card": CARD}]}
     dialogue = Dialogue(id=EMAIL, messages=messages, attributes={"phone": 2025550143, "from": EMAIL}, **fields)
     before = dialogue.model_dump_json()
     masker = Masker()
@@ -83,9 +83,9 @@ def test_every_field_is_masked_and_counted_but_outcomes_stay_and_ids_stay_distin
     assert not [detail for detail in ("example.com", CARD, "sunshine") if detail in result.model_dump_json()]
     masked_arguments = json.loads(result.messages[0].tool_calls[0].function.arguments)
     assert masked_arguments == {"to": "[EMAIL]", "accountNumber": "[ACCOUNT]", "order": 2025550143}
-    assert result.attributes == {"phone": 2025550143, "from": "[EMAIL]"}
-    assert result.id == result.participants[0] != result.participants[1] and result.participants[2] == "2025550143"
-    assert masker.record()["counts"] == {"email": 16, "phone": 0, "card": 1, "account": 1, "secret": 1}
+    assert result.attributes == {"phone": "[PHONE]", "from": "[EMAIL]"}
+    assert result.id == result.participants[0] != result.participants[1] and result.participants[2] == "2025550188"
+    assert masker.record()["counts"] == {"email": 16, "phone": 1, "card": 1, "account": 1, "secret": 1}
     assert Masker().dialogue(result) == result
 
 
