@@ -22,7 +22,7 @@ demo: .venv/.user
 	$(BIN)/headway demo
 
 test: .venv/.developer
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: .venv/.developer
 	$(BIN)/pytest -n 2 -m slow

@@ -28,7 +28,9 @@ def add_layout_flags(parser: ArgumentParser) -> None:
     group.add_argument("--messages-column", metavar="NAME", help="holds a whole conversation: a list or a transcript")
     group.add_argument("--opening-column", metavar="NAME", help="the user's first message, if kept apart; or `none`")
     group.add_argument("--order-column", metavar="NAME", help="a turn number or a time; `none` keeps the file's order")
-    group.add_argument("--private-column", metavar="NAME", help="marks the private notes to leave out; or `none`")
+    group.add_argument(
+        "--private-column", metavar="NAME[=VALUE]", help="marks the private notes to leave out; or `none`"
+    )
     group.add_argument("--act-column", metavar="NAME", help="dialogue acts, which become plans; or `none`")
     group.add_argument("--acts", metavar="LABEL=ACT,…", help="which of the seven acts each label stands for")
     group.add_argument("--assistant", type=comma_separated, metavar="A,B", help="the speakers who have the goal")

@@ -1,5 +1,7 @@
 """A family's module and data on a tiny model, without a trainer."""
 
+from types import SimpleNamespace
+
 import torch
 
 from headway.train.assembly import assemble
@@ -9,6 +11,7 @@ from headway.train.config.recipe import load_recipe
 def build(arguments, family, architecture, *more, **options):
     name, *overrides = arguments(family, "unused", "--data.max_dialogues=13", *more, architecture=architecture)
     module, data = assemble(load_recipe(name, overrides))
+    module._trainer = SimpleNamespace(datamodule=data)
     module.load_network(**options)
     if module.settings.lora:  # a fresh adapter's A has no gradient
         for parameter in module.trainable().values():

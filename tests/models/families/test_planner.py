@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 import torch
 
@@ -9,7 +7,6 @@ from support.training import build
 
 def test_each_tasks_loss_is_the_mean_over_its_own_labels_and_an_absent_task_has_none(arguments):
     module, data = build(arguments, "planner", "qwen2", "--data.generated_plans=0")
-    module._trainer = SimpleNamespace(datamodule=data)
     step = data.step(data.segments["train"][0])
     with torch.no_grad():
         module.validation_step(step)

@@ -16,6 +16,8 @@ from headway.models.kernels.attention.tree_mask import TreeMask
 from support.tiny import CHAT_MODELS, WITHOUT_TREES
 from support.training import build
 
+ON_BOTH_KERNELS = ("llama", "smollm2", "mistral", "qwen2", "qwen3", "sliding", "gemma2")
+
 
 @pytest.fixture(params=["onednn", "stock kernels"])
 def kernels(request, monkeypatch):
@@ -51,17 +53,10 @@ def assert_same_gradients(module, stock):
 @pytest.mark.parametrize(
     ("family", "architecture", "more"),
     [
-        *(
-            ("planner", architecture, [])
-            for architecture in CHAT_MODELS
-            if architecture not in ("qwen2_base", "r1", "mamba")
-        ),
+        *(("planner", architecture, []) for architecture in ON_BOTH_KERNELS),
         ("planner", "qwen2", ["--data.batch_tokens=500"]),
         ("planner", "qwen2", ["--data.token_tree=false"]),
         ("planner", "qwen2", ["--model.fast_paths=false"]),
-        ("planner", "mamba", ["--model.lora=null"]),
-        ("planner", "gemma2", ["--model.lora=null"]),
-        ("planner", "gemma3", ["--model.lora=null"]),
         ("planner", "qwen3", ["--model.activation_checkpointing=true"]),
         ("planner", "smollm2", ["--model.lora=null"]),
         ("generator", "gpt2", []),
@@ -71,6 +66,22 @@ def assert_same_gradients(module, stock):
     ],
 )
 def test_tree_loss_and_gradients_equal_the_per_example_ones(arguments, tmp_path, kernels, family, architecture, more):
+    assert_same_loss_and_gradients(arguments, tmp_path, family, architecture, more)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "more"),
+    [
+        # peft refuses Mamba's output layer, and the other two differ from Qwen2 only in their templates.
+        *((name, []) for name in CHAT_MODELS if name not in (*ON_BOTH_KERNELS, "mamba", "qwen2_base", "r1")),
+        *((name, ["--model.lora=null"]) for name in ("gemma2", "gemma3", "mamba")),
+    ],
+)
+def test_every_other_architecture_has_the_per_example_loss_and_gradients(arguments, tmp_path, architecture, more):
+    assert_same_loss_and_gradients(arguments, tmp_path, "planner", architecture, more)
+
+
+def assert_same_loss_and_gradients(arguments, tmp_path, family, architecture, more):
     module, data = build(arguments, family, architecture, "--data.batch_tokens=4096", *more)
     step = data.step([segment for segments in data.segments["train"][:2] for segment in segments])
     assert ("subtree_end" in step.batches[0].tensors) == (

@@ -1,7 +1,6 @@
 """The GPU's training path, run on a CPU: it equals the plain one, and its launches do not grow with its tokens."""
 
 from random import Random
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -95,7 +94,6 @@ def test_flash_attention_is_used_only_if_it_agrees_with_the_mask(kernel, message
 
 
 def padded_step(module, data, segments):
-    module._trainer = SimpleNamespace(datamodule=data)
     return module.transfer_batch_to_device(data.step(segments), torch.device("cpu"), 0)
 
 
@@ -104,7 +102,7 @@ def padded_step(module, data, segments):
     [
         ("generator", "gpt2"),
         ("planner", "qwen2"),
-        ("planner", "gemma3"),
+        pytest.param("planner", "gemma3", marks=pytest.mark.slow),
         ("adapt", "roberta"),
         ("progression", "roberta"),
     ],
