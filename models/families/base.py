@@ -300,9 +300,9 @@ class DialogueModule(LightningModule):
         for name in self.averages:
             mean = self._mean(name)
             mean.update(nothing, nothing)  # This process may have seen no labels.
-            total, count = mean.compute().tolist()
+            value, count = mean.compute().tolist()
             if count:
-                found[name] = total / count
+                found[name] = value
             mean.reset()
         return found
 

@@ -25,5 +25,5 @@ class MaskedMean(Metric):
         self.count += mask.float().sum()
 
     def compute(self) -> Tensor:
-        """Return the sum and the count, since there is no mean if the count is 0."""
-        return torch.stack([self.total, self.count])
+        """Return the mean, and the count. If that is 0, the mean is NaN."""
+        return torch.stack([self.total / self.count, self.count])
