@@ -5,6 +5,7 @@ import torch
 from torch.nn.functional import pad
 
 from headway.datamodules.batching.steps import Tensors
+from headway.datamodules.batching.tree import leaf_paths
 
 _WIDTH_MULTIPLE = 64
 _LEAST_BRANCHES = 16
@@ -28,14 +29,9 @@ def branches_of(row: Tensors) -> Tensors:
     Returns:
         The three tensors of `models.kernels.attention.flash.Branches`.
     """
-    subtree_end = row["subtree_end"].numpy()
-    length = len(subtree_end)
-    ends = np.flatnonzero(subtree_end == np.arange(1, length + 1)) + 1
-    starts = [0, *ends[:-1]]
-    keys = []
-    for start, end in zip(starts, ends, strict=True):
-        ancestors = np.flatnonzero(subtree_end[:start] > start)
-        keys.append(np.concatenate([ancestors, np.arange(start, end)]))
+    length = len(row["subtree_end"])
+    keys = leaf_paths(row["subtree_end"].numpy())
+    ends = np.array([path[-1] + 1 for path in keys])
     key_count = sum(map(len, keys))
     keys[-1] = np.pad(keys[-1], (0, _doubled_to_hold(length, key_count) - key_count), "edge")
     spare_branches = _doubled_to_hold(_LEAST_BRANCHES, len(ends)) - len(ends)

@@ -103,8 +103,7 @@ def join_trees(trees: Sequence[Arrays]) -> Arrays:
     return row
 
 
-def leaf_paths(tree: Arrays) -> list[np.ndarray]:
-    """Return, for each leaf, the indices of the tokens from the root to it."""
-    ends = tree["subtree_end"]
-    leaves = np.flatnonzero(ends == np.arange(1, len(ends) + 1))
-    return [np.flatnonzero(ends[: leaf + 1] > leaf) for leaf in leaves]
+def leaf_paths(subtree_end: np.ndarray) -> list[np.ndarray]:
+    """Return, for each leaf of a row of trees, the indices of the tokens from its root to it."""
+    leaves = np.flatnonzero(subtree_end == np.arange(1, len(subtree_end) + 1))
+    return [np.flatnonzero(subtree_end[: leaf + 1] > leaf) for leaf in leaves]

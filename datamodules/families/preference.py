@@ -17,7 +17,7 @@ from headway.datamodules.text.targets import is_target, spoken_training_turns
 
 def _as_plain_rows(tree: Arrays) -> Arrays:
     """Give each path of a tree a row of its own, padded on the right, for a model that cannot read trees."""
-    paths = leaf_paths(tree)
+    paths = leaf_paths(tree["subtree_end"])
     tokens, _ = padded([tree["tokens"][path] for path in paths], 0)
     places = np.empty_like(tree["tokens"])
     for row, path in enumerate(paths):

@@ -16,14 +16,13 @@ from headway.core.host_memory import release_free_memory
 from headway.core.processes import on_main
 from headway.datamodules.batching.steps import Tensors
 from headway.datamodules.families.base import StepLoader
-from headway.models.families.base import DialogueModule
+from headway.models.families.base import DialogueModule, Metrics
 from headway.train.callbacks.progress import Progress
 from headway.train.config.settings import Recipe, limited
 from headway.train.distributed.weight_access import strategy_of
 from headway.train.runs.checkpoint_store import CheckpointStore
 
 log = logging.getLogger(__name__)
-Metrics = dict[str, float]
 
 
 class Selection(Callback):
