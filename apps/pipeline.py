@@ -13,7 +13,7 @@ from headway.core.errors import HeadwayError, import_extra
 from headway.core.files import exclusive, read_json, read_versioned, short_hash, write_json
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.tasks import load_task
-from headway.models.loading.location import locate
+from headway.models.loading.location import locate_start
 from headway.models.loading.weights_digest import weights_changed, weights_digest
 from headway.train.config.settings import AnyRecipe
 from headway.train.runs.run_folder import RunFolder
@@ -111,8 +111,8 @@ class Pipeline:
 
         inputs_hash = training_hash(recipe)
         # That hash knows another tool's model only by its name, so new weights under the same name need a new stage.
-        base = locate(recipe.model.pretrained)
-        if weights_changed(base, RunFolder(self._folders.folder(stage, inputs_hash)).base_weights()):
+        base = locate_start(recipe.model.pretrained)
+        if base and weights_changed(base, RunFolder(self._folders.folder(stage, inputs_hash)).base_weights()):
             inputs_hash = short_hash([inputs_hash, weights_digest(base)])
         self._ensure_stage(stage, inputs_hash, "summary.json", make)
 

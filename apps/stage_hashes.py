@@ -9,7 +9,7 @@ from typing import Any
 from headway.core.files import sha256, short_hash
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.settings import PrepareOptions
-from headway.models.loading.location import identity
+from headway.models.loading.location import identity, locate_start
 from headway.train.config.identity import result_settings
 from headway.train.config.recipe import flatten
 from headway.train.config.settings import AnyRecipe
@@ -53,7 +53,8 @@ def data_hash(options: PrepareOptions) -> str:
 
 def training_hash(recipe: AnyRecipe) -> str:
     """Hash a recipe's settings, the model that it starts from, and its corpus."""
-    starting_model = identity(recipe.model.pretrained)
+    pretrained = recipe.model.pretrained
+    starting_model = identity(pretrained) if locate_start(pretrained) else pretrained
     corpus = Corpus(recipe.data.path).checksums()
     return short_hash([hashed_settings(recipe), starting_model, corpus])
 

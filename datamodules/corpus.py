@@ -14,7 +14,7 @@ SPLITS = ("train", "validation", "test")
 Splits = dict[str, list[Dialogue]]
 
 # The shipped recipes look for these corpora by default, each in a folder of its own name.
-_DEFAULT_CORPORA = ("p4g", "esconv", "casino", "books")
+_DEFAULT_CORPORA = ("p4g", "esconv", "casino", "deal", "books")
 
 
 class Corpus:

@@ -26,7 +26,7 @@ MAX_MESSAGE_CHARACTERS = 100_000
 
 # Users' own files often have fields with these names and other meanings. See `rename_own_fields`.
 _EVERYDAY_NAMES = {"goal", "acts", "memory", "corpus", "intent", "participants", "analysis", "rejected"}
-_EVERYDAY_NAMES |= {"name", "weight", "reasoning", "tools", "tool_calls", "tool_call_id"}
+_EVERYDAY_NAMES |= {"name", "weight", "reasoning", "tools", "tool_calls", "tool_call_id", "briefs"}
 
 ActName = Literal[
     "conversation_management",
@@ -39,6 +39,9 @@ ActName = Literal[
 ]
 ACTS: tuple[ActName, ...] = get_args(ActName)
 Role = Literal["user", "assistant", "system", "tool"]
+Side = Literal["assistant", "user"]  # These are the roles that take part in the conversation.
+SIDES: tuple[Side, ...] = get_args(Side)
+OTHER_SIDE: dict[str, Side] = {"assistant": "user", "user": "assistant"}
 
 
 def _as_identifier(value: object) -> object:
@@ -203,12 +206,25 @@ class Message(Record):
 SILENCE = Message(role="assistant", content="")  # What a model reads of a dialogue in which nothing is said yet.
 
 
+class Briefs(Record):
+    """What each side is told in private before a dialogue begins. No model is shown the other side's."""
+
+    assistant: str | None = Field(None, max_length=MAX_MESSAGE_CHARACTERS)
+    user: str | None = Field(None, max_length=MAX_MESSAGE_CHARACTERS)
+
+    def of(self, side: Side) -> str | None:
+        """Return a side's brief, or None if it has none or a blank one."""
+        brief = self.assistant if side == "assistant" else self.user
+        return (brief or "").strip() or None
+
+
 class Dialogue(Record):
     """A conversation, and what is known about how it ended.
 
     Attributes:
         id: Its name, which need not be unique.
         goal: What the assistant is trying to achieve.
+        briefs: What each side knew that the other did not.
         acts: The task's acts and their meanings, if they are not the usual ones.
         tools: The tools that the assistant could call, each described by a JSON schema.
         messages: What was said, in order.
@@ -222,6 +238,7 @@ class Dialogue(Record):
 
     id: str = Field("", coerce_numbers_to_str=True)
     goal: str | None = None
+    briefs: Briefs | None = None
     acts: dict[ActName, str] | None = None
     tools: Annotated[list[dict[str, Any]] | None, BeforeValidator(parsed_tools)] = None
     messages: Annotated[
@@ -239,6 +256,10 @@ class Dialogue(Record):
     def origin(self) -> str:
         """Where an error message should point: the file and line that this was read from, or else its id."""
         return self._origin or f"dialogue {self.id}"
+
+    def brief(self, side: Side) -> str | None:
+        """Return a side's private brief, if it has one."""
+        return self.briefs.of(side) if self.briefs else None
 
 
 def rename_own_fields(fields: dict[str, Any], error: ValidationError) -> None:

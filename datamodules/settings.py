@@ -20,9 +20,10 @@ from pydantic import (
 )
 
 from headway.core.errors import HeadwayError, first_problem
+from headway.datamodules.schema import Side
 
 T = TypeVar("T")
-Side = Literal["assistant", "user"]
+DEFAULT_GOAL = "Help the user."
 
 
 class Settings(BaseModel):
@@ -206,6 +207,12 @@ class CausalData(DataSettings):
     token_tree: bool = Field(True, description="compute shared history once; false runs each example alone")
 
 
+class GeneratorData(CausalData):
+    """The data settings for a generator, which speaks for both sides."""
+
+    endings: bool = Field(False, description="also learn where dialogues end, so that the generator can end one")
+
+
 class PreferenceData(CausalData):
     """The data settings for direct preference optimisation (DPO) on chosen and rejected replies."""
 
@@ -217,7 +224,7 @@ class PreferenceData(CausalData):
 class PlannerData(CausalData):
     """The data settings for a chat model that learns to plan a turn and then reply."""
 
-    goal: str = Field("Help the user.", description="for dialogues that state no goal")
+    goal: str = Field(DEFAULT_GOAL, description="for dialogues that state no goal")
     plans: bool = Field(True, description="false trains bare replies, as a baseline")
     generated_plans: NonNegativeInt = Field(64, description="plans generated at each validation, for act F1")
     plan_tokens: PositiveInt = Field(96, description="longest generated plan")

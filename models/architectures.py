@@ -40,6 +40,7 @@ def decoder(gated_mlp: str | None = None, rms_norm: str | None = None) -> Archit
     return Architecture(token_trees=True, bare_head=True, gated_mlp=gated_mlp, rms_norm=rms_norm)
 
 
+_NARROW_WIDTH = 256
 _UNLISTED = Architecture()
 ARCHITECTURES = {
     "bert": Architecture(bare_head=True, bert_layers=True),
@@ -91,6 +92,11 @@ def max_positions(config: PreTrainedConfig) -> int:
     """Return the number of tokens that the model can read at once."""
     positions = getattr(config.get_text_config(), "max_position_embeddings", None) or 2**20
     return positions - architecture_of(config).reserved_positions
+
+
+def is_narrow(config: PreTrainedConfig) -> bool:
+    """Say whether a model is so small that calling an operation on a CPU costs about as much as its arithmetic."""
+    return getattr(config.get_text_config(), "hidden_size", _NARROW_WIDTH + 1) <= _NARROW_WIDTH
 
 
 def sliding_window(config: PreTrainedConfig, layer: int) -> int | None:

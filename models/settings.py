@@ -32,7 +32,7 @@ class LoraSettings(Settings):
 class ModelSettings(Settings):
     """The network that a recipe starts from, and how it is held in memory and computed."""
 
-    pretrained: str = Field(description="a Hub id, a model folder or a finished run")
+    pretrained: str = Field(description="a Hub id, a model folder, a finished run, or a size such as scratch:4x128")
     dropout: float | None = Field(None, ge=0, lt=1, description="replaces every dropout rate; null keeps the model's")
     lora: LoraSettings | None = Field(None, description="null trains every weight")
     quantize: bool = Field(False, description="QLoRA: hold the frozen weights in 4 bits")
@@ -115,6 +115,8 @@ class Sampling:
     Attributes:
         temperature: 0 takes the likeliest tokens, and does not sample.
         warming: Added to the temperature for each token of the prompt.
+        top_k: Only this many of the likeliest tokens can be drawn. With 0, a token is drawn from the model's whole
+            distribution at the temperature, as online training needs.
         compound: Whether beams are sampled as in transformers 4.11, which the progression paper used. The temperature
             then divides a beam's whole score again at every token, every beam is live from the start, and the length
             penalty counts the prompt.
@@ -132,6 +134,11 @@ class Sampling:
     max_tokens: int = 64
 
     @property
+    def is_exact(self) -> bool:
+        """Whether each token is drawn from the model's whole distribution."""
+        return self.top_k == 0 and self.temperature > 0
+
+    @property
     def way_of_drawing(self) -> tuple[float, ...]:
         """What must be equal for the next tokens of two searches to be drawn in one batch."""
         return self.beams, self.temperature > 0, self.top_k, self.top_p, self.compound, self.no_repeat
@@ -140,7 +147,11 @@ class Sampling:
         for holds, rule in (
             (1 <= self.beams <= 64, "--beams must be from 1 to 64"),
             (self.temperature == 0 or 0.01 <= self.temperature <= 100, "--temperature must be 0, or from 0.01 to 100"),
-            (1 <= self.top_k <= 10_000, "--top-k must be from 1 to 10000"),
+            (0 <= self.top_k <= 10_000, "--top-k must be from 1 to 10000"),
+            (
+                self.top_k > 0 or (self.beams, self.top_p, self.no_repeat, self.compound) == (1, 1, 0, False),
+                "Sampling from the whole vocabulary takes no beams, top-p or rule against repeats",
+            ),
             (0 < self.top_p <= 1, "--top-p must be above 0 and at most 1"),
             (self.no_repeat != 1, "--no-repeat must be 0, or at least 2"),
             (self.min_tokens <= self.max_tokens, "--min-new-tokens must not be above --max-new-tokens"),

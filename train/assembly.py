@@ -7,11 +7,15 @@ import torch
 import transformers
 
 from headway.core.errors import HeadwayError
+from headway.datamodules.corpus import Corpus
 from headway.datamodules.families.base import DialogueData
 from headway.datamodules.settings import CausalData
 from headway.models.architectures import long_rope_threshold, max_positions
 from headway.models.families.base import DialogueModule
 from headway.models.families.causal import CausalModule
+from headway.models.loading.from_scratch import new_model
+from headway.models.loading.location import locate_start
+from headway.models.settings import ModelSettings
 from headway.train.config.settings import Recipe, limited
 from headway.train.distributed.launch import Launch
 from headway.train.families import lightning_classes
@@ -23,7 +27,7 @@ _HALF_DTYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 def assemble(recipe: Recipe) -> tuple[DialogueModule, DialogueData[Any]]:
     """Make the recipe's module, without loading its weights, and its data module, with the corpus tokenised."""
     classes = lightning_classes(recipe.family)
-    module = classes.module(recipe.model, recipe.optimizer, recipe.seed)
+    module = classes.module(_starting_model(recipe), recipe.optimizer, recipe.seed)
     settings = recipe.data
     wants_trees = isinstance(settings, CausalData) and settings.token_tree
     if wants_trees and isinstance(module, CausalModule) and not module.reads_trees:
@@ -36,6 +40,17 @@ def assemble(recipe: Recipe) -> tuple[DialogueModule, DialogueData[Any]]:
         log.info("The model has only %d positions, so data.context_tokens is lowered to that.", data.context_tokens)
     data.setup()
     return module, data
+
+
+def _starting_model(recipe: Recipe) -> ModelSettings:
+    """Return the recipe's `model` section. If it starts from scratch, the new model is made and named in it."""
+    settings = recipe.model
+    if locate_start(settings.pretrained):
+        return settings
+    if recipe.family != "generator" or settings.lora:
+        raise HeadwayError(f"Only a generator, without model.lora, can start from {settings.pretrained}.")
+    folder = new_model(settings.pretrained, Corpus(recipe.data.path), recipe.seed)
+    return settings.model_copy(update={"pretrained": str(folder)})
 
 
 def steps_per_epoch(recipe: Recipe, data: DialogueData[Any]) -> int:

@@ -7,7 +7,14 @@ Every recipe is read through this module, so it imports nothing heavy. An entry'
 
 from typing import TYPE_CHECKING, Any
 
-from headway.datamodules.settings import AdaptData, CausalData, IntentData, PlannerData, PreferenceData, ProgressionData
+from headway.datamodules.settings import (
+    AdaptData,
+    GeneratorData,
+    IntentData,
+    PlannerData,
+    PreferenceData,
+    ProgressionData,
+)
 from headway.models.settings import BlendEncoders, BlendSettings, ClusterGrid
 from headway.train.config.family import (
     FILL_MASK,
@@ -100,7 +107,7 @@ def _generator_classes() -> LightningClasses:
 
 GENERATOR = LightningFamily(
     name="generator",
-    recipe=Recipe[CausalData],
+    recipe=Recipe[GeneratorData],
     classes=_generator_classes,
     card=Card(
         task=TEXT_GENERATION,

@@ -4,12 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.text.prompts import AnyPrompt
+
+if TYPE_CHECKING:
+    from headway.models.decoding.search import Search
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -111,6 +114,17 @@ class Backend:
 
     def new_cache(self) -> Cache:
         """Return a cache to pass with every request of one dialogue, or None if this back end keeps nothing."""
+        return None
+
+    def for_turn(self, cache: Cache, seed: Sequence[int]) -> Cache:
+        """Return a dialogue's cache for one turn, whose answers take their random numbers from `seed` if they can.
+
+        With an empty seed, they follow from the options' seed and the prompt.
+        """
+        return cache
+
+    def last_search(self, cache: Cache) -> "Search | None":
+        """Return the search behind the last answer that was asked for with this cache, if the model is local."""
         return None
 
     async def complete(self, request: Request, parse: Callable[[str], T]) -> T:

@@ -1,6 +1,5 @@
 """A transformers chat model in this process. All the requests that are waiting share each forward pass."""
 
-import asyncio
 import json
 import logging
 import zlib
@@ -14,12 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from headway.agents.backends.base import Backend, BackendOptions, Listener, Request, StepFailure, T
+from headway.agents.backends.base import Backend, BackendOptions, Cache, Listener, Request, StepFailure, T
+from headway.agents.backends.driver import Driver
 from headway.agents.backends.models_thread import on_models_thread
 from headway.core.errors import HeadwayError
 from headway.datamodules.text.chat_format import SYSTEM_PROMPT_FILE, chat_format_of
 from headway.datamodules.text.chat_rendering import ChatRenderer
-from headway.datamodules.text.prompts import AnyPrompt, PlainPrompt, Prompt
+from headway.datamodules.text.prompts import TASKS, AnyPrompt, PlainPrompt, Prompt
 from headway.datamodules.text.rendering import TooLong
 from headway.datamodules.text.sentences import whole_sentences
 from headway.models.architectures import max_positions
@@ -28,7 +28,7 @@ from headway.models.decoding.search import Search
 from headway.models.decoding.token_tree import TokenTree
 from headway.models.decoding.tree_decoder import TreeDecoder
 from headway.models.decoding.vocabulary import vocabulary_of
-from headway.models.loading.for_inference import load_for_inference
+from headway.models.loading.for_inference import LoadedModel, load_for_inference
 from headway.models.loading.heads import CAUSAL_LM
 from headway.models.loading.location import Notes, find_file, read_info
 from headway.models.loading.pretrained import load_tokenizer
@@ -45,19 +45,11 @@ _JSON_STARTS = '{["`'  # Free text may not start with these. After planning in J
 
 
 class _Dialogue(NamedTuple):
-    """What is kept between the requests of one dialogue: its tree, and the searches that hold its nodes."""
+    """What is kept between the requests of one dialogue: its tree, the searches that hold its nodes, and any seed."""
 
     tree: TokenTree
     searches: deque[Search]
-
-
-class _Asked(NamedTuple):
-    """A request that waits for the decoder or is being decoded. It ends early at the token `until`."""
-
-    start: Callable[[], Search]
-    result: asyncio.Future[Search]
-    watch: Listener | None
-    until: int | None
+    seed: Sequence[int] = ()
 
 
 def _own_system_prompt(location: str, info: Notes) -> str | None:
@@ -73,16 +65,28 @@ def _own_system_prompt(location: str, info: Notes) -> str | None:
 
 
 class LocalModel(Backend):
-    """Answers from a model folder or a Hub id, holding structured answers to their schema as they are decoded."""
+    """Answers from a model folder or a Hub id, holding structured answers to their schema as they are decoded.
 
-    def __init__(self, location: str, options: BackendOptions) -> None:
+    Args:
+        loaded: The model itself, if it is in memory already, as one that is being trained is. It is then asked as its
+            `info` says, and `location` only gives its system prompt.
+        sampling: How it decodes, in place of what the options say.
+    """
+
+    def __init__(
+        self,
+        location: str,
+        options: BackendOptions,
+        loaded: LoadedModel | None = None,
+        sampling: Sampling | None = None,
+    ) -> None:
         super().__init__(options)
-        info = read_info(location)
-        if info and info["family"] != "planner":
+        info = loaded.info if loaded else read_info(location)
+        if info and not loaded and info["family"] != "planner":
             raise HeadwayError(f"This needs a chat model, and {location} is of the {info['family']} family.")
-        tokenizer = load_tokenizer(location)
+        tokenizer = loaded.tokenizer if loaded else load_tokenizer(location)
         chat_format = chat_format_of(tokenizer, info)  # A model with no template is refused before its weights load.
-        network, _, _, fast_paths = load_for_inference(location, CAUSAL_LM, options.precision, tokenizer)
+        network, _, _, fast_paths = loaded or load_for_inference(location, CAUSAL_LM, options.precision, tokenizer)
 
         self._positions = max_positions(network.config)
         room = max(self._positions - _MAX_ANSWER_TOKENS, self._positions // 2)
@@ -98,19 +102,28 @@ class LocalModel(Backend):
             vocabulary = replace(vocabulary, never=vocabulary.never[vocabulary.never != self._end_of_thought])
         self.decoder = TreeDecoder(network, vocabulary, fast_paths)
         self._grammars = Grammars(tokenizer, network.config.get_text_config().vocab_size, stop)
-        self._sampling = Sampling(temperature=options.temperature, top_p=0.95, max_tokens=options.max_tokens)
+        self._sampling = sampling or Sampling(
+            temperature=options.temperature, top_p=0.95, max_tokens=options.max_tokens
+        )
         self._masker = input_masker(info)
-        self._waiting: deque[_Asked] = deque()
-        self._driver: asyncio.Task[None] | None = None
+        self._driver = Driver(self.decoder)
 
     def new_cache(self) -> _Dialogue:
         """Return what lets a dialogue's next request reuse the tokens of its earlier ones."""
         return _Dialogue(TokenTree(), deque(maxlen=_KEPT_SEARCHES))
 
+    def for_turn(self, cache: Cache, seed: Sequence[int]) -> _Dialogue:
+        """Return a cache with the same tree. Turns of several branches of a dialogue may each use one at once."""
+        return _Dialogue(cache.tree, deque(cache.searches, maxlen=_KEPT_SEARCHES), seed)
+
+    def last_search(self, cache: Cache) -> Search:
+        """Return the search behind the last answer that was asked for with this cache."""
+        return cache.searches[-1]
+
     def _masked(self, prompt: AnyPrompt) -> AnyPrompt:
-        """Mask the dialogue and the memory of it, if the model was trained on masked dialogues."""
+        """Mask the dialogue, the memory of it and the brief, if the model was trained on masked dialogues."""
         if self._masker and isinstance(prompt, Prompt):
-            prompt = replace(prompt, memory=self._masker.value(prompt.memory))
+            prompt = replace(prompt, memory=self._masker.value(prompt.memory), brief=self._masker.value(prompt.brief))
         if self._masker and isinstance(prompt, Prompt | PlainPrompt):
             prompt = replace(prompt, history=self._masker.messages(prompt.history))
         return prompt
@@ -124,13 +137,25 @@ class LocalModel(Backend):
         self.tokens["prompt"] += len(tokens)
         return tokens
 
+    def _seed(self, dialogue: _Dialogue, prompt: AnyPrompt, tokens: list[int]) -> tuple[int, ...]:
+        draw = prompt.draw if isinstance(prompt, Prompt) else 0
+        if not dialogue.seed:
+            return self.options.seed, zlib.crc32(np.array(tokens).tobytes()), draw
+        # Each step of a turn has random numbers of its own.
+        return *dialogue.seed, draw, TASKS.index(prompt.task if isinstance(prompt, Prompt) else "reply")
+
     def _search(
-        self, dialogue: _Dialogue, tokens: list[int], schema: dict[str, Any] | None, draw: int, wanted: int
+        self,
+        dialogue: _Dialogue,
+        tokens: list[int],
+        schema: dict[str, Any] | None,
+        prompt: AnyPrompt,
+        wanted: int,
+        until: int | None = None,
     ) -> Search:
         sampling = replace(self._sampling, max_tokens=min(wanted, self._positions - len(tokens)))
-        seed = (self.options.seed, zlib.crc32(np.array(tokens).tobytes()), draw)
         constraint = self._grammars.constraint(json.dumps(schema)) if schema else None
-        search = Search(dialogue.tree, tokens, sampling, seed, constraint)
+        search = Search(dialogue.tree, tokens, sampling, self._seed(dialogue, prompt, tokens), constraint, until=until)
         dialogue.searches.append(search)
         return search
 
@@ -138,41 +163,10 @@ class LocalModel(Backend):
         tokens = [token for token in search.tokens if token != self._end_of_thought]
         return self.renderer.decode(tokens, tidy_spaces=False)
 
-    async def _drive(self) -> None:
-        """Advance all requests until none is left. A failure of the model fails them all."""
-        running: dict[Search, _Asked] = {}
-        try:
-            while self._waiting or running:
-                while self._waiting:  # Trees may grow only between passes.
-                    running[self._waiting[0].start()] = self._waiting[0]
-                    self._waiting.popleft()
-                await on_models_thread(self.decoder.step, list(running))
-                self._report(running)
-                await asyncio.sleep(0)  # This lets an answered dialogue's next request join the next pass.
-        except Exception as error:
-            for asked in (*running.values(), *self._waiting):
-                if not asked.result.done():
-                    asked.result.set_exception(error)
-            self._waiting.clear()
-
-    def _report(self, running: dict[Search, _Asked]) -> None:
-        """Show each watcher its text so far, and take out the requests that have ended or were cancelled."""
-        for search, asked in list(running.items()):
-            if asked.result.done():
-                del running[search]
-            elif not search.live or (asked.until is not None and asked.until in search.tokens):
-                del running[search]
-                asked.result.set_result(search)
-            elif asked.watch:
-                asked.watch(self._text_of(search))
-
-    async def _decode(self, start: Callable[[], Search], watch: Listener | None, until: int | None = None) -> Search:
-        """Run a search along with all other requests."""
-        result: asyncio.Future[Search] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Asked(start, result, watch, until))
-        if self._driver is None or self._driver.done():
-            self._driver = asyncio.create_task(self._drive())
-        search = await result
+    async def _decode(self, start: Callable[[], Search], watch: Listener | None = None) -> Search:
+        """Run a search along with all other requests, and show a watcher its text so far after each pass."""
+        show = (lambda searches: watch(self._text_of(searches[0]))) if watch else None
+        search = await self._driver.search(start, show)
         self.tokens["completion"] += len(search.tokens) + search.stopped
         return search
 
@@ -180,8 +174,8 @@ class LocalModel(Backend):
         """Let the model reason, unseen, and return the tokens that its reply follows. A long thought is cut off."""
         tokens = self._tokens_of(prompt, thinking=True)
         wanted = min(_THOUGHT_LENGTH * self._sampling.max_tokens, (self._positions - len(tokens)) // 2)
-        start = partial(self._search, dialogue, tokens, None, prompt.draw, wanted)
-        search = await self._decode(start, None, until=self._end_of_thought)
+        start = partial(self._search, dialogue, tokens, None, prompt, wanted, self._end_of_thought)
+        search = await self._decode(start)
         thought = self.renderer.decode(takewhile(lambda token: token != self._end_of_thought, search.tokens), False)
         _, closing = self.renderer.thought_marks()
         return [*tokens, *self.renderer.encode(thought.strip()), *closing]
@@ -196,7 +190,7 @@ class LocalModel(Backend):
         else:
             tokens = self._tokens_of(prompt)
         wanted = _MAX_ANSWER_TOKENS if request.schema else self._sampling.max_tokens
-        start = partial(self._search, dialogue, tokens, request.schema, getattr(prompt, "draw", 0), wanted)
+        start = partial(self._search, dialogue, tokens, request.schema, prompt, wanted)
         search = await self._decode(start, request.watch)
         text = self._text_of(search)
         if search.stopped or request.schema or request.watch:  # What a watcher has been shown cannot be taken back.

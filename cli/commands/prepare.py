@@ -12,7 +12,7 @@ HELP = "turn a corpus into training, validation and test files"
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare `--out` and `--dry-run`. The other flags are the fields of `PrepareOptions`."""
     parser.add_argument(
-        "corpus", help="table, hub or dialogues for your own; p4g, esconv, extes, augesc, casino, books or sample"
+        "corpus", help="table, hub or dialogues for your own; p4g, esconv, extes, augesc, casino, deal, books or sample"
     )
     parser.add_argument(
         "--source", type=Path, metavar="PATH", help="the corpus's files; without it they are downloaded"

@@ -61,6 +61,7 @@ class Source:
         pledges: Says whether a user's message promises the outcome.
         broke_a_pledge: Says whether a dialogue's user promised the outcome and did not deliver. Such dialogues are
             left out, unless `--keep-broken-pledges` is given.
+        variants: Gives the forms of a dialogue that could as well have happened. A generator trains on them all.
         test_share: The share of the unsplit dialogues that goes to the test split.
         paper_counts: The numbers of dialogues that a paper reports, to show beside Headway's own.
     """
@@ -77,5 +78,6 @@ class Source:
     sentiment_model: str | None = None
     pledges: Callable[[str], bool] | None = None
     broke_a_pledge: Callable[[Dialogue], bool] | None = None
+    variants: Callable[[Dialogue], list[Dialogue]] | None = None
     test_share: float = 0.15
     paper_counts: dict[str, int] | None = None

@@ -11,7 +11,7 @@ from headway.datamodules.batching.segments import Segment
 from headway.datamodules.batching.tree import Arrays, Example, build_tree, group_examples, join_trees
 from headway.datamodules.corpus import Splits
 from headway.datamodules.families.base import DialogueData, Span
-from headway.datamodules.schema import Dialogue, Role
+from headway.datamodules.schema import SIDES, Dialogue, Role
 from headway.datamodules.settings import CausalData
 from headway.datamodules.text.targets import check_weights
 
@@ -36,6 +36,11 @@ class CausalDialogueData(DialogueData[SettingsT]):
         for dialogue in chain.from_iterable(splits.values()):
             check_weights(dialogue, self.learnt_roles)
         return {split: list(filter(self.has_example, dialogues)) for split, dialogues in splits.items()}
+
+    @property
+    def has_briefs(self) -> bool:
+        """Whether any training dialogue has a brief."""
+        return any(dialogue.brief(side) for dialogue in self.dialogues["train"] for side in SIDES)
 
     def render(self, dialogue: Dialogue) -> Iterator[Example]:
         """Yield the dialogue's examples, in the order in which they were said."""

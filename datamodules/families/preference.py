@@ -9,9 +9,9 @@ from headway.datamodules.batching.segments import Segment
 from headway.datamodules.batching.steps import padded
 from headway.datamodules.batching.tree import Arrays, Example, build_tree, leaf_paths
 from headway.datamodules.families.causal import CausalDialogueData
-from headway.datamodules.schema import Dialogue
+from headway.datamodules.schema import Dialogue, Side
 from headway.datamodules.settings import PreferenceData
-from headway.datamodules.text.rendering import SpeakerRenderer
+from headway.datamodules.text.rendering import SpeakerRenderer, brief_of
 from headway.datamodules.text.targets import is_target, spoken_training_turns
 
 
@@ -45,7 +45,8 @@ class PreferenceDataModule(CausalDialogueData[PreferenceData]):
                 continue
             targets = [self.renderer.target(text)[: self.max_positions - 1] for text in (turn.content, turn.rejected)]
             room = self.max_positions + 1 - max(map(len, targets))
-            prompt = self.renderer.prompt(spoken[:index], turn.role, room)
+            side: Side = "user" if turn.role == "user" else "assistant"
+            prompt = self.renderer.prompt(spoken[:index], side, room, brief_of(side, dialogue.brief(side)))
             for target in targets:
                 yield Example(prompt, target)
 

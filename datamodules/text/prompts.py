@@ -8,6 +8,7 @@ all put what is most shared first, so that training and decoding compute the com
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import dropwhile, groupby, takewhile
 from typing import Any, Protocol
 
@@ -190,7 +191,13 @@ def instructions_of(history: Sequence[Message]) -> list[str]:
     return [message.content for message in takewhile(lambda message: message.role == "system", history)]
 
 
-def _chat(system: str | None, history: Sequence[Message], visible: Sequence[Message] | None, closing: Chat) -> Chat:
+def _chat(
+    system: str | None,
+    history: Sequence[Message],
+    visible: Sequence[Message] | None,
+    closing: Chat,
+    brief: str | None = None,
+) -> Chat:
     """Assemble one system message and then the user's and assistant's messages by turns.
 
     Args:
@@ -198,6 +205,7 @@ def _chat(system: str | None, history: Sequence[Message], visible: Sequence[Mess
         history: The whole dialogue so far.
         visible: The part of the dialogue to show, or None to show it all.
         closing: The messages that follow the dialogue.
+        brief: The model's private brief, which ends the system message.
     """
     instructions = instructions_of(history)
     if visible is None:
@@ -212,6 +220,8 @@ def _chat(system: str | None, history: Sequence[Message], visible: Sequence[Mess
 
     if system is not None:
         instructions.insert(0, system)
+    if brief:
+        instructions.append(f"Only you know this: {brief}")
     return [_chat_message("system", "\n\n".join(instructions)), *_joining_users(shown + closing)]
 
 
@@ -261,6 +271,7 @@ class Prompt:
         draw: Which sample this is. A local model answers each draw of one prompt differently.
         tools: The tools that the assistant may call.
         own_prompt_alone: Whether a system prompt that opens the history replaces Headway's, instead of following it.
+        brief: The assistant's private brief.
     """
 
     task: str
@@ -273,12 +284,14 @@ class Prompt:
     draw: int = 0
     tools: Tools = ()
     own_prompt_alone: bool = False
+    brief: str | None = None
 
     def chat(self, visible: Sequence[Message] | None = None) -> Chat:
         """Return the messages to send, with `visible` in place of a history that is too long."""
         history = self.history or [Message(role="user", content=_SILENCE)]
         stands_alone = self.own_prompt_alone and instructions_of(history)
-        return _chat(None if stands_alone else system_text(self.goal, self.acts), history, visible, self._closing())
+        system = None if stands_alone else system_text(self.goal, self.acts)
+        return _chat(system, history, visible, self._closing(), self.brief)
 
     def _closing(self) -> Chat:
         """Return the turn's requests and answers so far, and then the request for this task."""
@@ -358,7 +371,7 @@ def demonstrations(
     acts: Mapping[ActName, str] = {}
     if planned:
         acts = dialogue.acts or ACT_MEANINGS
-    tools = dialogue.tools or ()
+    asking = partial(Prompt, acts=acts, tools=dialogue.tools or (), brief=dialogue.brief("assistant"))
     all_turns = training_turns(dialogue.messages)
     if planned and not any(turn.plan for turn in all_turns):
         return
@@ -373,7 +386,7 @@ def demonstrations(
             continue
         history = all_turns[:index]
         if turn.tool_calls and not (planned and turn.plan):
-            yield Prompt("call", goal, history, acts=acts, tools=tools), turn.content, turn
+            yield asking("call", goal, history), turn.content, turn
             continue
         if planned and turn.plan is None:
             continue
@@ -384,6 +397,6 @@ def demonstrations(
             history = recent_history(history)
             answers += _update_answers(memory, memory_after)
             for task, answer in _retrieval_answers(memory):
-                yield Prompt(task, goal, history, memory, acts=acts, tools=tools), answer, turn
+                yield asking(task, goal, history, memory), answer, turn
         for position, (task, answer) in enumerate(answers):
-            yield Prompt(task, goal, history, memory, answers[:position], acts, tools=tools), answer, turn
+            yield asking(task, goal, history, memory, answers[:position]), answer, turn

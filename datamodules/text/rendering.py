@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from headway.core.errors import HeadwayError
-from headway.datamodules.schema import Message, on_stage
+from headway.datamodules.schema import Message, Side, on_stage
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerFast
@@ -125,8 +125,23 @@ class TranscriptRenderer(Renderer):
         return [self._wrap(tokens[len(tokens) * i // parts : len(tokens) * (i + 1) // parts]) for i in range(parts)]
 
 
+class Brief(NamedTuple):
+    """One side's private brief."""
+
+    side: Side
+    text: str
+
+
+def brief_of(side: Side, text: str | None) -> Brief | None:
+    """Return a side's brief, or None if there is no text."""
+    return Brief(side, text) if text else None
+
+
 class SpeakerRenderer(Renderer):
-    """For the rollout generator: each turn is its speaker's token, its text and the end-of-text token."""
+    """For the rollout generator: each turn is its speaker's token, its text and the end-of-text token.
+
+    A brief comes first, between two of its side's tokens. A turn without text ends the dialogue.
+    """
 
     def __init__(self, tokenizer: "PreTrainedTokenizerFast", context_tokens: int) -> None:
         super().__init__(tokenizer, context_tokens)
@@ -138,11 +153,24 @@ class SpeakerRenderer(Renderer):
         """Return the tokens that the generator writes for a turn."""
         return [*self.encode(text), self._end_of_turn]
 
-    def prompt(self, history: Sequence[Message], role: str, at_most: int | None = None) -> list[int]:
-        """Return what precedes the text of `role`'s next turn, within the context and within `at_most` tokens."""
+    def prompt(
+        self, history: Sequence[Message], role: str, at_most: int | None = None, brief: Brief | None = None
+    ) -> list[int]:
+        """Return what precedes the text of `role`'s next turn, within the context and within `at_most` tokens.
+
+        Old turns are dropped to make room, and the brief never is.
+        """
         budget = min(self.context_tokens, at_most or self.context_tokens)
-        for window in self._windows(history, budget):
-            tokens = []
+        opening = []
+        if brief:
+            opening = [self._speakers[brief.side], *self.encode(brief.text), self._speakers[brief.side]]
+        if len(opening) >= budget:
+            raise HeadwayError(
+                f"a brief takes {len(opening)} tokens, and the generator has room for {budget - 1} before a turn. "
+                "Shorten it, or train with a higher data.context_tokens"
+            )
+        for window in self._windows(history, budget - len(opening)):
+            tokens = list(opening)
             for turn in window:
                 tokens.append(self._speakers[turn.role])
                 tokens += self.target(turn.content)

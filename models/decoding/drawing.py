@@ -3,6 +3,7 @@
 Arrays here are [search, hypothesis, candidate], for a group of searches that sample alike.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -76,6 +77,13 @@ def _advance_group(searches: Sequence[Search], log_probs: np.ndarray, tokens: np
     columns = (finite_counts.tolist(), drawn_scores.tolist(), sources.tolist(), drawn_tokens.tolist())
     for search, count, *fields in zip(searches, *columns, strict=True):
         search.advance(list(map(Continuation, *fields))[:count], stop)
+
+
+def advance_by_drawn(searches: Sequence[Search], log_probs: np.ndarray, tokens: np.ndarray, stop: int) -> None:
+    """Advance each search, which has one hypothesis, by a token that is already drawn. The arrays are [search]."""
+    for search, log_prob, token in zip(searches, log_probs.tolist(), tokens.tolist(), strict=True):
+        drawn = Continuation(search.live[0].score + log_prob, 0, token)
+        search.advance([drawn] if math.isfinite(log_prob) else [], stop)
 
 
 def advance_searches(searches: Sequence[Search], log_probs: np.ndarray, tokens: np.ndarray, stop: int) -> None:

@@ -43,6 +43,21 @@ class Continuation(NamedTuple):
     token: int
 
 
+class Sample(NamedTuple):
+    """What a model read and wrote for one utterance, as online training needs it.
+
+    Attributes:
+        prompt: The tokens that it read.
+        tokens: The tokens that it drew. The last is the stop token, unless the limit cut the utterance off.
+        log_probability: That of `tokens` under the distribution that they were drawn from, which is the model's at
+            the temperature, without the vocabulary's banned tokens. It is None unless `Sampling.is_exact`.
+    """
+
+    prompt: Sequence[int]
+    tokens: list[int]
+    log_probability: float | None
+
+
 class Search:
     """The state of one utterance while it is generated. `TreeDecoder.step` advances it.
 
@@ -52,11 +67,12 @@ class Search:
         tree: The dialogue's tree, which gains the prompt and each hypothesis.
         seed: Seeds its own random numbers, so that what else is in the batch does not matter.
         halt: Asked before each token whether to give the search up.
+        until: A token that ends it too, and stays part of its result.
+        must_speak: Forbids it to stop before its first token, even where the vocabulary allows that.
 
     Attributes:
         live: The hypotheses that go on. It is empty once the search has ended.
         spent: The tokens generated so far, over all beams.
-        stopped: Whether the result ended with the stop token, and not at the limit.
     """
 
     def __init__(
@@ -67,12 +83,17 @@ class Search:
         seed: Sequence[int] = (0,),
         constraint: Constraint | None = None,
         halt: Callable[[], bool] | None = None,
+        until: int | None = None,
+        must_speak: bool = False,
     ) -> None:
         self._tree: TokenTree | None = tree
+        self._prompt = prompt
         self._prompt_length = len(prompt)
         self.sampling = sampling
         self.constraint = constraint
         self.halt = halt
+        self._until = until
+        self.must_speak = must_speak
         self.temperature = sampling.temperature + sampling.warming * len(prompt) if sampling.temperature else 0.0
         self.random = np.random.default_rng(list(seed))
         tokens = np.array(prompt, dtype="<u4")
@@ -81,13 +102,18 @@ class Search:
         self.live = [self.start] * (sampling.beams if all_beams_start else 1)
         self.finished: list[Hypothesis] = []
         self.spent = 0
-        self.stopped = False
+        self._stop_token: list[int] = []  # This holds the stop token, once the result has ended with it.
 
     @property
     def tree(self) -> TokenTree:
         """The tree that it grows in, until it ends."""
         assert self._tree is not None, "The search has ended."
         return self._tree
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the result ended with the stop token, and not at the limit."""
+        return bool(self._stop_token)
 
     @property
     def length(self) -> int:
@@ -99,6 +125,12 @@ class Search:
         """The best hypothesis so far, or the result without its stop token. It is empty if the search was given up."""
         hypotheses = self.live or self.finished
         return list(map(ord, hypotheses[0].text[self._prompt_length :])) if hypotheses else []
+
+    def sample(self) -> Sample:
+        """Return exactly what an ended search read and drew."""
+        tokens = self.tokens + self._stop_token
+        log_probability = self.finished[0].score * len(tokens) if self.sampling.is_exact else None
+        return Sample(self._prompt, tokens, log_probability)
 
     @property
     def can_guess(self) -> bool:
@@ -144,7 +176,7 @@ class Search:
         self.spent += len(self.live)
         going_on = []
         for rank, continuation in enumerate(continuations):
-            if continuation.token != stop and length < self.sampling.max_tokens:
+            if continuation.token not in (stop, self._until) and length < self.sampling.max_tokens:
                 going_on.append(continuation)
             elif rank < beams:
                 self._finish(continuation, divisor)
@@ -155,7 +187,8 @@ class Search:
             self.live = [self._extended(continuation, room) for continuation in going_on[:beams]]
         elif self.finished:
             best = self.finished[0]
-            self.stopped = best.text[-1] == chr(stop)
+            if best.text[-1] == chr(stop):
+                self._stop_token = [stop]
             self._end([best._replace(text=best.text.removesuffix(chr(stop)))])
         else:
             raise FloatingPointError("The model gives no token a finite score.")

@@ -36,9 +36,16 @@ class Vocabulary:
 
 
 def vocabulary_of(
-    network: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, stop: int, never_first: str = ""
+    network: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerFast,
+    stop: int,
+    never_first: str = "",
+    may_be_empty: bool = False,
 ) -> Vocabulary:
-    """Ban every control token but the stop token. No text may start with a blank, or a character of `never_first`."""
+    """Ban every control token but the stop token. No text may start with a blank, or a character of `never_first`.
+
+    With `may_be_empty`, the stop token may come first.
+    """
     size = network.config.get_text_config().vocab_size
     added = tokenizer.added_tokens_decoder
     controls = {token for token, form in added.items() if form.special or form.content.startswith("<")}
@@ -51,7 +58,8 @@ def vocabulary_of(
         known = sorted(token for token in tokens if token < size)
         return torch.tensor(known, dtype=torch.long, device=network.device)
 
-    return Vocabulary(stop, on_device(controls.union(unused) - {stop}), on_device(bad_starts | {stop}))
+    not_first = bad_starts - {stop} if may_be_empty else bad_starts | {stop}
+    return Vocabulary(stop, on_device(controls.union(unused) - {stop}), on_device(not_first))
 
 
 def _largest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -88,6 +96,8 @@ def _restrict(log_probs: Tensor, searches: Sequence[Search], vocabulary: Vocabul
             allowed[own_rows] = search.constraint.allowed()[:size]
         elif search.length == 0:
             first_penalty[own_rows] = -np.inf
+            if search.must_speak:
+                stop_penalty[own_rows] = -np.inf
         elif search.length < search.sampling.min_tokens:
             stop_penalty[own_rows] = -np.inf
 
@@ -115,3 +125,27 @@ def likeliest_tokens(
     best, tokens = _largest(log_probs, max(candidates_needed(search.sampling) for search in searches))
     both = torch.stack([best, tokens.float()]).cpu().numpy()  # fp32 holds ids below 16 million exactly.
     return both[0], both[1].astype(int)
+
+
+def drawn_tokens(
+    log_probs: Tensor, searches: Sequence[Search], vocabulary: Vocabulary
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw each search's next token from the model's whole distribution, with one random number and no sorting.
+
+    Args:
+        log_probs: [search, vocabulary], in fp32. It is changed.
+
+    Returns:
+        Each token's log-probability under the distribution that it was drawn from, and its id, both [search].
+    """
+    _restrict(log_probs, searches, vocabulary)
+    given = np.array([(search.temperature, search.random.random()) for search in searches], np.float32)
+    temperatures, positions = _upload(given, log_probs.device).T[:, :, None]
+    tempered = (log_probs / temperatures).log_softmax(-1)
+    shares = tempered.exp()
+    totals = shares.cumsum(-1)
+    # Rounding in the sums must neither pick a banned token nor carry a position past the last token.
+    reached = (totals > positions * totals[:, -1:] * (1 - 1e-6)) & (shares > 0)
+    tokens = reached.view(torch.uint8).argmax(-1, keepdim=True)
+    both = torch.cat([tempered.gather(1, tokens), tokens.float()], dim=1).cpu().numpy()
+    return both[:, 0], both[:, 1].astype(int)

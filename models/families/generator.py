@@ -5,6 +5,7 @@ import torch
 from headway.datamodules.text.rendering import SPEAKER_NAMES, SPEAKER_TOKENS
 from headway.models.families.causal import CausalModule
 from headway.models.loading.for_training import freeze_untrained
+from headway.models.loading.location import Notes
 from headway.models.loading.pretrained import make_room
 from headway.models.settings import ModelSettings, OptimizerSettings
 
@@ -24,6 +25,10 @@ class GeneratorModule(CausalModule):
     def suits_graphs(self) -> bool:
         """Say no under LoRA, where peft copies the speaker tokens' ids to the device in each pass."""
         return super().suits_graphs() and not self.settings.lora
+
+    def notes(self) -> Notes:
+        """Add whether the generator has learned to read a brief, and to end a dialogue."""
+        return super().notes() | {"briefs": self.data.has_briefs, "endings": self.data.settings.endings}
 
     def adjust_network(self) -> dict[str, object]:
         """Give each new speaker token the embedding of the word that it stands for. Under LoRA, those learn too."""

@@ -8,7 +8,7 @@ from headway.core.errors import HeadwayError
 from headway.datamodules.batching.steps import Tensors
 from headway.models.families.base import DialogueModule, Metrics
 from headway.models.families.causal import CausalModule
-from headway.models.loading.location import require_family
+from headway.models.loading.location import Notes, require_family
 from headway.models.settings import ModelSettings, OptimizerSettings
 
 
@@ -22,10 +22,16 @@ class PreferenceModule(CausalModule):
     averages = ("loss", "accuracy", "margin")
 
     def __init__(self, settings: ModelSettings, optimizer: OptimizerSettings, seed: int = 0) -> None:
-        require_family(settings.pretrained, "generator")
+        generator_notes = require_family(settings.pretrained, "generator")
         super().__init__(settings, optimizer, seed)
+        self._generator_notes = generator_notes
         if not settings.lora:
             raise HeadwayError("The preference family needs model.lora.")
+
+    def notes(self) -> Notes:
+        """Add whether the model can read a brief and end a dialogue, as its generator may have learned to."""
+        briefs = self._generator_notes.get("briefs", False) or self.data.has_briefs
+        return super().notes() | {"briefs": briefs, "endings": self._generator_notes.get("endings", False)}
 
     def can_fix_shapes(self) -> bool:
         """Say no: a graph could not follow the adapters as they are switched off and on."""

@@ -9,7 +9,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 from transformers.pytorch_utils import Conv1D
 
 from headway.core.errors import HeadwayError
-from headway.models.architectures import architecture_of
+from headway.models.architectures import architecture_of, is_narrow
 from headway.models.kernels.availability import (
     avoid_cudnn_attention,
     fast_paths_available,
@@ -19,7 +19,7 @@ from headway.models.kernels.availability import (
 from headway.models.kernels.int8 import PRIVATE_INT8_OPERATORS, Int8Linear
 from headway.models.kernels.lean_layers import fuse_layers
 from headway.models.loading.heads import Head
-from headway.models.loading.location import Notes, locate, read_info, require_family
+from headway.models.loading.location import Notes, locate, read_info, require_family, used_as
 from headway.models.loading.pretrained import load_model, load_tokenizer
 
 _PACKS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
@@ -92,8 +92,11 @@ def _gains_by_packing(network: PreTrainedModel) -> bool:
     return network.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-def prepare_for_inference(network: PreTrainedModel, int8: bool = False, fast_paths: bool = True) -> None:
-    """Freeze a network and give it the faster layers. Afterwards it can be neither trained nor saved."""
+def prepare_for_inference(network: PreTrainedModel, int8: bool = False, fast_paths: bool = True, pack: bool = True) -> None:
+    """Freeze a network and give it the faster layers. Afterwards it can be neither trained nor saved.
+
+    With `pack`, its weights are laid out for oneDNN where that is faster.
+    """
     network.requires_grad_(False)
     if int8:
         if not (_PACKS and network.device.type == "cpu") or missing_operators(PRIVATE_INT8_OPERATORS):
@@ -104,7 +107,7 @@ def prepare_for_inference(network: PreTrainedModel, int8: bool = False, fast_pat
     fuse_layers(network)
     if network.device.type == "cuda":
         avoid_cudnn_attention()
-    if not int8 and _gains_by_packing(network):
+    if pack and not int8 and _gains_by_packing(network):
         _replace_linear_layers(network, PackedLinear)
         _fold_activations(network)
 
@@ -128,7 +131,9 @@ def load_for_inference(
     network.to("cuda" if on_gpu else "cpu")
     trained_with_them = info.get("recipe", {}).get("model", {}).get("fast_paths", True)
     fast_paths = trained_with_them and fast_paths_available()
-    prepare_for_inference(network, precision == "int8", fast_paths)
+    # A generator's passes all differ in size, and oneDNN's set-up for each size costs more than a narrow product.
+    pack = not (used_as(info) == "generator" and is_narrow(network.config))
+    prepare_for_inference(network, precision == "int8", fast_paths, pack)
     return LoadedModel(network, tokenizer, info, fast_paths)
 
 

@@ -10,6 +10,7 @@ from headway.core.files import read_versioned, sha256
 FORMAT_VERSION = 2  # Of the notes. Version 2 added a chat model's `chat_format`.
 INFO_FILE = "headway.json"
 ADAPTER_FILE = "adapter_config.json"
+FROM_SCRATCH = "scratch:"  # A recipe's `model.pretrained` begins with this if training starts from a new model.
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _USED_AS = {"preference": "generator"}  # Families whose models are used as another family's.
 
@@ -28,6 +29,11 @@ def locate(model: str | Path) -> str:
     if path.exists() or not _HUB_ID.fullmatch(str(model)):
         raise HeadwayError(f"{model} is not a run, a model folder or a Hub id. If a recipe makes it, train that first.")
     return str(model)
+
+
+def locate_start(pretrained: str) -> str | None:
+    """Return the location of the model that a recipe starts from, or None if it starts from scratch."""
+    return None if pretrained.startswith(FROM_SCRATCH) else locate(pretrained)
 
 
 def find_file(location: str, name: str) -> Path | None:
@@ -66,11 +72,16 @@ def identity(model: str | Path) -> str:
     return sha256(file)[:12] if file else location
 
 
+def used_as(info: Notes) -> str:
+    """Return the family that a model with these notes serves as. It is "" for one that Headway did not train."""
+    family: str = info.get("family", "")
+    return _USED_AS.get(family, family)
+
+
 def require_family(model: str | Path, *families: str) -> Notes:
     """Return the notes of a model that must be of one of these families. The first names them all in the error."""
     info = read_info(locate(model))
-    family = info.get("family", "")
-    if _USED_AS.get(family, family) not in families:
-        found = f"of the {family} family" if info else "not one that Headway trained"
+    if used_as(info) not in families:
+        found = f"of the {info.get('family')} family" if info else "not one that Headway trained"
         raise HeadwayError(f"This needs a model of the {families[0]} family, and {model} is {found}.")
     return info

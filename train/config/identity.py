@@ -29,15 +29,19 @@ NO_EFFECT_ON_RESULT = (
     "trainer.profiler",
     "trainer.detect_anomaly",
 )
+# These settings came after the first release. At these values a run learns what it learned without them, so they are
+# left out, and the pipeline stages that users have stored keep their names.
+WITHOUT_EFFECT_AT = {"data.endings": False}
 
 
 def result_settings(recipe: AnyRecipe) -> dict[str, Any]:
     """Return the recipe as nested dictionaries, without the settings that have no effect on its result."""
     settings = recipe.model_dump()
-    for key in NO_EFFECT_ON_RESULT:
+    for key in (*NO_EFFECT_ON_RESULT, *WITHOUT_EFFECT_AT):
         *section_names, name = key.split(".")
         section = settings
         for section_name in section_names:
             section = section.get(section_name) or {}
-        section.pop(name, None)  # Not every family has every setting.
+        if key in NO_EFFECT_ON_RESULT or section.get(name) == WITHOUT_EFFECT_AT[key]:
+            section.pop(name, None)  # Not every family has every setting.
     return settings

@@ -8,7 +8,7 @@ from huggingface_hub import ModelCardData
 
 from headway.core.files import write_json
 from headway.datamodules.corpus import Corpus
-from headway.models.loading.location import ADAPTER_FILE, FORMAT_VERSION, INFO_FILE, locate, read_info
+from headway.models.loading.location import ADAPTER_FILE, FORMAT_VERSION, INFO_FILE, locate_start, read_info
 from headway.train.config.family import Card
 from headway.train.config.settings import AnyRecipe
 from headway.train.families import FAMILIES
@@ -91,8 +91,8 @@ The licences of the base model and of the data both bear on how this model may b
 
 def _base_model_id(pretrained: str) -> str | None:
     """Return the Hub id of the model that training began from. A local model has one only if its notes name it."""
-    location = locate(pretrained)
-    if Path(location).is_dir():
+    location = locate_start(pretrained)
+    if location and Path(location).is_dir():
         return read_info(location).get("base_model")
     return location
 

@@ -7,7 +7,7 @@ from headway.datamodules.corpora import published, source_named
 from headway.datamodules.corpus import SPLITS, Corpus
 from headway.datamodules.privacy.masker import Masker
 from headway.datamodules.reading.jsonl import read_dialogues
-from headway.models.loading.location import Notes, locate, read_info
+from headway.models.loading.location import Notes, locate_start, read_info
 from headway.train.config.settings import AnyRecipe
 
 # These are the reasons for which a model may have learned personal details.
@@ -26,7 +26,8 @@ def personal_details_of(recipe: AnyRecipe) -> dict[str, Any]:
         `exposure` is None, or the reason for which the model may have learned personal details.
     """
     corpus = Corpus(recipe.data.path)
-    starting_model = read_info(locate(recipe.model.pretrained))
+    start = locate_start(recipe.model.pretrained)
+    starting_model = read_info(start) if start else {}
     inherited = starting_model.get("personal_details", {})
     own = corpus.manifest.get("personal_details") or {}
     masked = own.get("masked", inherited.get("masked", False))
@@ -72,7 +73,7 @@ def _exposure_in(corpus: Corpus) -> str | None:
     for split in SPLITS:
         for dialogue in read_dialogues(corpus.file(split)):
             masker.messages(dialogue.messages)
-            masker.value(dialogue.goal)
+            masker.value([dialogue.goal, dialogue.briefs])
             if masker.counts:
                 return "found"
     return None

@@ -7,7 +7,7 @@ from typing import Any
 
 from headway.core.errors import HeadwayError
 from headway.core.files import atomic, exclusive, read_versioned, remove, write_json
-from headway.models.loading.location import locate
+from headway.models.loading.location import locate_start
 from headway.models.loading.weights_digest import weights_digest
 from headway.train.config.identity import result_settings
 from headway.train.config.recipe import flatten
@@ -134,7 +134,8 @@ def _differences(stored: dict[str, Any], recipe: AnyRecipe, checksums: dict[str,
     now = flatten(result_settings(recipe))
     differences = []
     recorded_base = stored.get("base_weights")
-    current_base = weights_digest(locate(recipe.model.pretrained)) if recorded_base else None
+    start = locate_start(recipe.model.pretrained) if recorded_base else None
+    current_base = weights_digest(start) if start else None
     if current_base and current_base == recorded_base:
         before["model.pretrained"] = now["model.pretrained"]  # The same weights may have moved.
     elif current_base:

@@ -12,8 +12,7 @@ from headway.datamodules.reading.account import Account, listing
 from headway.datamodules.reading.headers import column_key, column_keys
 from headway.datamodules.reading.logs.frame import Column
 from headway.datamodules.reading.logs.names import Names
-from headway.datamodules.schema import Role
-from headway.datamodules.settings import Side
+from headway.datamodules.schema import Role, Side
 
 TOOL_CALLERS = ("functioncall", "toolcall")  # ShareGPT writes a tool call as a message from one of these.
 THINKERS = ("reasoning", "thinking", "thought")  # A message from one of these is the assistant's reasoning.

@@ -10,6 +10,7 @@ from transformers import PreTrainedModel
 from headway.models.architectures import architecture_of, long_rope_threshold
 from headway.models.decoding.readers.base import Reader
 from headway.models.decoding.readers.long_rope import LongRopeReader
+from headway.models.decoding.readers.paged import PagedReader, suits_pages
 from headway.models.decoding.readers.per_tree import PerTreeReader
 from headway.models.decoding.readers.pooled import PooledReader
 from headway.models.decoding.readers.stock import CacheUse, StockReader
@@ -57,11 +58,15 @@ class _Trial:
             require_close(reader.logits(leaves), expected, dtype)
 
 
-def _tree_reader(network: PreTrainedModel) -> Reader:
+def _tree_reader(network: PreTrainedModel, short_texts: bool) -> Reader:
     if takes_gpu_path(network.device):
         pooled = PooledReader(network)
         if passes("one attention call for all dialogues", partial(_Trial(network).check, pooled)):
             return pooled
+    elif short_texts and suits_pages(network.config):
+        paged = PagedReader(network)
+        if passes("one attention call for all dialogues", partial(_Trial(network).check, paged)):
+            return paged
     return PerTreeReader(network)
 
 
@@ -93,9 +98,9 @@ def _stock_reader(network: PreTrainedModel) -> Reader:
     return reader
 
 
-def reader_for(network: PreTrainedModel, fast_paths: bool) -> Reader:
-    """Return the reader for a model and the device that it is on."""
+def reader_for(network: PreTrainedModel, fast_paths: bool, short_texts: bool = False) -> Reader:
+    """Return the reader for a model and the device that it is on. `TreeDecoder` explains the arguments."""
     reads_trees = fast_paths and architecture_of(network.config).token_trees
-    reader = _tree_reader(network) if reads_trees else _stock_reader(network)
+    reader = _tree_reader(network, short_texts) if reads_trees else _stock_reader(network)
     threshold = long_rope_threshold(network.config)
     return LongRopeReader(network, reader, threshold) if threshold else reader

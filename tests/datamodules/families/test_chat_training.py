@@ -10,7 +10,7 @@ from headway.datamodules.families.generator import GeneratorDataModule
 from headway.datamodules.families.planner import PlannerDataModule
 from headway.datamodules.families.preference import PreferenceDataModule
 from headway.datamodules.schema import Dialogue
-from headway.datamodules.settings import CausalData, PlannerData, PreferenceData
+from headway.datamodules.settings import GeneratorData, PlannerData, PreferenceData
 from headway.datamodules.text.prompts import TASKS
 from support.chats import SYSTEM, TOOLS, answered, call, calling, result, said, tool_chat
 from support.commands import write_splits
@@ -204,7 +204,7 @@ MIXED = [
 
 
 def test_the_generator_learns_only_speech_and_never_a_rejected_reply(tmp_path):
-    examples = speaker_examples(tmp_path, GeneratorDataModule, CausalData, MIXED)
+    examples = speaker_examples(tmp_path, GeneratorDataModule, GeneratorData, MIXED)
     assert [target for _, target in examples] == ["Hi.", "Well.", "Good."]
     assert examples[1][0] == "<|user|>Hi.<|assistant|>Bad.<|assistant|>"
 
@@ -221,4 +221,4 @@ def test_a_weight_that_cannot_be_honoured_opens_but_is_not_trained(tmp_path, wei
     messages = [said("Hi"), answered("Hello", weight=weight)]
     assert Dialogue(messages=messages).messages[1].weight == weight
     with pytest.raises(HeadwayError, match=rf"line 1: messages\[1\].weight is {weight}, but"):
-        speaker_examples(tmp_path, GeneratorDataModule, CausalData, messages)
+        speaker_examples(tmp_path, GeneratorDataModule, GeneratorData, messages)

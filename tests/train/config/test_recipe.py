@@ -32,6 +32,8 @@ def test_a_full_size_recipe_trains_a_tiny_model_of_its_architecture(name, tiny, 
     kinds = {"FacebookAI/roberta-": "roberta", "microsoft/DialoGPT-": "gpt2", "Qwen/Qwen2.5-": "qwen2"}
     if pretrained == load_recipe("adapt/roberta-large").output:
         model = runs("adapt")
+    elif pretrained.startswith("scratch:"):
+        model = "scratch:1x32"
     else:
         (model,) = (tiny(kind) for prefix, kind in kinds.items() if pretrained.startswith(prefix))
     brief = ["--trainer.max_steps=3", *(["--data.generated_plans=2"] if "planner" in name else [])]
