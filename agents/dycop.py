@@ -78,9 +78,9 @@ class Agent:
         other.store = store
         return other
 
-    def talk_to(self, user: str, goal: str | None = None) -> "Conversation":
-        """Open the conversation with a user, towards the task's goal unless another is given."""
-        return Conversation(self, user, goal or self.task.goal)
+    def talk_to(self, user: str, goal: str | None = None, brief: str | None = None) -> "Conversation":
+        """Open the conversation with a user, with any private brief. The goal is the task's unless one is given."""
+        return Conversation(self, user, goal or self.task.goal, brief)
 
 
 @dataclass
@@ -118,10 +118,11 @@ class Conversation:
         ranking: The last turn's candidates, best first, each with its plan. It is empty unless steering chose.
     """
 
-    def __init__(self, agent: Agent, user: str, goal: str) -> None:
+    def __init__(self, agent: Agent, user: str, goal: str, brief: str | None = None) -> None:
         self.agent = agent
         self.user = user
         self.goal = goal
+        self.brief = brief
         self.cache = agent.backend.new_cache()
         self.steering_state: SteeringState | None = agent.steering.start() if agent.steering else None
         self.ranking: list[tuple[Candidate, Plan | None]] = []
@@ -195,7 +196,7 @@ class Conversation:
             memory = Memory()  # This will hold only what is retrieved.
         history = agent.store.recent(self.user, heard) if memory else [*agent.store.turns(self.user), *heard]
         acts = agent.task.acts if agent.parts.planner else {}
-        return Prompt("reply", self.goal, history, memory, acts=acts)
+        return Prompt("reply", self.goal, history, memory, acts=acts, brief=self.brief)
 
     async def assess(self, heard: Sequence[Message]) -> Situation:
         """Recall what bears on the new messages, and analyse the situation (equations 3 to 5)."""

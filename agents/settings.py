@@ -2,8 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from pydantic import Field, field_validator
 
 from headway.core.errors import HeadwayError
+from headway.datamodules.settings import Settings
 
 DEFAULT_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DEFAULT_USER = "haidequanbu/ESC-Role"
@@ -11,12 +16,17 @@ DEFAULT_USER = "haidequanbu/ESC-Role"
 MAX_CANDIDATES = 64
 MAX_ROLLOUTS = 256  # This counts the rollouts of all the candidates together.
 MAX_DEPTH = 32
+MAX_TURNS = 200  # This counts the turns of one side of a dialogue.
+DEAL = "deal"  # This is the name of the shipped environment.
 
 _COUNT = r"[1-9]\d{0,8}"
 _BUDGET = r"@(?:(?P<seconds>\d*\.?\d+)s|(?P<tokens>\d{1,9})t)"
 _BEST_OF = rf"best-of-(?P<candidates>{_COUNT})"
-_ROLLOUTS = rf"(?P<candidates>{_COUNT})x(?P<rollouts>{_COUNT})x(?P<depth>{_COUNT})(?:{_BUDGET})?"
-_FORMS = "Write none, best-of-3, 3x3x5 (candidates x rollouts x utterances), or with a budget 8x1x3@2s or 8x1x3@500t."
+_ROLLOUTS = rf"(?P<candidates>{_COUNT})x(?P<rollouts>{_COUNT})x(?P<depth>{_COUNT}|end)(?:{_BUDGET})?"
+_FORMS = (
+    "Write none, best-of-3, 3x3x5 (candidates x rollouts x utterances), 10x5xend, or with a budget 8x1x3@2s or "
+    "8x1x3@500t."
+)
 
 
 @dataclass(frozen=True)
@@ -27,9 +37,10 @@ class Lookahead:
         candidates: How many replies are proposed.
         rollouts: How many futures are simulated for each candidate. Under a budget, it is how many of a candidate's
             rollouts advance at a time.
-        depth: How many utterances a rollout has after the candidate.
+        depth: The most utterances that a rollout has after the candidate. It stops sooner if the dialogue ends.
         seconds: The budget of one decision in seconds, if it has one.
         tokens: The budget of one decision in generated tokens, if it has one.
+        to_the_end: Whether the rollouts are meant to reach the end of the dialogue. `depth` is then the limit.
     """
 
     candidates: int
@@ -37,10 +48,11 @@ class Lookahead:
     depth: int = 0
     seconds: float | None = None
     tokens: int | None = None
+    to_the_end: bool = False
 
     @classmethod
     def parse(cls, text: str) -> "Lookahead":
-        """Read a mode such as "none", "best-of-3", "3x3x5", "8x1x3@2s" or "8x1x3@500t", and check its limits."""
+        """Read a mode such as "none", "best-of-3", "3x3x5", "10x5xend" or "8x1x3@500t", and check its limits."""
         lookahead = cls._read(text)
         too_large = (
             lookahead.candidates > MAX_CANDIDATES
@@ -65,9 +77,10 @@ class Lookahead:
             return cls(
                 candidates=int(found["candidates"]),
                 rollouts=int(found["rollouts"]),
-                depth=int(found["depth"]),
+                depth=MAX_DEPTH if found["depth"] == "end" else int(found["depth"]),
                 seconds=float(found["seconds"]) if found["seconds"] else None,
                 tokens=int(found["tokens"]) if found["tokens"] else None,
+                to_the_end=found["depth"] == "end",
             )
         raise HeadwayError(f"'{text}' is no way to look ahead. {_FORMS}")
 
@@ -78,18 +91,70 @@ class Lookahead:
 
     @property
     def decoding(self) -> str:
-        """The name of the default decoding. Beams would spend a budget on the candidates alone."""
-        return "sample" if self.has_budget else "beam"
+        """The name of the default decoding. Beams would use up a budget, or make whole futures too dear."""
+        return "sample" if self.has_budget or self.to_the_end else "beam"
 
     def __str__(self) -> str:
         if not self.rollouts:
             return "none" if self.candidates == 1 else f"best-of-{self.candidates}"
-        size = f"{self.candidates}x{self.rollouts}x{self.depth}"
+        size = f"{self.candidates}x{self.rollouts}x{'end' if self.to_the_end else self.depth}"
         if self.seconds is not None:
             return f"{size}@{self.seconds:g}s"
         if self.tokens is not None:
             return f"{size}@{self.tokens}t"
         return size
+
+
+class Rules(NamedTuple):
+    """When a dialogue ends. It also does when a side says nothing.
+
+    Attributes:
+        limit: How many more turns it may have, counting both sides'.
+        closing: A text that ends it when a side says it, such as Deal or No Deal's `<selection>`.
+    """
+
+    limit: int
+    closing: str | None = None
+
+    def ends_with(self, text: str) -> bool:
+        """Say whether a turn with this text ends the dialogue."""
+        return not text or (self.closing is not None and self.closing in text)
+
+
+class EnvironmentSettings(Settings):
+    """Which environment to play in, and its options. One that is null has the default of that kind of environment.
+
+    Attributes:
+        flags: How an error names a setting. A command whose flags are spelled otherwise sets this in a subclass.
+    """
+
+    flags: ClassVar[str] = "--env.{}"
+
+    path: str = Field(min_length=1, description="deal, a prepared corpus, a file of role cards or a Python file")
+    user: str | None = Field(None, description="the generator, chat model or endpoint that plays the user")
+    progression: str | None = Field(None, description="for a corpus: the model whose forecast is the outcome")
+    opening: int | None = Field(None, ge=0, description="for a corpus: how many real turns a scenario begins with")
+    judge: str | None = Field(None, description="for role cards: the chat model that scores a dialogue")
+    task: str | None = Field(None, description="for role cards: the goal and the metrics; null is support")
+    timeout: float | None = Field(None, gt=0, le=86_400, description="for a Python file: seconds a call; null is 60")
+    turns: int | None = Field(None, ge=1, le=MAX_TURNS, description="the most turns that each side has")
+    temperature: float | None = Field(None, ge=0, le=100, description="at which generators speak; 0 does not sample")
+
+    @field_validator("temperature")
+    @classmethod
+    def _can_be_sampled_at(cls, temperature: float | None) -> float | None:
+        if temperature and temperature < 0.01:
+            raise ValueError("it must be 0, or at least 0.01")
+        return temperature
+
+    @property
+    def location(self) -> Path:
+        """The environment's file or folder."""
+        return Path("data", DEAL) if self.path == DEAL else Path(self.path).expanduser()
+
+    def flag(self, name: str) -> str:
+        """Return the flag with which the user sets one of these settings."""
+        return self.flags.format(name)
 
 
 @dataclass(frozen=True)

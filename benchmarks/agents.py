@@ -11,10 +11,10 @@ from pathlib import Path
 from headway.agents.backends.base import BackendOptions
 from headway.agents.backends.local import LocalModel
 from headway.agents.dycop import Agent
+from headway.agents.judge import NUMBER_ALONE, rubric_prompts, score
 from headway.agents.synthesis.simulation import simulate
 from headway.datamodules.reading.cards import read_cards
 from headway.datamodules.tasks import load_task
-from headway.evaluation.dialogue.judge import NUMBER_ALONE, rubric_prompts, score
 
 from agent_turn import recording
 from timing import in_child

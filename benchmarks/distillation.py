@@ -4,6 +4,7 @@ python benchmarks/distillation.py SELFPLAY_FOLDER data/p4g --generator G --disti
 """
 
 import argparse
+import asyncio
 import math
 from itertools import pairwise
 from pathlib import Path
@@ -11,35 +12,33 @@ from statistics import fmean
 
 import torch
 
+from headway.agents.environments.loop import Start, play_many
+from headway.agents.environments.speakers import GeneratorSpeaker
 from headway.agents.generator import Generator
+from headway.agents.settings import Rules
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.reading.jsonl import read_dialogues
-from headway.datamodules.schema import said_by, spoken_turns, text_seed
+from headway.datamodules.schema import Dialogue, said_by, spoken_turns, text_seed
+from headway.evaluation.dialogue.selfplay import scenario_of
 from headway.evaluation.reports.tables import markdown, p_value
 from headway.evaluation.statistics import paired_p
-from headway.models.decoding.token_tree import TokenTree
 from headway.models.scoring import load_scorer
 from headway.models.settings import DECODINGS
 
 CONTEXT, UTTERANCES, AT_ONCE = 10, 10, 48
 
 
-def one(search):
-    yield [search]
+def play(assistant, user, contexts):
+    histories = {}
 
+    async def keep(index, played):
+        histories[index] = played.messages
 
-def play(speakers, contexts):
-    histories, trees = [list(context) for context in contexts], [{r: TokenTree() for r in speakers} for _ in contexts]
-    for role in ["assistant", "user"] * (UTTERANCES // 2 + 1):
-        speaker, searches = speakers[role], []
-        for history, tree in zip(histories, trees, strict=True):
-            if history[-1].role != role and len(history) < CONTEXT + UTTERANCES:
-                tree[role].kept = speaker.search(tree[role], history, role, (0, text_seed(history)))
-                searches.append((history, tree[role].kept))
-        list(speaker.decoder.run_together((one(search) for _, search in searches), AT_ONCE))
-        for history, search in searches:
-            history.append(speaker.message(search, role))
-    return histories
+    starts = [Start(scenario_of(Dialogue(messages=context))) for context in contexts]
+    speakers = GeneratorSpeaker(assistant), GeneratorSpeaker(user)
+    options = {"at_once": AT_ONCE, "seeding": lambda start, side, messages: (0, text_seed(messages))}
+    asyncio.run(play_many(starts, *speakers, Rules(UTTERANCES), keep, **options))
+    return [histories[index] for index in range(len(contexts))]
 
 
 @torch.inference_mode()
@@ -82,10 +81,7 @@ def main():
     played = {mode: [by_context[context] for context in found["none"]] for mode, by_context in found.items()}
     first, distilled = (Generator(model, DECODINGS["sample"]) for model in (options.generator, options.distilled))
     contexts = [history[:CONTEXT] for history in played["none"]]
-    groups = (contexts[start : start + AT_ONCE] for start in range(0, len(contexts), AT_ONCE))
-    played["distilled"] = [
-        history for group in groups for history in play({"assistant": distilled, "user": first}, group)
-    ]
+    played["distilled"] = play(distilled, first, contexts)
     scorer, real = load_scorer(options.scorer), Corpus(options.data).read()["test"][:40]
     scores = {mode: scorer.final_values(histories) for mode, histories in played.items()}
     fluency = {"none": f"{perplexity(first, real):.1f}", "distilled": f"{perplexity(distilled, real):.1f}"}

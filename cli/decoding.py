@@ -9,7 +9,7 @@ from headway.cli.values import positive_number, whole_number
 if TYPE_CHECKING:
     from headway.models.settings import Sampling
 
-MODES_HELP = "none, best-of-3, 3x3x5 (candidates x rollouts x utterances), or with a budget 8x1x3@2s or 8x1x3@500t"
+MODES_HELP = "none, best-of-3, 3x3x5 (candidates x rollouts x utterances), 10x5xend, or with a budget 8x1x3@2s or @500t"
 
 
 def add_rollouts_flag(group: FlagGroup, default: str) -> None:
@@ -26,7 +26,9 @@ def add_rollout_model_flags(group: FlagGroup) -> None:
 def add_decoding_flags(group: FlagGroup) -> None:
     """Add `--decoding` and the flags that adjust it. `sampling_of` reads them."""
     group.add_argument(
-        "--decoding", choices=("beam", "sample", "greedy"), help="default: beam, the paper's; sample under a budget"
+        "--decoding",
+        choices=("beam", "sample", "greedy"),
+        help="default: beam, the paper's; sample under a budget or to the end",
     )
     group.add_argument("--beams", type=positive_number, metavar="N", help="this and the next four adjust --decoding")
     group.add_argument("--temperature", type=float, metavar="T", help="0 does not sample")

@@ -58,7 +58,7 @@ async def annotate(agent: Agent, dialogue: Dialogue) -> Dialogue:
     """
     dialogue = dialogue.model_copy(deep=True)
     user = f"{dialogue.id} {fingerprint(dialogue)}"
-    conversation = agent.talk_to(user, dialogue.goal)
+    conversation = agent.talk_to(user, dialogue.goal, dialogue.brief("assistant"))
     not_blank = [message for message in on_stage(dialogue.messages) if message.content.strip()]
     heard: list[Message] = []
     try:

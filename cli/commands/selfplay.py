@@ -47,8 +47,8 @@ def run(options: Namespace) -> None:
     from headway.datamodules.corpus import Corpus
 
     modes = list(dict.fromkeys(Lookahead.parse(mode) for mode in options.modes))
-    # All modes share one decoding. If any mode has a budget, the default is that mode's.
-    leading_mode = next((mode for mode in modes if mode.has_budget), modes[0])
+    # All modes share one decoding. If any mode's default is not beams, the default is that mode's.
+    leading_mode = next((mode for mode in modes if mode.decoding != "beam"), modes[0])
     sampling = decoding.sampling_of(options, default=leading_mode.decoding)
     corpus = Corpus(options.data)
     _check_flags(options)

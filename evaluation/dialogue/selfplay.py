@@ -4,25 +4,27 @@ A context is the opening of a real dialogue. A generator continues each context 
 lookahead, and speaks for both sides.
 """
 
+import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
-from headway.agents.environments.selfplay import Played, play
+from headway.agents.environments.loop import Played, Scenario, Seed, Start, play_many
+from headway.agents.environments.speakers import GeneratorSpeaker, PlanningSpeaker
 from headway.agents.generator import Generator
 from headway.agents.rollouts import RolloutPlanner
-from headway.agents.settings import Lookahead
+from headway.agents.settings import Lookahead, Rules
 from headway.core.errors import HeadwayError
 from headway.core.journal import Journal, open_journal, read_journal
 from headway.core.progress_bars import progress_bar
 from headway.datamodules.corpora import published, source_named
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.reading.jsonl import as_line, parse_dialogue
-from headway.datamodules.schema import Dialogue, Message, fingerprint, said_by, spoken_turns
+from headway.datamodules.schema import Briefs, Dialogue, Message, Side, fingerprint, said_by, spoken_turns, text_seed
 from headway.models.loading.location import identity
 from headway.models.scorers.regressor import IntentClassifier
 from headway.models.scoring import load_scorer
@@ -91,7 +93,7 @@ def _distinct_openings(dialogues: Sequence[Dialogue], length: int) -> list[Dialo
         utterances = spoken_turns(dialogue.messages)
         if len(utterances) >= length:
             messages = [Message(role=turn.role, content=turn.content) for turn in utterances[:length]]
-            opening = Dialogue(id=dialogue.id, messages=messages)
+            opening = Dialogue(id=dialogue.id, briefs=dialogue.briefs, messages=messages)
             by_fingerprint[fingerprint(opening)] = opening
     return list(by_fingerprint.values())
 
@@ -123,7 +125,7 @@ class Experiment:
         generator: The model that speaks for both sides.
         progression: The model that ranks the assistant's candidates.
         sampling: How the generator decodes.
-        utterances: How many utterances are generated after each context.
+        utterances: How many utterances are generated after each context, unless the generator ends the dialogue.
         int8: Whether both models run in int8.
     """
 
@@ -165,8 +167,9 @@ class Experiment:
             for mode in self.modes:
                 planner = RolloutPlanner(generator, scorer, mode)
                 keys = [key for key in missing if key.mode == str(mode)]
-                for dialogue in self._play(planner, keys, show_progress=rank == 0):
-                    journal.add(as_line(dialogue))
+                # A model from before forecasts plans as it always has, even past the last utterance.
+                assistant = PlanningSpeaker(planner, heeds_limit=scorer.forecaster is not None)
+                asyncio.run(self._play(assistant, keys, journal, show_progress=rank == 0))
 
     def wait(self) -> dict[PlayKey, Dialogue]:
         """Return every dialogue of the experiment, once the other processes have played theirs."""
@@ -192,29 +195,48 @@ class Experiment:
         path = self.folder / f"dialogues-{rank}.jsonl"
         return open_journal(path, self.folder / "selfplay.json", settings, "Choose another --output.", self._journals)
 
-    def _play(self, planner: RolloutPlanner, keys: Sequence[PlayKey], show_progress: bool) -> Iterator[Dialogue]:
-        """Play the dialogues of one mode, several at once, and yield each as it ends."""
+    async def _play(
+        self, assistant: PlanningSpeaker, keys: Sequence[PlayKey], journal: Journal, show_progress: bool
+    ) -> None:
+        """Play the dialogues of one mode, several at once, and store each as it ends."""
+        planner = assistant.planner
         contexts = {fingerprint(context): context for context in self.contexts}
-        jobs = (play(planner, contexts[key.context].messages, self.utterances, key.seed) for key in keys)
-        finished = planner.generator.decoder.run_together(jobs, planner.dialogues_at_once)
-        bar = progress_bar(
-            finished,
-            delay=0,
-            desc=str(planner.lookahead),
-            total=len(keys),
-            unit="dialogue",
-            disable=not (show_progress and keys),
-        )
-        for index, played in bar:
+        starts = (Start(scenario_of(contexts[key.context]), (key.seed,)) for key in keys)
+
+        def seeding(start: Start, side: Side, messages: Sequence[Message]) -> Seed:
+            """Stored experiments are resumed and extended, so they keep these seeds."""
+            (seed,) = start.seed
+            if side == "assistant":
+                return planner.seed_by_text(messages, seed)
+            # No rollout has these random numbers, so the planner cannot have seen what the user will really say.
+            return seed, text_seed(start.scenario.messages), len(messages)
+
+        async def store(index: int, played: Played) -> None:
             key = keys[index]
-            yield _stored_dialogue(key, contexts[key.context], played)
+            journal.add(as_line(_stored_dialogue(key, contexts[key.context], played)))
+            bar.update()
+
+        hidden = not (show_progress and keys)
+        with progress_bar(
+            delay=0, desc=str(planner.lookahead), total=len(keys), unit="dialogue", disable=hidden
+        ) as bar:
+            user = GeneratorSpeaker(planner.generator)
+            await play_many(starts, assistant, user, Rules(self.utterances), store, seeding=seeding)
+
+
+def scenario_of(context: Dialogue) -> Scenario:
+    """Return the scenario that goes on from a context."""
+    first: Side = "assistant" if context.messages[-1].role == "user" else "user"
+    return Scenario(context.id, messages=context.messages, briefs=context.briefs or Briefs(), first=first)
 
 
 def _stored_dialogue(key: PlayKey, context: Dialogue, played: Played) -> Dialogue:
-    notes = PlayNotes(mode=key.mode, seed=key.seed, context=key.context, tokens=played.tokens)
+    tokens = sum(turn.tokens for turn in played.turns if turn.side == "assistant")
+    notes = PlayNotes(mode=key.mode, seed=key.seed, context=key.context, tokens=tokens)
     return Dialogue.model_validate(
         {
             "id": f"{context.id}/{key.mode}/{key.seed}",
+            "briefs": context.briefs,
             "messages": played.messages,
             # A split by participant then keeps all the plays of one context together.
             "participants": [key.context],

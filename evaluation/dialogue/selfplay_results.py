@@ -61,7 +61,7 @@ def _final_progression(scorer: Scorer, histories: Sequence[History]) -> list[flo
 
 
 def _mean_sentiment(model: Sentiment, role: Role, given: int, histories: Sequence[History]) -> list[float]:
-    """Return, for each dialogue, the mean sentiment of the utterances that were generated for `role`."""
+    """Return, for each dialogue, the mean sentiment of the utterances generated for `role`, or 0 if none was."""
     generated = [said_by(role, history[given:]) for history in histories]
     # The utterances of all dialogues go through the model together, and their scores are then dealt back in order.
     texts = [message.content for messages in generated for message in messages]
@@ -69,7 +69,7 @@ def _mean_sentiment(model: Sentiment, role: Role, given: int, histories: Sequenc
     means = []
     for messages in generated:
         own_scores = [next(scores) for _ in messages]
-        means.append(float(np.mean(own_scores)))
+        means.append(float(np.mean(own_scores or [0])))
     return means
 
 
@@ -81,7 +81,7 @@ def _repeated_share(history: History, given: int) -> float:
     """Return the share of generated utterances that say again, word for word, what was said before."""
     texts = [message.content.casefold() for message in history]
     is_repeat = [texts[index] in texts[:index] for index in range(given, len(texts))]
-    return float(np.mean(is_repeat))
+    return float(np.mean(is_repeat or [False]))
 
 
 def results(experiment: Experiment, played: dict[PlayKey, Dialogue], measured: dict[str, Measure]) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from scipy import stats
 
 from headway.agents.backend import Backends
 from headway.agents.backends.base import BackendOptions
+from headway.agents.judge import score
 from headway.datamodules.schema import Dialogue
 from headway.datamodules.tasks import load_task
-from headway.evaluation.dialogue.judge import score
 from support.browser import opened
 from support.commands import chat, headway, read_jsonl, refusal, write_jsonl
 
