@@ -7,7 +7,7 @@ import numpy as np
 
 from headway.agents.rollouts import Candidate, RolloutPlanner, best_first, score_candidates
 from headway.models.decoding.token_tree import TokenTree
-from headway.models.scorers.base import History, Scorer
+from headway.models.scorers.base import Bookmark, History, Scorer
 
 
 @dataclass
@@ -17,11 +17,15 @@ class SteeringState:
     Attributes:
         values: The progression after each message.
         states: The global dialogue state after each message, each of shape [state size].
+        forecasts: The expected outcome after each message, if the model has a forecast.
+        bookmarks: Places from which the model can read on, by the number of messages before them.
         tree: The generator's keys and values, so that a turn's rollouts compute only what is new.
     """
 
     values: list[float] = field(default_factory=list)
     states: list[np.ndarray] = field(default_factory=list)
+    forecasts: list[float] = field(default_factory=list)
+    bookmarks: dict[int, Bookmark] = field(default_factory=lambda: {0: Bookmark()})
     tree: TokenTree = field(default_factory=TokenTree)
 
 
@@ -48,17 +52,13 @@ class Steering:
 
         Only the first `stored` messages are certain. Whatever the state holds beyond them is of a turn that failed.
         """
-        del state.values[stored:]
-        del state.states[stored:]
-        new_lengths = range(len(state.values) + 1, len(history) + 1)
-        if len(new_lengths) > 2:  # The dialogue has just been opened, so it is scored whole.
-            traces = self.scorer.trace([history])
-        else:
-            traces = self.scorer.trace([history[:length] for length in new_lengths], ends_only=True)
-        values = [float(value) for trace in traces for value in trace.values]
-        dialogue_states = [row for trace in traces for row in trace.states]
-        state.values += values[-len(new_lengths) :]
-        state.states += dialogue_states[-len(new_lengths) :]
+        start = max(length for length in state.bookmarks if length <= stored)
+        bookmark = state.bookmarks[start]
+        reading, next_bookmark = self.scorer.follow(history[start:], bookmark)
+        state.bookmarks = {0: Bookmark(), start: bookmark, len(history): next_bookmark}
+        state.values[start:] = reading.trace.values.tolist()
+        state.states[start:] = reading.trace.states
+        state.forecasts[start:] = reading.forecast.expected.tolist() if reading.forecast else []
 
     def rank(self, state: SteeringState, history: History, replies: Sequence[str], seed: int) -> list[Candidate]:
         """Return the distinct replies with their scores, best first. Given none, the generator proposes its own."""

@@ -27,7 +27,8 @@ from headway.apps.pipeline import products_of
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Message, Plan, turns
 from headway.datamodules.tasks import Task, load_task
-from headway.models.scoring import Scorer, load_scorer
+from headway.models.scorers.base import Scorer
+from headway.models.scoring import load_scorer
 from headway.models.settings import DECODINGS
 
 # Each open conversation holds its history's keys and values. An older one is read again from the store.

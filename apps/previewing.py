@@ -49,7 +49,7 @@ def preview_recipe(
 
 
 def _preview_frozen(recipe: FrozenRecipe) -> None:
-    from headway.train.fit_frozen import usable_splits
+    from headway.train.forecasting import usable_splits
 
     splits, left_out = usable_splits(recipe)
     for split, dialogues in splits.items():

@@ -10,7 +10,7 @@ from headway.core.files import sha256, short_hash
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.settings import PrepareOptions
 from headway.models.loading.location import identity
-from headway.train.config.identity import result_settings
+from headway.train.config.identity import RETIRED, result_settings
 from headway.train.config.recipe import flatten
 from headway.train.config.settings import AnyRecipe
 
@@ -35,6 +35,8 @@ _ALSO_HASHED = {
     "hub.public": False,
     "hub.merge": False,
 }
+# These settings came after format version 1, and count only once they differ from the default that is given here.
+_ADDED = {"data.threshold": None}
 # Format version 1 hashes these options of `prepare` even at their defaults. Any other counts only once it is changed.
 _FIRST_PREPARE_OPTIONS = {
     *"corpus seed outcome attributes sentiment_model sentiment_labels split_by keep_broken_pledges".split(),
@@ -73,6 +75,14 @@ def hashed_settings(recipe: AnyRecipe) -> dict[str, Any]:
         if key in every_setting:
             section, name = key.split(".")
             settings.setdefault(section, {})[name] = explicit_settings.get(key, value_if_unset)
+    for key, value in RETIRED.items():
+        section, name = key.split(".")
+        if section in settings:
+            settings[section][name] = value
+    for key, default in _ADDED.items():
+        if key in every_setting and every_setting[key] == default:
+            section, name = key.split(".")
+            del settings[section][name]
     return settings
 
 

@@ -26,7 +26,7 @@ def _inputs(overrides):
     from headway.models.scorers.cluster_search import choices
     from headway.models.scorers.frozen import by_message
     from headway.models.scorers.state_space import Reduction
-    from headway.train.fit_frozen import usable_splits
+    from headway.train.forecasting import usable_splits
 
     recipe = load_recipe(RECIPE, overrides)
     splits, embedder = usable_splits(recipe)[0], Embedder(recipe.model.pretrained, cache=True)

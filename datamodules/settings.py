@@ -187,6 +187,7 @@ class ScoredCorpus(CorpusSettings):
     """A corpus whose dialogues are used with their acceptability."""
 
     outcome: str | None = Field(None, description="compute acceptability from this attribute, ignoring a stored one")
+    threshold: float | None = Field(None, description="forecast the chance that the outcome is above this")
 
 
 class ProgressionData(ScoredCorpus, DataSettings):

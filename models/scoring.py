@@ -4,13 +4,12 @@ Each family's module is imported only when a model of that family is loaded, so 
 before it waits for PyTorch and scikit-learn.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
-from headway.datamodules.privacy.masker import Masker
-from headway.models.loading.location import require_family
+from headway.models.loading.location import locate, require_family
 from headway.models.masking import input_masker
-from headway.models.scorers.base import History, Scorer, Trace
+from headway.models.scorers.base import Scorer
 
 
 def _load_regressor(model: str | Path, int8: bool, cache: bool) -> Scorer:
@@ -54,18 +53,11 @@ def load_scorer(model: str | Path, int8: bool = False, cache: bool = False) -> S
         cache: Whether frozen encoders keep their results on disk, as they do in training.
     """
     info = require_family(model, *SCORER_FAMILIES)
+
+    from headway.models.forecast.forecaster import Forecaster
+
     scorer = _LOADERS[info["family"]](model, int8, cache)
-    masker = input_masker(info)
-    if masker:
-        _mask_input(scorer, masker)
+    scorer.masker = input_masker(info)
+    if "forecast" in info:
+        scorer.forecaster = Forecaster.load(locate(model))
     return scorer
-
-
-def _mask_input(scorer: Scorer, masker: Masker) -> None:
-    """Put the masker before `trace`, through which a scorer of any family reads. The scorer keeps its own class."""
-    trace = scorer.trace
-
-    def masked_trace(histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
-        return trace([masker.messages(history) for history in histories], ends_only)
-
-    scorer.trace = masked_trace  # type: ignore[method-assign]

@@ -105,7 +105,6 @@ class BlendSettings(Settings):
 
     features: PositiveInt = Field(4096, description="width of the random layer over the embeddings")
     decay: float = Field(0.75, ge=0, le=1, description="what a message counts for, against its speaker's next")
-    ramp: NonNegativeFloat = Field(2.0, description="early values shrink by this power of their position; 0 for none")
 
 
 @dataclass(frozen=True)

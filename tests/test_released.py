@@ -282,10 +282,9 @@ def test_a_seeded_run_reaches_the_weights_that_it_reached(released, today, famil
     assert_same_run(Path("again"), reference, TOLERANCE)
 
 
-@pytest.mark.parametrize("family", FITTED)
-def test_a_seeded_fit_finds_the_weights_that_it_found(released, today, family):
-    reference = released.folder / "runs" / family
-    today(f"train {family}", "--output=again")
+def test_a_seeded_search_finds_the_clusters_that_it_found(released, today):
+    reference = released.folder / "runs/clusters"
+    today("train clusters", "--output=again")
     assert distance(weights(Path("again")), weights(reference)) <= TOLERANCE
     for key in ("chosen", "validation", "test"):
         assert_agrees(summary(Path("again"))[key], summary(reference)[key], key)

@@ -5,6 +5,7 @@ A family in a file of its own joins the registry by one line here, which imports
 Every recipe is read through this module, so it imports nothing heavy. An entry's functions import their own code.
 """
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headway.datamodules.settings import AdaptData, CausalData, IntentData, PlannerData, PreferenceData, ProgressionData
@@ -23,6 +24,7 @@ from headway.train.config.settings import FrozenRecipe, Recipe
 
 if TYPE_CHECKING:
     from headway.datamodules.corpus import Splits
+    from headway.datamodules.preparation.outcome import Outcome
     from headway.models.scorers.frozen import Fit
 
 
@@ -55,10 +57,17 @@ def _progression_classes() -> LightningClasses:
     return LightningClasses(ProgressionModule, ProgressionDataModule)
 
 
+def _add_forecast(recipe: Recipe[ProgressionData], folder: Path) -> dict[str, Any]:
+    from headway.train.forecasting import add_forecast
+
+    return add_forecast(recipe, folder)
+
+
 PROGRESSION = LightningFamily(
     name="progression",
     recipe=Recipe[ProgressionData],
     classes=_progression_classes,
+    complete=_add_forecast,
     card=Card(
         task=TEXT_CLASSIFICATION,
         purpose="Scores how well a dialogue is going; higher is better.",
@@ -197,7 +206,7 @@ class ClustersRecipe(FrozenRecipe):
     clusters: ClusterGrid = ClusterGrid()
 
 
-def _fit_clusters(recipe: ClustersRecipe, splits: "Splits") -> "Fit":
+def _fit_clusters(recipe: ClustersRecipe, splits: "Splits", outcome: "Outcome") -> "Fit":
     from headway.models.scorers.cluster_search import fit_clusters
 
     return fit_clusters(recipe.model, recipe.clusters, splits, recipe.seed)
@@ -224,10 +233,10 @@ class BlendRecipe(FrozenRecipe):
     blend: BlendSettings = BlendSettings()
 
 
-def _fit_blend(recipe: BlendRecipe, splits: "Splits") -> "Fit":
+def _fit_blend(recipe: BlendRecipe, splits: "Splits", outcome: "Outcome") -> "Fit":
     from headway.models.scorers.blend_fitting import fit_blend
 
-    return fit_blend(recipe.model, recipe.blend, splits, recipe.seed)
+    return fit_blend(recipe.model, recipe.blend, splits, outcome, recipe.seed)
 
 
 BLEND = FrozenFamily(

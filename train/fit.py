@@ -19,9 +19,11 @@ from headway.train.callbacks.checkpointing import Checkpointing
 from headway.train.callbacks.progress import Progress
 from headway.train.callbacks.selection import Selection
 from headway.train.callbacks.tracking import Tracker
+from headway.train.config.family import LightningFamily
 from headway.train.config.settings import Recipe
 from headway.train.distributed.launch import Launch
 from headway.train.distributed.strategies import make_strategy
+from headway.train.families import FAMILIES
 from headway.train.publish.model_card import describe, write_card
 from headway.train.runs.failures import explain_failures
 from headway.train.runs.run_folder import RunFolder
@@ -139,6 +141,9 @@ def _save_results(
         module.save_pretrained(draft, selection.weights)
         info = describe(recipe, summary) | module.notes()
         write_card(draft, info)
+        family = FAMILIES[recipe.family]
+        if isinstance(family, LightningFamily) and family.complete:  # It may load the model, which needs the notes.
+            write_card(draft, info | family.complete(recipe, draft))
     folder.finish(summary)
 
 

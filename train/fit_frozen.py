@@ -11,12 +11,11 @@ import numpy as np
 import torch
 from safetensors.numpy import save_file
 
-from headway.core.errors import HeadwayError
 from headway.core.files import atomic
 from headway.core.host_memory import peak_memory_gib
-from headway.datamodules.corpus import Corpus, Splits
-from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, targets, with_acceptability
-from headway.datamodules.schema import speech_only
+from headway.datamodules.corpus import Splits
+from headway.datamodules.preparation.acceptability import targets
+from headway.models.forecast.fitting import fit_forecaster
 from headway.models.loading.weights_digest import weights_digest
 from headway.models.scorers.curve_metrics import curve_scores
 from headway.models.scorers.frozen import WEIGHTS_FILE, Fit
@@ -24,6 +23,7 @@ from headway.train.callbacks.tracking import Tracker
 from headway.train.config.family import FrozenFamily
 from headway.train.config.settings import FrozenRecipe
 from headway.train.families import FAMILIES
+from headway.train.forecasting import outcome_of, store_forecaster, usable_splits
 from headway.train.publish.model_card import describe, write_card
 from headway.train.runs.run_folder import RunFolder
 from headway.train.runs.run_once import run_once
@@ -37,24 +37,6 @@ def fit_frozen(recipe: FrozenRecipe) -> dict[str, Any]:
     return run_once(recipe, partial(_train, recipe), nullcontext())
 
 
-def usable_splits(recipe: FrozenRecipe) -> tuple[Splits, dict[str, int]]:
-    """Return the dialogues that the recipe uses, and how many in each split are left out for lack of acceptability."""
-    corpus = Corpus(recipe.data.path)
-    everything = corpus.read()
-    usable = with_acceptability(everything, recipe.data.outcome)
-    if not usable["train"]:
-        raise HeadwayError(f"{corpus.file('train')}: no dialogue has {NEEDS_ACCEPTABILITY}.")
-    left_out = {split: len(everything[split]) - len(usable[split]) for split in usable}
-    splits = {
-        split: list(map(speech_only, recipe.data.subset(split, dialogues))) for split, dialogues in usable.items()
-    }
-    if recipe.trainer.limit_val_batches == 0:
-        splits["validation"] = []
-    if recipe.trainer.limit_test_batches == 0:
-        splits["test"] = []
-    return splits, left_out
-
-
 def _train(recipe: FrozenRecipe, folder: RunFolder) -> None:
     """Fit and save the model in a folder that this job has claimed."""
     family = FAMILIES[recipe.family]
@@ -63,8 +45,12 @@ def _train(recipe: FrozenRecipe, folder: RunFolder) -> None:
     tracker.start(recipe, folder)
     try:
         splits, left_out = usable_splits(recipe)
+        outcome = outcome_of(recipe, splits)
         started = time.perf_counter()
-        fit = family.fit(recipe, splits)
+        fit = family.fit(recipe, splits, outcome)
+        fit.scorer.forecaster = fit_forecaster(
+            splits["train"] + splits["validation"], outcome, fit.held_out, recipe.seed
+        )
         seconds = time.perf_counter() - started
         summary = _summary(recipe, fit, splits, left_out, seconds)
         _save_results(recipe, folder, fit, summary)
@@ -113,7 +99,8 @@ def _save_results(recipe: FrozenRecipe, folder: RunFolder, fit: Fit, summary: di
         draft.mkdir()
         arrays = {name: np.ascontiguousarray(array) for name, array in fit.arrays.items()}
         save_file(arrays, draft / WEIGHTS_FILE)
-        write_card(draft, describe(recipe, summary) | {"fitted": fit.settings | {"encoder_weights": digests}})
+        fitted = {"fitted": fit.settings | {"encoder_weights": digests}}
+        write_card(draft, describe(recipe, summary) | fitted | store_forecaster(fit.scorer.require_forecaster(), draft))
     folder.finish(summary)
 
 

@@ -9,7 +9,7 @@ from headway.core.errors import HeadwayError
 from headway.datamodules.batching.tree import Arrays
 from headway.datamodules.corpus import Splits
 from headway.datamodules.families.labelled import LabelledDialogueData
-from headway.datamodules.preparation.acceptability import default_attributes
+from headway.datamodules.preparation.outcome import outcome_name
 from headway.datamodules.schema import Dialogue, said_by
 from headway.datamodules.settings import IntentData
 
@@ -19,13 +19,6 @@ class IntentDataModule(LabelledDialogueData[IntentData]):
 
     needs = 'an outcome (--data.outcome names the attribute) or an "intent"'
     label_name = "intent"
-
-    def _outcome_name(self, training: list[Dialogue]) -> str:
-        """Return the attribute that the recipe names, or else the corpus's outcome, or else its only attribute."""
-        stored = (self.corpus.manifest.get("acceptability") or {}).get("primary")
-        candidates = default_attributes(training)
-        only = candidates[0] if len(candidates) == 1 else ""
-        return self.settings.outcome or stored or only
 
     def _inferred(self, dialogues: list[Dialogue], outcome: str) -> list[Dialogue]:
         """Return the unjudged dialogues that have the outcome, each with the intent that follows from it."""
@@ -38,7 +31,7 @@ class IntentDataModule(LabelledDialogueData[IntentData]):
 
     def usable(self, splits: Splits) -> Splits:
         """Split as the paper does: outcomes train the model, and people's judgments of intent validate and test it."""
-        outcome = self._outcome_name(splits["train"])
+        outcome = outcome_name(self.corpus.manifest, splits["train"], self.settings.outcome) or ""
         inferred = {split: self._inferred(dialogues, outcome) for split, dialogues in splits.items()}
         judged = {split: [d for d in dialogues if d.intent is not None] for split, dialogues in splits.items()}
         all_judged = [dialogue for dialogues in judged.values() for dialogue in dialogues]

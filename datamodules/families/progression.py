@@ -8,6 +8,7 @@ from headway.datamodules.batching.tree import Arrays
 from headway.datamodules.corpus import Splits
 from headway.datamodules.families.labelled import LabelledDialogueData
 from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, with_acceptability
+from headway.datamodules.preparation.outcome import Outcome, outcome_name
 from headway.datamodules.schema import Dialogue, speech_only
 from headway.datamodules.settings import ProgressionData
 
@@ -20,7 +21,11 @@ class ProgressionDataModule(LabelledDialogueData[ProgressionData]):
 
     def usable(self, splits: Splits) -> Splits:
         """Return the dialogues whose acceptability is known."""
-        return with_acceptability(splits, self.settings.outcome)
+        usable = with_acceptability(splits, self.settings.outcome)
+        if usable["train"]:  # The forecast is fitted last, which is too late to refuse its threshold.
+            name = outcome_name(self.corpus.manifest, usable["train"], self.settings.outcome)
+            Outcome.fit(self.settings.subset("train", usable["train"]), name, self.settings.threshold)
+        return usable
 
     def encode(self, dialogue: Dialogue) -> Iterator[tuple[int, Arrays]]:
         """Yield the dialogue's one segment."""

@@ -65,7 +65,7 @@ def default_attributes(dialogues: Sequence[Attributed]) -> list[str]:
     return [name for name in numeric_attributes(dialogues) if not is_demographic(name) and not _is_identifier(name)]
 
 
-def _number(dialogue: Attributed, name: str) -> float:
+def attribute_value(dialogue: Attributed, name: str) -> float:
     """Return an attribute's value, or NaN if it is missing or blank. Any other text is an error."""
     value = dialogue.attributes.get(name)
     if isinstance(value, str) and value.strip():
@@ -77,7 +77,7 @@ def _attribute_matrix(training: Sequence[Attributed], names: Sequence[str]) -> n
     """Return the attributes' values as an array of shape [dialogues, names], with NaN for a missing value."""
     rows = []
     for dialogue in training:
-        rows.append([_number(dialogue, name) for name in names])
+        rows.append([attribute_value(dialogue, name) for name in names])
     available = numeric_attributes(training)
     for name in names:
         if name not in available:
@@ -145,9 +145,11 @@ class Acceptability:
 
         Any other missing attribute counts as its training mean.
         """
-        if np.isnan(_number(dialogue, self.primary)):
+        if np.isnan(attribute_value(dialogue, self.primary)):
             return None
-        parts = [term.weight * (_number(dialogue, name) - term.mean) / term.sd for name, term in self.terms.items()]
+        parts = [
+            term.weight * (attribute_value(dialogue, name) - term.mean) / term.sd for name, term in self.terms.items()
+        ]
         return float(np.nansum(parts))
 
 

@@ -98,15 +98,18 @@ class Masker:
 
     def messages(self, messages: Sequence[Message]) -> list[Message]:
         """Mask a history. Each result depends only on its own message and those before it."""
+        return self.further_messages(messages, before="")[0]
+
+    def further_messages(self, messages: Sequence[Message], before: str) -> tuple[list[Message], str]:
+        """Mask messages that follow the masked text `before`, and return them with the `before` for the next ones."""
         masked_messages = []
-        before = ""
         for message in messages:
             # The guard's messages hold the numbers of help lines, and nothing of the user's.
             content = message.content if message.by_guard else self.text(message.content, before)
             speaker = message.name if message.role == "tool" else self.value(message.name)
             masked_messages.append(self._record(message, content=content, name=speaker))
             before = f"{before}\n{content}"[-REACH:]
-        return masked_messages
+        return masked_messages, before
 
     def dialogue(self, dialogue: Dialogue, outcomes: Collection[str] = ()) -> Dialogue:
         """Return a masked copy of a dialogue. Ids stay distinct, and numbers in the attributes `outcomes` stay."""

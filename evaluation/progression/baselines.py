@@ -8,8 +8,8 @@ from sklearn.model_selection import GridSearchCV, KFold
 
 from headway.datamodules.preparation.acceptability import targets
 from headway.datamodules.schema import Dialogue
+from headway.models.encoders.ngrams import Tfidf, count_ngrams
 from headway.models.scorers.base import History
-from headway.models.scorers.ngrams import Tfidf, count_ngrams
 
 _PENALTIES = [0.1, 0.3, 1, 3, 10]
 _MAX_FOLDS = 5

@@ -7,8 +7,9 @@ from typing import Any
 from headway.core.errors import HeadwayError
 from headway.core.files import read_versioned, sha256
 
-FORMAT_VERSION = 2  # Of the notes. Version 2 added a chat model's `chat_format`.
+FORMAT_VERSION = 2  # Of the notes. Version 2 added a chat model's `chat_format`, and `forecast`.
 INFO_FILE = "headway.json"
+FORECAST_FILE = "forecast.json"
 ADAPTER_FILE = "adapter_config.json"
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _USED_AS = {"preference": "generator"}  # Families whose models are used as another family's.

@@ -1,13 +1,22 @@
 """The interface that every progression model offers."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from headway.core.errors import HeadwayError
+from headway.datamodules.privacy.masker import Masker
 from headway.datamodules.schema import SILENCE, Message, on_stage
 
+if TYPE_CHECKING:  # These need scikit-learn, which a command should not wait for before it has checked its arguments.
+    from headway.models.forecast.forecaster import Forecast, Forecaster, ForecastPast
+
 History = Sequence[Message]
+# Whatever a model needs of a dialogue's earlier messages. Only that model knows its type, and never changes it.
+Past: TypeAlias = Any
 
 
 class Trace(NamedTuple):
@@ -16,39 +25,93 @@ class Trace(NamedTuple):
     Attributes:
         values: [messages] The progression after each message, in units of acceptability.
         states: [messages, state size] The global dialogue state after each message.
+        evidence: [messages, parts] What speaks for a good outcome, on any scale. The forecast is made from its sum.
     """
 
     values: np.ndarray
     states: np.ndarray
+    evidence: np.ndarray
+
+
+class Reading(NamedTuple):
+    """A model's trace of some messages, with the forecast after each. A model from Headway 0.1.0 has no forecast."""
+
+    trace: Trace
+    forecast: Forecast | None
+
+
+class Bookmark(NamedTuple):
+    """The place in a dialogue up to which `Scorer.follow` has read. It can be used any number of times."""
+
+    masked_text: str = ""
+    model: Past = None
+    forecaster: ForecastPast | None = None
+    last: Reading | None = None  # The row of the last message.
+
+
+Rows = TypeVar("Rows", Trace, "Forecast")
+
+
+def _rows_after(first: Rows, rest: Rows, rows: np.ndarray) -> Rows:
+    """Join two traces or two forecasts, and return copies of these rows of the result."""
+    return type(rest)(*(np.concatenate(pair)[rows] for pair in zip(first, rest, strict=True)))
+
+
+def _reading_rows(first: Reading, rest: Reading, rows: np.ndarray) -> Reading:
+    forecast = first.forecast and rest.forecast and _rows_after(first.forecast, rest.forecast, rows)
+    return Reading(_rows_after(first.trace, rest.trace, rows), forecast)
 
 
 class Scorer:
-    """A progression model. A subclass implements `trace_speech` and `stop_caching`, and the other methods follow."""
+    """A progression model. A subclass implements `trace_speech` and `stop_caching`, and the other methods follow.
 
-    def trace_speech(self, histories: Sequence[History], ends_only: bool) -> list[Trace]:
-        """Do what `trace` does, for histories in which every message is `on_stage`."""
-        raise NotImplementedError
+    A model reads no tool call or result. Such a message repeats the row before it.
 
-    def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
-        """Return one trace for each history. With `ends_only`, a trace holds only the row of the last message.
+    Attributes:
+        forecaster: Turns the evidence into a forecast. A model from Headway 0.1.0 has none.
+        masker: Masks what the model reads, if its training data was masked.
+        evidence_names: What a reason for a forecast calls each part of the evidence.
+    """
 
-        The model reads no tool call or result. Such a message repeats the row before it.
+    forecaster: Forecaster | None = None
+    masker: Masker | None = None
+    evidence_names: Sequence[str] = ("meaning",)
+
+    def trace_speech(
+        self, histories: Sequence[History], pasts: Sequence[Past], ends_only: bool
+    ) -> Iterable[tuple[Trace, Past]]:
+        """Trace each history, and give the past that lets a later call go on from its end.
+
+        Args:
+            histories: Each has at least one message, and all are `on_stage`.
+            pasts: For each, what an earlier call gave for the messages before it, or None if it starts a dialogue.
+            ends_only: Whether a trace holds only the row of the last message.
         """
-        traces = self.trace_speech([on_stage(history) or [SILENCE] for history in histories], ends_only)
-        if ends_only:
-            return traces
-        return [self._at_every_message(trace, history) for trace, history in zip(traces, histories, strict=True)]
-
-    def _at_every_message(self, trace: Trace, history: History) -> Trace:
-        rows = np.cumsum([not message.is_backstage for message in history], dtype=int) - 1
-        if history and history[0].is_backstage:  # Row -1 stands for the time before anything is said.
-            (silent,) = self.trace_speech([[SILENCE]], ends_only=True)
-            trace = Trace(np.concatenate([trace.values, silent.values]), np.concatenate([trace.states, silent.states]))
-        return Trace(trace.values[rows], trace.states[rows])
+        raise NotImplementedError
 
     def stop_caching(self) -> None:
         """Make sure that nothing computed from now on reaches a cache on disk."""
         raise NotImplementedError
+
+    def word_effects(self, message: Message) -> dict[str, float]:
+        """Return how strongly each word or pair in a message adds to the evidence, if the model can tell."""
+        return {}
+
+    def unscaled(self, curve: np.ndarray) -> np.ndarray:
+        """Return one of this model's curves as it would be without any scaling by position.
+
+        Such scaling gives a curve a slope of its own, so evaluation also measures the slope without it.
+        """
+        return curve
+
+    def require_forecaster(self) -> Forecaster:
+        """Return the forecaster, or say how to get a model that has one."""
+        if self.forecaster is None:
+            raise HeadwayError(
+                "This progression model is from Headway 0.1.0, and has curves but no forecast. "
+                "Train it again with another --output."
+            )
+        return self.forecaster
 
     def curves(self, histories: Sequence[History]) -> list[list[float]]:
         """Return each history's progression curve, which has one value for each message."""
@@ -58,9 +121,85 @@ class Scorer:
         """Return the progression at the end of each history, which can cost much less than its whole curve."""
         return [float(trace.values[0]) for trace in self.trace(histories, ends_only=True)]
 
-    def unscaled(self, curve: np.ndarray) -> np.ndarray:
-        """Return one of this model's curves as it would be without any scaling by position.
+    def forecasts(self, histories: Sequence[History]) -> list[list[float]]:
+        """Return each history's expected outcome after each message, in the outcome's units or as a probability."""
+        self.require_forecaster()
+        return [forecast.expected.tolist() for _, forecast in self.readings(histories) if forecast]
 
-        Such scaling gives a curve a slope of its own, so evaluation also measures the slope without it.
+    def final_forecasts(self, histories: Sequence[History]) -> list[float]:
+        """Return the forecast at the end of each history, which can cost much less than all of its forecasts."""
+        forecaster = self.require_forecaster()
+        speeches = [self._speech(history) for history in histories]
+        finals = []
+        for speech, trace in zip(speeches, self._last_rows(speeches), strict=True):
+            if any(map(forecaster.is_angry, speech)):  # What anger takes off depends on the forecasts before it.
+                finals.append(self.forecasts([speech])[0][-1])
+            else:
+                finals.append(forecaster.final(speech, trace.evidence))
+        return finals
+
+    def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
+        """Return one trace for each history. With `ends_only`, a trace holds only the row of the last message."""
+        if ends_only:
+            return self._last_rows([self._speech(history) for history in histories])
+        return [reading.trace for reading, _ in self._follow(histories, [Bookmark()] * len(histories), None)]
+
+    def readings(self, histories: Sequence[History]) -> list[Reading]:
+        """Return the trace and the forecast of each history."""
+        return [reading for reading, _ in self._follow(histories, [Bookmark()] * len(histories), self.forecaster)]
+
+    def follow(self, messages: History, bookmark: Bookmark | None = None) -> tuple[Reading, Bookmark]:
+        """Read a live dialogue's new messages, at a cost that does not depend on how many came before.
+
+        Example:
+            reading, bookmark = scorer.follow(first_messages)
+            reading, bookmark = scorer.follow([next_message], bookmark)
+            print(reading.forecast.expected[-1])
+
+        Returns:
+            A row for each of these messages, and the bookmark with which to go on.
         """
-        return curve
+        return next(self._follow([messages], [bookmark or Bookmark()], self.forecaster))
+
+    def _speech(self, history: History) -> History:
+        masked = self.masker.messages(history) if self.masker else history
+        return on_stage(masked) or [SILENCE]
+
+    def _last_rows(self, speeches: Sequence[History]) -> list[Trace]:
+        return [trace for trace, _ in self.trace_speech(speeches, [None] * len(speeches), ends_only=True)]
+
+    def _silence(self, forecaster: Forecaster | None) -> Reading:
+        """Return the row that stands for the time before anything is said."""
+        (trace,) = self._last_rows([[SILENCE]])
+        return Reading(trace, forecaster.read([SILENCE], trace.evidence)[0] if forecaster else None)
+
+    def _follow(
+        self, histories: Sequence[History], bookmarks: Sequence[Bookmark], forecaster: Forecaster | None
+    ) -> Iterator[tuple[Reading, Bookmark]]:
+        """Do what `follow` does for several dialogues, whose messages share the model's batches."""
+        masked = [
+            self.masker.further_messages(history, bookmark.masked_text) if self.masker else (history, "")
+            for history, bookmark in zip(histories, bookmarks, strict=True)
+        ]
+        speeches = [on_stage(messages) for messages, _ in masked]
+        pasts = [bookmark.model for speech, bookmark in zip(speeches, bookmarks, strict=True) if speech]
+        traced = iter(self.trace_speech(list(filter(None, speeches)), pasts, ends_only=False))
+
+        for (messages, masked_text), speech, bookmark in zip(masked, speeches, bookmarks, strict=True):
+            _, model_past, forecast_past, before = bookmark
+            if before is None and not (messages and speech and speech[0] is messages[0]):
+                before = self._silence(forecaster)
+            spoken = before
+            if speech:
+                trace, model_past = next(traced)
+                forecast = None
+                if forecaster:
+                    forecast, forecast_past = forecaster.read(speech, trace.evidence, forecast_past)
+                spoken = Reading(trace, forecast)
+            assert spoken is not None
+            last = _reading_rows(spoken, spoken, np.array([-1]))
+            if len(speech) < len(messages) or not messages:
+                # Row 0 is the one from before these messages.
+                rows = np.cumsum([not message.is_backstage for message in messages], dtype=int)
+                spoken = _reading_rows(before or last, spoken, rows)
+            yield spoken, Bookmark(masked_text, model_past, forecast_past, last)

@@ -1,30 +1,32 @@
 """The features of the blended progression model. Each speaker has one block of features of each kind."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy import sparse
 from scipy.signal import lfilter
 
-from headway.datamodules.schema import Role, said_by
+from headway.datamodules.batching.tree import Arrays
+from headway.datamodules.schema import Role
 from headway.models.encoders.embedding import Embedder
+from headway.models.encoders.quantities import amounts_in, magnitudes, numbers_in
 from headway.models.encoders.sentiment import Sentiment
 from headway.models.scorers.base import History
 from headway.models.scorers.frozen import by_message
-from headway.models.scorers.ngrams import count_ngrams
 
 SPEAKERS: tuple[Role, ...] = ("user", "assistant")
-KINDS = ("words", "sentiment", "recent", "peak", "last_number", "numbers_in_context")
-# A block's weights are stored under its name, and the stored offsets are in this order.
+# Each kind of block, with what a reason for a forecast calls it.
+KINDS = {
+    "words": "wording",
+    "sentiment": "tone",
+    "recent": "meaning",
+    "peak": "topics",
+    "last_number": "numbers",
+    "numbers_in_context": "numbers",
+    "last_amount": "sum of money",
+}
 BLOCKS = tuple(f"{speaker}_{kind}" for speaker in SPEAKERS for kind in KINDS)
-
-# A number has thousands separators, or a decimal point, or is plain digits.
-_NUMBER = re.compile(r"\d{1,3}(?:,\d{3}){1,5}(?:\.\d{1,9})?|\d{0,18}\.\d{1,9}|\d{1,18}")
-_SMALLEST_NUMBER = 0.03  # It is added to every number, so that zero has a logarithm.
-_BIN_WIDTH = 0.6
-_BIN_CENTRES = np.arange(np.log(_SMALLEST_NUMBER), np.log(1e6), _BIN_WIDTH)
 
 
 class FrozenEncoders:
@@ -51,52 +53,17 @@ class FrozenEncoders:
         return np.column_stack([self.embedder(texts), sentiments]).astype(np.float32)
 
 
-def magnitudes(text: str) -> np.ndarray:
-    """Encode the size of the numbers in a text, since an embedding hardly tells 2 from 200.
-
-    Returns:
-        [bins] Soft bins over the logarithm. Each number makes a Gaussian bump, cut off three bins from its centre,
-        and each bin keeps its highest value. A text without numbers gives zeros.
-    """
-    numbers = [float(number.replace(",", "")) for number in _NUMBER.findall(text)]
-    logs = np.log([number + _SMALLEST_NUMBER for number in numbers])
-    capped = np.minimum(logs, _BIN_CENTRES[-1])
-    distances = (capped[:, None] - _BIN_CENTRES) / _BIN_WIDTH  # [numbers, bins]
-    bumps = np.where(np.abs(distances) < 3, np.exp(-(distances**2) / 2), 0)
-    return bumps.max(0, initial=0).astype(np.float32)
-
-
-def word_counts(history: History, speaker: Role) -> sparse.coo_array:
-    """Return the [speaker's messages, buckets] n-gram counts from which the "words" block is made."""
-    return count_ngrams(said_by(speaker, history))
-
-
-def _mean_from_neutral(sentiments: np.ndarray) -> np.ndarray:
-    """Return the running mean of a [messages, 1] column, as if one neutral message had come first."""
-    counts = np.arange(2, len(sentiments) + 2)
-    return sentiments.cumsum(0) / counts[:, None]
-
-
-def _moving_average(rows: np.ndarray, decay: float) -> np.ndarray:
-    """Return the running mean of [messages, features], in which each row weighs `decay` times as much as the next."""
-    # This filter computes total[t] = rows[t] + decay * total[t - 1].
-    numerator = np.array([1], dtype=np.float32)
-    denominator = np.array([1, -decay], dtype=np.float32)
-    totals = lfilter(numerator, denominator, rows, axis=0)
-    total_weights = lfilter(numerator, denominator, np.ones_like(rows[:, :1]), axis=0)
-    return totals / total_weights
-
-
 def _carry_forward(rows: np.ndarray) -> np.ndarray:
     """Replace each row of zeros with the latest row before it that is not all zeros, if there is one."""
     filled_indices = np.where(rows.any(1), np.arange(len(rows)), 0)
     return rows[np.maximum.accumulate(filled_indices)]
 
 
-def _running_outer_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Return the running sum of the rows' outer products: [messages, a] and [messages, b] give [messages, a * b]."""
-    products = left[:, :, None] * right[:, None]
-    return products.reshape(len(left), -1).cumsum(0)
+def _fading_sum(rows: np.ndarray, decay: float) -> np.ndarray:
+    """Return total[t] = rows[t] + decay * total[t - 1], for [messages, features]."""
+    numerator = np.array([1], dtype=np.float32)
+    denominator = np.array([1, -decay], dtype=np.float32)
+    return lfilter(numerator, denominator, rows, axis=0)
 
 
 @dataclass
@@ -128,26 +95,50 @@ class DenseFeatures:
         centred /= np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-6)
         return np.maximum(centred @ self.directions, 0)
 
-    def blocks(self, history: History, encodings: np.ndarray, speaker: Role) -> Iterator[tuple[str, np.ndarray]]:
-        """Compute one speaker's blocks after each of that speaker's messages.
+    def blocks(
+        self, history: History, encodings: np.ndarray, speaker: Role, earlier: Arrays | None = None
+    ) -> tuple[Arrays, Arrays]:
+        """Compute one speaker's blocks, before the history and after each of that speaker's messages in it.
 
         Args:
-            history: A dialogue in which the speaker has at least one message.
-            encodings: [messages, embedding size + 1] The output of `FrozenEncoders` for the whole history.
+            history: A dialogue, or further messages of one.
+            encodings: [messages, embedding size + 1] The output of `FrozenEncoders` for the history.
             speaker: The speaker whose messages are read.
+            earlier: The totals that the call for the dialogue's earlier messages returned.
 
-        Yields:
-            Each block's kind and its [speaker's messages, block width] features.
+        Returns:
+            Each kind's [1 + speaker's messages, block width] features, and the totals from which a later call goes on.
+            Before the speaker's first message, all features are zero.
         """
+        texts = [message.content for message in history if message.role == speaker]
         own_encodings = encodings[[message.role == speaker for message in history]]
         embeddings = own_encodings[:, :-1]
         sentiments = own_encodings[:, -1:]
-        yield "sentiment", _mean_from_neutral(sentiments)
-
         activations = self._activations(embeddings)
-        yield "recent", _moving_average(activations, self.decay)
-        yield "peak", np.maximum.accumulate(activations)
+        numbers = magnitudes([numbers_in(text) for text in texts])
+        amounts = magnitudes([amounts_in(text)[-1:] for text in texts])
+        ones = np.ones_like(sentiments)
+        totals: Arrays = {}
 
-        numbers = np.stack([magnitudes(message.content) for message in said_by(speaker, history)])
-        yield "last_number", _carry_forward(numbers)
-        yield "numbers_in_context", _running_outer_products(numbers, embeddings)
+        def running(name: str, accumulate: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+            start = earlier[name] if earlier else np.zeros(rows.shape[1], rows.dtype)
+            accumulated = accumulate(np.vstack([start, rows]))
+            totals[name] = accumulated[-1].copy()
+            return accumulated
+
+        add = partial(np.cumsum, axis=0)
+        fade = partial(_fading_sum, decay=self.decay)
+        # The mean sentiment is taken as if one neutral message had come first.
+        message_counts = 1 + running("messages", add, ones.astype(float))
+        fading_counts = np.maximum(1, running("fading_messages", fade, ones))
+        products = numbers[:, :, None] * embeddings[:, None]  # [messages, bins, embedding size]
+        flat_products = products.reshape(len(texts), numbers.shape[1] * embeddings.shape[1])
+        features = {
+            "sentiment": running("sentiment", add, sentiments) / message_counts,
+            "recent": running("recent", fade, activations) / fading_counts,
+            "peak": running("peak", np.maximum.accumulate, activations),
+            "last_number": running("last_number", _carry_forward, numbers),
+            "numbers_in_context": running("numbers_in_context", add, flat_products),
+            "last_amount": running("last_amount", _carry_forward, amounts),
+        }
+        return features, totals

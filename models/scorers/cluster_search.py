@@ -1,6 +1,7 @@
 """Fitting the unsupervised model by grid search: algorithm 1 and appendix F of the progression paper."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import lru_cache
 from itertools import product
@@ -13,6 +14,7 @@ from headway.core.progress_bars import progress_bar
 from headway.datamodules.corpus import Splits
 from headway.datamodules.preparation.acceptability import targets
 from headway.models.encoders.embedding import Embedder
+from headway.models.forecast.folds import assign_folds, held_out_sample
 from headway.models.loading.location import locate
 from headway.models.scorers.clusters import ClusterScorer, Hyperparameters, progression, project, relate_to_clusters
 from headway.models.scorers.curve_metrics import curve_scores
@@ -184,6 +186,13 @@ class Stages:
         clusters = self._require_clusters(key)
         return self._reduction(key.reduction), clusters
 
+    def usual_value(self, choice: Hyperparameters) -> float:
+        """Return the mean value of the training dialogues at this point of the grid."""
+        key = _ClusteringKey.of(choice)
+        clusters = self._require_clusters(key)
+        states = self._projected(key.reduction, key.unit_length).training
+        return float(progression(clusters, relate_to_clusters(clusters, states, choice.distance), choice).mean())
+
     def validation_curves(self, choice: Hyperparameters) -> list[np.ndarray]:
         """Return each validation dialogue's [messages] curve at this point of the grid, or raise `Unclusterable`."""
         key = _ClusteringKey.of(choice)
@@ -210,6 +219,25 @@ def search_grid(
     return scores
 
 
+def _held_out_evidence(
+    utterances: Sequence[np.ndarray], acceptability: np.ndarray, choice: Hyperparameters, seed: int
+) -> dict[int, np.ndarray]:
+    """Return, by index, dialogues' evidence from the clusters of the other folds, wherever those have any."""
+    folds = assign_folds(len(utterances), seed)
+    sample = held_out_sample(len(utterances), seed)
+    evidence = {}
+    for fold in np.unique(folds[sample]):
+        others = np.flatnonzero(folds != fold).tolist()
+        held_out = [index for index in sample if folds[index] == fold]
+        training = [utterances[index] for index in others]
+        stages = Stages(training, acceptability[others], [utterances[index] for index in held_out], seed)
+        with suppress(Unclusterable):
+            usual_value = stages.usual_value(choice)
+            for index, curve in zip(held_out, stages.validation_curves(choice), strict=True):
+                evidence[index] = curve - usual_value
+    return evidence
+
+
 def fit_clusters(model: FrozenSettings, grid: ClusterGrid, splits: Splits, seed: int) -> Fit:
     """Choose the hyperparameters by slope r on the validation split, then fit on both splits, as the paper does."""
     embedder = Embedder(model.pretrained, cache=True)
@@ -228,8 +256,10 @@ def fit_clusters(model: FrozenSettings, grid: ClusterGrid, splits: Splits, seed:
         scores = {candidates[0]: {}}
     best = max(scores, key=lambda choice: scores[choice].get("slope_r", -1))
 
-    reduction, clusters = Stages(utterances, acceptability, validation=[], seed=seed).fitted(best)
-    scorer = ClusterScorer(embedder, best, reduction, clusters)
-    notes = {"encoders": {"embedding": locate(model.pretrained)}, "choice": asdict(best)}
+    final = Stages(utterances, acceptability, validation=[], seed=seed)
+    scorer = ClusterScorer(embedder, best, *final.fitted(best), final.usual_value(best))
+    encoders = {"embedding": locate(model.pretrained)}
+    notes = {"encoders": encoders, "choice": asdict(best), "usual_value": scorer.usual_value}
+    held_out = _held_out_evidence(utterances, acceptability, best, seed)
     search_rows = [asdict(choice) | choice_scores for choice, choice_scores in scores.items()]
-    return Fit(scorer, notes, scorer.arrays(), scores[best], search_rows)
+    return Fit(scorer, notes, scorer.arrays(), scores[best], held_out, search_rows)

@@ -1,6 +1,6 @@
 """The unsupervised progression function: equations 2 and 3 of the progression paper, with the options of table 6."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -103,11 +103,21 @@ def progression(clusters: Clusters, relations: np.ndarray, hyperparameters: Hype
 
 
 class ClusterScorer(Scorer):
-    """Scores a dialogue by the acceptability of the clusters of training dialogues that it is near."""
+    """Scores a dialogue by the acceptability of the clusters of training dialogues that it is near.
+
+    Attributes:
+        usual_value: Its mean value for the training dialogues. The evidence is a value's distance from this.
+    """
 
     def __init__(
-        self, embedder: Embedder, hyperparameters: Hyperparameters, reduction: Reduction | None, clusters: Clusters
+        self,
+        embedder: Embedder,
+        hyperparameters: Hyperparameters,
+        reduction: Reduction | None,
+        clusters: Clusters,
+        usual_value: float,
     ) -> None:
+        self.usual_value = usual_value
         self.embedder = embedder
         self.hyperparameters = hyperparameters
         self.reduction = reduction
@@ -142,19 +152,24 @@ class ClusterScorer(Scorer):
             clusters = Densities(arrays["points"], arrays["targets"], hyperparameters.min_cluster_size)
         else:
             clusters = Centroids(arrays["centres"], arrays["values"])
-        return cls(embedder, hyperparameters, reduction, clusters)
+        return cls(embedder, hyperparameters, reduction, clusters, notes.get("usual_value", 0))
 
     def stop_caching(self) -> None:
         """Take the frozen encoders off their disk cache."""
         self.embedder.stop_caching()
 
-    def trace_speech(self, histories: Sequence[History], ends_only: bool) -> list[Trace]:
-        """Return one trace for each history. Its states are points in the space that was clustered."""
-        traces = []
-        for utterances in by_message(self.embedder, histories):
-            embeddings = pool_prefixes(utterances, self.hyperparameters.recency, ends_only)
+    def trace_speech(
+        self, histories: Sequence[History], pasts: Sequence[np.ndarray | None], ends_only: bool
+    ) -> Iterator[tuple[Trace, np.ndarray]]:
+        """Trace each history. Its states are points in the space that was clustered.
+
+        A past is the earlier messages' embeddings, since the paper's pooling weighs them all anew at each length.
+        """
+        for new, past in zip(by_message(self.embedder, histories), pasts, strict=True):
+            utterances = new if past is None else np.concatenate([past, new])
+            shortest = len(utterances) if ends_only else len(utterances) - len(new) + 1
+            embeddings = pool_prefixes(utterances, self.hyperparameters.recency, shortest)
             states = project(embeddings, self.reduction, self.hyperparameters.normalize)
             relations = relate_to_clusters(self.clusters, states, self.hyperparameters.distance)
             values = progression(self.clusters, relations, self.hyperparameters)
-            traces.append(Trace(values, states))
-        return traces
+            yield Trace(values, states, evidence=values[:, None] - self.usual_value), utterances

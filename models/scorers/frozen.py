@@ -26,6 +26,8 @@ class Fit:
         settings: The JSON that is stored under "fitted" in the model's notes.
         arrays: The arrays that are stored in the weights file.
         validation: The validation scores, measured before that split was added to the model's training data.
+        held_out: For calibration, the [messages] sum of the evidence on dialogues from fits that left them out. The
+            keys are indices into the training split followed by the validation split.
         search: One row for each setting that was tried, with its scores.
     """
 
@@ -33,6 +35,7 @@ class Fit:
     settings: dict[str, Any]
     arrays: Arrays
     validation: dict[str, float]
+    held_out: dict[int, np.ndarray]
     search: list[dict[str, Any]] = field(default_factory=list)
 
 

@@ -1,7 +1,8 @@
 """Inference with a fine-tuned encoder: the progression regressor and the intent classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,7 @@ class _Encoder:
         return values.float(), embeddings[0].float()
 
     @torch.inference_mode()
-    def read(self, rows: Sequence[Sequence[int]]) -> Trace:
+    def read(self, rows: Sequence[Sequence[int]]) -> tuple[np.ndarray, np.ndarray]:
         """Return the output and the first token's embedding for each row of token ids."""
         values = np.empty(len(rows), dtype=np.float32)
         states = np.empty((len(rows), self.network.config.hidden_size), dtype=np.float32)
@@ -47,7 +48,7 @@ class _Encoder:
             batch_values, batch_states = self._precision.run(partial(self._outputs, inputs))
             values[batch] = batch_values.cpu().numpy()
             states[batch] = batch_states.cpu().numpy()
-        return Trace(values, states)
+        return values, states
 
 
 class Regressor(_Encoder, Scorer):
@@ -58,16 +59,21 @@ class Regressor(_Encoder, Scorer):
         """Load a run of the progression family. It has nothing to cache."""
         return cls(model, "progression", ACCEPTABILITY, int8)
 
-    def trace_speech(self, histories: Sequence[History], ends_only: bool) -> list[Trace]:
-        """Return one trace for each history. With `ends_only`, a trace holds only the row of the last message."""
+    def trace_speech(
+        self, histories: Sequence[History], pasts: Sequence[History | None], ends_only: bool
+    ) -> Iterator[tuple[Trace, History]]:
+        """Trace each history. A past is the earlier messages that can still be within the context."""
+        wholes = [[*(past or ()), *history] for history, past in zip(histories, pasts, strict=True)]
         prefixes: list[tuple[History, int]] = []
-        cuts = []
-        for history in histories:
-            first_end = len(history) if ends_only else 1
-            prefixes += [(history, end) for end in range(first_end, len(history) + 1)]
+        cuts = [0]
+        for history, whole in zip(histories, wholes, strict=True):
+            row_count = 1 if ends_only else len(history)
+            prefixes += [(whole, end + 1) for end in range(len(whole) - row_count, len(whole))]
             cuts.append(len(prefixes))
-        whole = self.read(self.renderer.endings(history[:end] for history, end in prefixes))
-        return list(map(Trace, np.split(whole.values, cuts[:-1]), np.split(whole.states, cuts[:-1])))
+        reach = self.renderer.context_tokens  # No more messages fit, since each has at least one token.
+        values, states = self.read(self.renderer.endings(whole[max(0, end - reach) : end] for whole, end in prefixes))
+        for whole, (start, stop) in zip(wholes, pairwise(cuts), strict=True):
+            yield Trace(values[start:stop], states[start:stop], evidence=values[start:stop, None]), whole[-reach:]
 
     def stop_caching(self) -> None:
         """Do nothing, since it has no disk cache."""
@@ -84,5 +90,5 @@ class IntentClassifier(_Encoder):
         """Return the probability of intent for each history."""
         if self._masker:
             histories = [self._masker.messages(history) for history in histories]
-        logits = self.read([self.renderer.ending(said_by("user", history)) for history in histories]).values
+        logits, _ = self.read([self.renderer.ending(said_by("user", history)) for history in histories])
         return torch.from_numpy(logits).sigmoid().tolist()

@@ -33,9 +33,8 @@ def pool(utterances: np.ndarray, recency: float) -> np.ndarray:
     return weights @ utterances
 
 
-def pool_prefixes(utterances: np.ndarray, recency: float, ends_only: bool = False) -> np.ndarray:
-    """Pool every prefix of a dialogue into [messages, embedding size], or with `ends_only` just the longest."""
-    shortest = len(utterances) if ends_only else 1
+def pool_prefixes(utterances: np.ndarray, recency: float, shortest: int = 1) -> np.ndarray:
+    """Pool each prefix of a dialogue that has at least `shortest` messages, into [prefixes, embedding size]."""
     return np.stack([pool(utterances[:length], recency) for length in range(shortest, len(utterances) + 1)])
 
 

@@ -72,8 +72,11 @@ def test_the_best_of_several_plans_is_sent_and_the_curve_is_the_models(assistant
 
 def test_a_falling_curve_reaches_the_plan_and_the_agenda(assistant, endpoint):
     class Moods(Scorer):
-        def trace(self, histories, ends_only=False):
-            return [Trace(np.array([-float("worse" in h[-1].content)]), np.zeros((1, 1))) for h in histories]
+        def trace_speech(self, histories, pasts, ends_only):
+            for history in histories:
+                moods = np.array([[-float("worse" in message.content)] for message in history])
+                rows = moods[-1:] if ends_only else moods
+                yield Trace(rows[:, 0], rows, rows), None
 
     assistant._agent.steering.scorer = Moods()
     for text in ("Hello.", "It got worse.", "Fine."):

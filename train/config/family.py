@@ -6,6 +6,7 @@ the registry imports that file.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from headway.train.config.settings import AnyRecipe, FrozenRecipe, Recipe
@@ -13,6 +14,7 @@ from headway.train.config.settings import AnyRecipe, FrozenRecipe, Recipe
 if TYPE_CHECKING:
     from headway.datamodules.corpus import Splits
     from headway.datamodules.families.base import DialogueData
+    from headway.datamodules.preparation.outcome import Outcome
     from headway.models.families.base import DialogueModule
     from headway.models.scorers.frozen import Fit
 
@@ -88,10 +90,12 @@ class LightningFamily(Family):
 
     Attributes:
         classes: Returns the classes that train it. It is a function so that torch is imported only when they are used.
+        complete: Adds to the folder of a model that has just been trained, and returns further notes on the model.
     """
 
     recipe: type[Recipe]
     classes: Callable[[], LightningClasses]
+    complete: Callable[[Recipe, Path], dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True)
@@ -99,8 +103,8 @@ class FrozenFamily(Family, Generic[FrozenRecipeT]):
     """A family of progression models that are fitted in one go over frozen encoders.
 
     Attributes:
-        fit: Fits a model to the dialogues as the recipe says. It imports what it needs when it is called.
+        fit: Fits a model to the dialogues and their outcome. It imports what it needs when it is called.
     """
 
     recipe: type[FrozenRecipeT]
-    fit: "Callable[[FrozenRecipeT, Splits], Fit]"
+    fit: "Callable[[FrozenRecipeT, Splits, Outcome], Fit]"

@@ -1,5 +1,6 @@
 """Which of a recipe's settings decide its result. Two recipes that agree on those describe the same run."""
 
+from copy import deepcopy
 from typing import Any
 
 from headway.train.config.settings import AnyRecipe
@@ -29,6 +30,17 @@ NO_EFFECT_ON_RESULT = (
     "trainer.profiler",
     "trainer.detect_anomaly",
 )
+# Stored runs have these settings, which are gone. Each is given with the default that it had.
+RETIRED = {"blend.ramp": 2.0}
+
+
+def without_retired(stored_recipe: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy of a stored recipe that today's schema accepts."""
+    recipe = deepcopy(stored_recipe)
+    for key in RETIRED:
+        section, name = key.split(".")
+        recipe.get(section, {}).pop(name, None)
+    return recipe
 
 
 def result_settings(recipe: AnyRecipe) -> dict[str, Any]:

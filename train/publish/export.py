@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 from headway.core.errors import HeadwayError
 from headway.core.files import atomic, require_empty
 from headway.datamodules.text.chat_format import SYSTEM_PROMPT_FILE
-from headway.models.loading.location import Notes, find_file, locate, read_info
+from headway.models.loading.location import FORECAST_FILE, Notes, find_file, locate, read_info
 from headway.models.loading.pretrained import (
     adapter_base,
     check_weight_files,
@@ -21,7 +21,14 @@ from headway.train.families import FAMILIES, lightning_classes
 from headway.train.publish.model_card import write_card
 
 # Only what training wrote is exported, since a user may have put other things beside it.
-_MODEL_FILES = ["*.safetensors", "*.safetensors.index.json", "*config.json", "tokenizer.json", "chat_template.jinja"]
+_MODEL_FILES = [
+    "*.safetensors",
+    "*.safetensors.index.json",
+    "*config.json",
+    "tokenizer.json",
+    "chat_template.jinja",
+    FORECAST_FILE,
+]
 
 
 def export(model: str | Path, folder: Path, merge: bool = False, name: str = ".") -> None:
@@ -53,6 +60,8 @@ def export(model: str | Path, folder: Path, merge: bool = False, name: str = "."
         if merging and tokenizer is not None:
             _merged(location, info).save_pretrained(draft)
             tokenizer.save_pretrained(draft)
+            if forecast := find_file(location, FORECAST_FILE):
+                shutil.copyfile(forecast, draft / forecast.name)
         else:
             _copy_model_files(location, draft)
         if not info:  # Headway knows nothing of how another tool trained its adapter, so it writes no card.

@@ -114,6 +114,8 @@ def _sources_list(info: dict[str, Any]) -> str:
         lines.append(f"- Sentiment model: {shown}")
     lines.append(f"- Data: {info['data']['source']}; {info['metrics']['dialogues']['train']} training dialogues")
     lines.append(f"- Data licence: {info['data']['licence']}")
+    if "forecast" in info:
+        lines.append(f"- Forecast: {info['forecast']}, at each message, by `headway score`")
     details = info.get("personal_details", {})
     if details.get("masked"):
         names = ", and names," if details["names_model"] else ""

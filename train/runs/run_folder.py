@@ -9,7 +9,7 @@ from headway.core.errors import HeadwayError
 from headway.core.files import atomic, exclusive, read_versioned, remove, write_json
 from headway.models.loading.location import locate
 from headway.models.loading.weights_digest import weights_digest
-from headway.train.config.identity import result_settings
+from headway.train.config.identity import result_settings, without_retired
 from headway.train.config.recipe import flatten
 from headway.train.config.settings import AnyRecipe
 from headway.train.runs.checkpoint_store import CheckpointStore
@@ -129,7 +129,7 @@ def _differences(stored: dict[str, Any], recipe: AnyRecipe, checksums: dict[str,
     if stored_family != recipe.family:
         return [f"family: was {stored_family}, now {recipe.family}"]
     # Validating fills in the settings that were added to Headway since the run began.
-    stored_recipe = type(recipe).model_validate(stored["recipe"])
+    stored_recipe = type(recipe).model_validate(without_retired(stored["recipe"]))
     before = flatten(result_settings(stored_recipe))
     now = flatten(result_settings(recipe))
     differences = []

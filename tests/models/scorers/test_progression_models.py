@@ -19,12 +19,12 @@ from sklearn.linear_model import Ridge
 
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.schema import Message
+from headway.models.encoders.ngrams import Tfidf, count_ngrams
+from headway.models.encoders.quantities import amounts_in, magnitudes, numbers_in
+from headway.models.forecast.block_ridge import block_ridges
 from headway.models.kernels.first_token import keep_first_token
 from headway.models.loading.for_inference import prepare_for_inference
-from headway.models.scorers.blend_features import magnitudes
-from headway.models.scorers.blend_fitting import block_ridge
 from headway.models.scorers.cluster_search import Stages, choices
-from headway.models.scorers.ngrams import Tfidf, count_ngrams
 from headway.models.scoring import load_scorer
 from headway.models.settings import ClusterGrid
 from support.commands import chat, headway, read_jsonl, refusal, summary, write_jsonl, write_splits
@@ -100,19 +100,33 @@ def test_the_blend_learns_an_amount_that_it_has_never_seen(tiny, tmp_path):
     headway("train", "progression/best", *places, "--model.sentiment=null", "--blend.features=16")
     found = json.loads(headway("evaluate", tmp_path / "run", "--data", data, "--json"))
     assert found["mae_ratio"] < 0.3 and found["baselines"]["tfidf_ridge"]["mae_ratio"] > 0.9
-    assert (magnitudes("1,200 or .50") == np.maximum(magnitudes("1200"), magnitudes("0.5"))).all()
+    assert (magnitudes([numbers_in("1,200 or .50")])[0] == magnitudes([[1200], [0.5]]).max(0)).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "amounts"),
+    [
+        ("Say 50 cents, $.50, 0.50 or .50 cents.", [0.5] * 4),
+        ("A dollar now and €1,200 or 3$ later", [1, 1200, 3]),
+        ("Order 2 $15 boxes for the 3 centres", [15]),
+    ],
+)
+def test_sums_of_money_are_read_in_whole_units(text, amounts):
+    assert amounts_in(text) == amounts
 
 
 def test_the_block_ridge_equals_a_plain_ridge_on_scaled_features():
     random = np.random.default_rng(0)
     blocks = [random.normal(3, scale, (80, 6)).astype(np.float32) for scale in (1, 10)]
     values = blocks[0] @ random.normal(size=6) + random.normal(size=80)
-    weights, shares = block_ridge([blocks[0], sparse.csr_matrix(blocks[1]), np.ones((80, 2), np.float32)], values, 0)
+    subsets = np.column_stack([np.arange(80) % 3 > 0, np.ones(80, bool)])
+    given = [blocks[0], sparse.csr_matrix(blocks[1]), np.ones((80, 2), np.float32)]
+    ((weights, offsets, shares),) = block_ridges(given, [values], subsets, 0)
     scaled = np.hstack([b * np.sqrt(share / b.var(0).sum()) for b, share in zip(blocks, shares, strict=False)])
-    ours = blocks[0] @ weights[0] + blocks[1] @ weights[1]
-    assert ours - ours.mean() + values.mean() == pytest.approx(
-        Ridge(shares[-1]).fit(scaled, values).predict(scaled), abs=0.01
-    )
+    ours = blocks[0] @ weights[0] + blocks[1] @ weights[1] - offsets.sum(0)
+    for predicted, subset in zip(ours.T, subsets.T, strict=True):
+        plain = Ridge(shares[-1]).fit(scaled[subset], values[subset]).predict(scaled)
+        assert predicted + values[subset].mean() == pytest.approx(plain, abs=0.01)
     assert shares[0] > 2 * shares[1] and not weights[2].any()
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
@@ -15,23 +17,30 @@ ROLES: tuple[Role, ...] = ("user", "assistant", "system")  # Stored weights are 
 BUCKETS_PER_ROLE = 2**20
 # A token is a number, a Chinese character, a word or a punctuation mark.
 _TOKEN = r"\d*[.,]?\d+|[\u3400-\u9fff]|[^\W\d\u3400-\u9fff]+|[^\w\s]"
-_HASHER = HashingVectorizer(
-    n_features=BUCKETS_PER_ROLE, alternate_sign=False, norm=None, token_pattern=_TOKEN, ngram_range=(1, 2)
-)
+_Hasher = partial(HashingVectorizer, n_features=BUCKETS_PER_ROLE, alternate_sign=False, norm=None, token_pattern=_TOKEN)
+_WORDS = _Hasher()
+_WORDS_AND_PAIRS = _Hasher(ngram_range=(1, 2))
 
 
-def count_ngrams(messages: Sequence[Message]) -> sparse.coo_array:
-    """Count each message's words and word pairs, as a sparse [messages, buckets] array.
+def count_ngrams(messages: Sequence[Message], pairs: bool = True) -> sparse.coo_array:
+    """Count each message's words and, with `pairs`, word pairs, as a sparse [messages, buckets] array.
 
     Each role has its own range of buckets, so a word is a different feature for each speaker.
     """
     shape = (len(messages), len(ROLES) * BUCKETS_PER_ROLE)
     if not messages:
         return sparse.coo_array(shape)
-    counts = _HASHER.transform([message.content for message in messages]).tocoo()
+    hasher = _WORDS_AND_PAIRS if pairs else _WORDS
+    counts = hasher.transform([message.content for message in messages]).tocoo()
     role_offsets = np.array([ROLES.index(message.role) * BUCKETS_PER_ROLE for message in messages])
     buckets = counts.col + role_offsets[counts.row]
     return sparse.coo_array((counts.data, (counts.row, buckets)), shape)
+
+
+def first_messages(counts: sparse.coo_array, length: int) -> sparse.coo_array:
+    """Return the counts of a dialogue's first `length` messages."""
+    kept = counts.row < length
+    return sparse.coo_array((counts.data[kept], (counts.row[kept], counts.col[kept])), (length, counts.shape[1]))
 
 
 class _Entries(NamedTuple):
@@ -68,12 +77,17 @@ class Tfidf:
         idf = 1 + np.log((1 + len(dialogues)) / (1 + document_frequency[kept]))
         return cls(buckets[kept], idf)
 
-    def _in_vocabulary(self, counts: sparse.coo_array) -> _Entries:
-        """Keep the entries whose bucket is in the vocabulary, and number them by feature instead of by bucket."""
-        features = np.searchsorted(self.buckets, counts.col)
+    def look_up(self, buckets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each bucket's feature, and whether it is in the vocabulary. If it is not, the feature is no use."""
+        features = np.searchsorted(self.buckets, buckets)
         # The search only says where a bucket would go. The bucket is known if it is the one that is there.
         known = features < len(self.buckets)
-        known[known] = self.buckets[features[known]] == counts.col[known]
+        known[known] = self.buckets[features[known]] == buckets[known]
+        return features, known
+
+    def _in_vocabulary(self, counts: sparse.coo_array) -> _Entries:
+        """Keep the entries whose bucket is in the vocabulary, and number them by feature instead of by bucket."""
+        features, known = self.look_up(counts.col)
         return _Entries(counts.row[known], features[known], counts.data[known])
 
     def rows(self, dialogues: Sequence[sparse.coo_array]) -> sparse.csr_matrix:
@@ -95,10 +109,10 @@ class Tfidf:
 
         Args:
             counts: [messages, buckets] The dialogue's n-gram counts.
-            weights: [features] The model's weights.
+            weights: [features] The model's weights, or [features, outputs] for several models.
 
         Returns:
-            [messages] The model's output after each message.
+            [messages] or [messages, outputs]: the output after each message.
         """
         entries = self._in_vocabulary(counts)
         by_feature_then_message = np.lexsort((entries.messages, entries.features))
@@ -114,6 +128,41 @@ class Tfidf:
         before = np.log1p(earlier) * self.idf[features]
         after = np.log1p(earlier + added) * self.idf[features]
         message_count = counts.shape[0]
-        dot_products = np.bincount(messages, (after - before) * weights[features], message_count).cumsum()
+        changes = sparse.csr_array((after - before, (messages, features)), (message_count, len(self.buckets)))
+        dot_products = (changes @ weights).cumsum(0)
         squared_lengths = np.bincount(messages, after**2 - before**2, message_count).cumsum()
-        return dot_products / np.sqrt(np.maximum(squared_lengths, 1e-12))
+        return (dot_products.T / np.sqrt(np.maximum(squared_lengths, 1e-12))).T
+
+    def continued(
+        self, earlier: sparse.coo_array | None, counts: sparse.coo_array, weights: np.ndarray
+    ) -> tuple[np.ndarray, sparse.coo_array]:
+        """Do what `running` does, for messages that follow those of an earlier call.
+
+        Args:
+            earlier: The total that the earlier call returned, or None at the start of a dialogue.
+            counts: [new messages, buckets]
+            weights: As for `running`.
+
+        Returns:
+            The output after each new message, and the [1, buckets] total of all known n-grams so far.
+        """
+        whole = counts if earlier is None else sparse.vstack([earlier, counts], format="coo")
+        entries = self._in_vocabulary(whole)
+        features, places = np.unique(entries.features, return_inverse=True)
+        coordinates = (np.zeros_like(features), self.buckets[features])
+        total = sparse.coo_array((np.bincount(places, entries.counts), coordinates), (1, counts.shape[1]))
+        return self.running(whole, weights)[-counts.shape[0] :], total
+
+    def effects(self, message: Message, weights: np.ndarray) -> dict[str, float]:
+        """Return how strongly each known word or pair in the message pushes a linear model's output up."""
+        ngrams = list(dict.fromkeys(_WORDS_AND_PAIRS.build_analyzer()(message.content)))
+        if not ngrams:
+            return {}
+        hasher = FeatureHasher(BUCKETS_PER_ROLE, input_type="string")  # HashingVectorizer hashes with this too.
+        buckets = hasher.transform([ngram] for ngram in ngrams).indices + ROLES.index(message.role) * BUCKETS_PER_ROLE
+        features, known = self.look_up(buckets)
+        return {
+            ngram: float(weights[feature] * self.idf[feature])
+            for ngram, feature, is_known in zip(ngrams, features, known, strict=True)
+            if is_known
+        }

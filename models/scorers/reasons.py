@@ -1,0 +1,120 @@
+"""Why a forecast moved: at which messages, and by which words and features."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from headway.datamodules.schema import Message
+from headway.models.scorers.base import History, Reading, Scorer
+
+_MAX_WORDS = 3
+_MAX_FEATURES = 2
+_LEAST_SHARE = 0.25  # A word or feature is named only if it pushed at least this share as hard as the strongest.
+ANGER = "anger that the training data lacked"
+POSITION = "how far the chat has come"
+
+
+class Reason(NamedTuple):
+    """What one message did to the forecast. It describes the model, and does not show a cause of the outcome.
+
+    Attributes:
+        index: The message's index in the history.
+        change: How far the forecast moved there, in its own units. The first message's is from the mean outcome.
+        words: The message's words and word pairs that pushed hardest in that direction.
+        features: The kinds of feature that did, such as "tone".
+    """
+
+    index: int  # type: ignore[assignment]
+    change: float
+    words: list[str]
+    features: list[str]
+
+    @property
+    def cause(self) -> str:
+        """The features and the words as a phrase, such as: tone, wording ("no thanks", "later")."""
+        features = ", ".join(self.features)
+        words = ", ".join(f'"{word}"' for word in self.words)
+        return f"{features} ({words})" if words else features
+
+
+def _strongest(pushes: Counter[str]) -> list[str]:
+    """Return the names whose push is positive and not slight, strongest first."""
+    strongest = max(pushes.values(), default=0)
+    return [name for name, push in pushes.most_common() if push > 0 and push >= _LEAST_SHARE * strongest]
+
+
+class Explanation:
+    """Explains the forecast of one whole dialogue.
+
+    Args:
+        scorer: The model, which must have a forecaster.
+        history: The dialogue, from its first message.
+        reading: What `scorer.readings` gave for it.
+
+    Attributes:
+        changes: [messages] How far the forecast moved at each message.
+    """
+
+    def __init__(self, scorer: Scorer, history: History, reading: Reading) -> None:
+        self._scorer = scorer
+        self._forecaster = scorer.require_forecaster()
+        self._history = scorer.masker.messages(history) if scorer.masker else history
+        assert reading.forecast is not None
+        self._forecast = reading.forecast
+        self._evidence = reading.trace.evidence
+        self.changes = np.diff(self._forecast.expected, prepend=self._forecaster.outcome.mean)
+
+    def largest_moves(self, count: int = 3) -> list[Reason]:
+        """Return the reasons at the messages that moved the forecast most, in the dialogue's order."""
+        largest = np.argsort(-np.abs(self.changes), kind="stable")[:count]
+        return [self.at(int(index)) for index in sorted(largest) if self.changes[index]]
+
+    def at(self, index: int) -> Reason:
+        """Return the reason at one message."""
+        change = float(self.changes[index])
+        message = self._history[index]
+        if self._forecaster.is_angry(message):
+            return Reason(index, change, [], [ANGER])
+        if not change or message.is_backstage:
+            return Reason(index, change, [], [])
+        direction = np.sign(change)
+        slopes = self._forecaster.calibration.slopes_at(self._forecast.positions[[index]])[0]
+        features = _strongest(self._feature_pushes(index, slopes, direction))[:_MAX_FEATURES]
+        # Where the forecast moved only because the chat went on, no word of the message is to blame.
+        words = [] if features == [POSITION] else self._words(message, slopes * direction)
+        return Reason(index, change, words, features or [ANGER])  # Only anger's ceiling moves it against them all.
+
+    def _score(self, index: int) -> float:
+        """Return the calibration's score after a message, or before the first one at index -1."""
+        if index < 0:
+            return self._forecaster.calibration.score_of(self._forecaster.outcome.mean)
+        signals = np.array([[self._evidence[index].sum(), self._forecast.word_scores[index]]])
+        return float(self._forecaster.calibration.scores(self._forecast.positions[[index]], signals)[0])
+
+    def _feature_pushes(self, index: int, slopes: np.ndarray, direction: float) -> Counter[str]:
+        """Split the move of the calibration's score among the features, and turn each part to that direction."""
+        model_slope, word_slope = slopes
+        earlier_evidence = self._evidence[index - 1] if index else 0
+        earlier_words = self._forecast.word_scores[index - 1] if index else 0
+        moves: Counter[str] = Counter()
+        for name, move in zip(self._scorer.evidence_names, self._evidence[index] - earlier_evidence, strict=True):
+            moves[name] += model_slope * move
+        moves["wording"] += word_slope * (self._forecast.word_scores[index] - earlier_words)
+        rest = self._score(index) - self._score(index - 1) - moves.total()
+        # Before the first message there is no forecast to compare with, so all of its move is its content's.
+        return Counter({name: direction * move for name, move in {**moves, POSITION: rest if index else 0}.items()})
+
+    def _words(self, message: Message, slopes: np.ndarray) -> list[str]:
+        word_model = self._forecaster.words
+        both = (self._scorer.word_effects(message), word_model.tfidf.effects(message, word_model.weight_array))
+        pushes: Counter[str] = Counter()
+        for effects, slope in zip(both, slopes, strict=True):
+            for ngram, effect in effects.items():
+                pushes[ngram] += slope * effect
+        chosen: list[str] = []
+        for ngram in _strongest(pushes):
+            is_new = all(set(ngram.split()).isdisjoint(earlier.split()) for earlier in chosen)
+            if is_new and all(any(map(str.isalnum, token)) for token in ngram.split()):
+                chosen.append(ngram)
+        return chosen[:_MAX_WORDS]
