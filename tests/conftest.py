@@ -157,3 +157,30 @@ def real_corpora():
     if "HEADWAY_CORPORA" not in os.environ:
         pytest.skip("HEADWAY_CORPORA does not name a folder with the real corpora")
     return Path(os.environ["HEADWAY_CORPORA"])
+
+
+@pytest.fixture(scope="session")
+def deal(tmp_path_factory):
+    """A prepared corpus of scripted Deal or No Deal negotiations."""
+    from support.commands import headway
+    from support.deal import write_scripted
+
+    folder = tmp_path_factory.mktemp("deal")
+    headway("prepare", "deal", "--source", write_scripted(folder / "files"), "--out", folder / "deal")
+    return folder / "deal"
+
+
+@pytest.fixture(scope="session")
+def dealer(deal):
+    """A generator that has learned that corpus from scratch, with its briefs and endings. Tests must not change it."""
+    from support.commands import headway
+
+    run = deal.with_name("generator")
+    small = [
+        "--model.pretrained=scratch:1x32",
+        "--data.max_dialogues=240",
+        "--data.batch_size=4",
+        "--optimizer.lr=0.02",
+    ]
+    headway("train", "generator/deal", "--data.path", deal, "--output", run, *small, "--trainer.accelerator=cpu")
+    return run

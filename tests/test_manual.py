@@ -88,10 +88,12 @@ def test_its_commands_run(page, tiny, sample, cards, runs, frozen, endpoint, tmp
     monkeypatch.setattr(sys, "stdin", io.StringIO("Hello.\n"))
     monkeypatch.setattr("headway.apps.server.serve", lambda *_: None)  # tests/apps talks to it
     furnish(tmp_path, tiny, sample, cards)
-    for name in ("p4g", "esconv", "books", "extes", "augesc", "serveforemo"):
+    for name in ("p4g", "esconv", "books", "deal", "extes", "augesc", "serveforemo"):
         link(tmp_path / "data" / name, sample)
     if page.stem == "evaluation":
         link(tmp_path / "made.jsonl", sample / "test.jsonl")
+    if page.stem == "environments":
+        Path("shop.py").write_text(next(block for language, block in found if language == "python"))
     for language, block in found:
         if language == "yaml" and page.stem == "tutorial" and not Path("mine.yaml").exists():
             Path("mine.yaml").write_text(block)

@@ -19,7 +19,7 @@ from headway.datamodules.reading.jsonl import read_dialogues
 from headway.datamodules.schema import SIDES, Briefs, Dialogue, Message, spoken_turns, text_seed
 from headway.models.loading.location import identity
 from headway.models.scorers.base import Scorer
-from headway.models.scoring import load_scorer, require_scorer
+from headway.models.scoring import load_scorer
 
 if TYPE_CHECKING:
     from headway.agents.rollouts import Guide
@@ -51,12 +51,8 @@ class CorpusEnvironment(Environment):
         if model is None:
             flag = self.settings.flag("progression")
             raise HeadwayError(f"{self.settings.path} needs {flag}: the model whose forecast is the outcome.")
-        require_scorer(model)
         scorer = load_scorer(model)
-        if scorer.forecaster is None:
-            raise HeadwayError(
-                f"{model} is from before Headway made forecasts, so it gives no outcome. Train it again."
-            )
+        scorer.require_forecaster()
         return scorer
 
     def real_dialogues(self, split: str) -> list[Dialogue]:

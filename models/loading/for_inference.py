@@ -92,7 +92,9 @@ def _gains_by_packing(network: PreTrainedModel) -> bool:
     return network.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-def prepare_for_inference(network: PreTrainedModel, int8: bool = False, fast_paths: bool = True, pack: bool = True) -> None:
+def prepare_for_inference(
+    network: PreTrainedModel, int8: bool = False, fast_paths: bool = True, pack: bool = True
+) -> None:
     """Freeze a network and give it the faster layers. Afterwards it can be neither trained nor saved.
 
     With `pack`, its weights are laid out for oneDNN where that is faster.

@@ -5,10 +5,11 @@ import time
 import pytest
 
 from headway.agents.generator import Generator
-from headway.agents.rollouts import RolloutPlanner
-from headway.agents.settings import Lookahead
+from headway.agents.rollouts import Guide, RolloutPlanner
+from headway.agents.settings import Lookahead, Rules
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Message
+from headway.models.decoding.token_tree import TokenTree
 from headway.models.scoring import load_scorer
 from headway.models.settings import Sampling
 from support.commands import chat, headway, read_jsonl, refusal, write_jsonl
@@ -33,7 +34,9 @@ def reply(runs, frozen, corpus):
 
 
 @pytest.mark.parametrize("kind", ["best", "unsupervised", "regressor"])
-def test_candidates_are_ranked_by_the_mean_end_progression_of_their_rollouts(reply, runs, frozen, corpus, kind):
+def test_candidates_are_ranked_by_their_own_forecast_and_those_at_their_rollouts_ends(
+    reply, runs, frozen, corpus, kind
+):
     model = runs("progression") if kind == "regressor" else frozen(kind)
     lines, scorer = reply("--rollouts=3x2x3", "--decoding=sample", progression=model), load_scorer(model)
     for line, dialogue in zip(lines, read_jsonl(corpus / "test.jsonl"), strict=True):
@@ -42,8 +45,9 @@ def test_candidates_are_ranked_by_the_mean_end_progression_of_their_rollouts(rep
         assert len(scores) == 3 and scores == sorted(scores, reverse=True)
         for candidate in line["candidates"]:
             said = [*dialogue["messages"], {"role": "assistant", "content": candidate["text"]}]
-            ends = scorer.final_values([[Message(**m) for m in said + r["messages"]] for r in candidate["rollouts"]])
-            assert len(ends) == 2 and candidate["score"] == pytest.approx(statistics.mean(ends), abs=1e-4)
+            futures = [said, *(said + rollout["messages"] for rollout in candidate["rollouts"])]
+            own, *ends = scorer.final_forecasts([[Message(**m) for m in future] for future in futures])
+            assert len(ends) == 2 and candidate["score"] == pytest.approx(statistics.mean([own] * 3 + ends), abs=1e-4)
             assert [m["role"] for m in candidate["rollouts"][1]["messages"]] == ["user", "assistant", "user"]
 
 
@@ -77,6 +81,8 @@ def test_in_a_long_chat_replies_keep_their_budget_and_hold_no_speaker_token(runs
 class Longest:
     """Scores a dialogue by the length of its second message, the candidate."""
 
+    forecaster = None
+
     def final_values(self, histories):
         return [len(history[1].content) for history in histories]
 
@@ -100,12 +106,41 @@ def test_a_time_budget_stops_the_rollouts(runs, monkeypatch):
     assert 1.7 < decision.seconds <= 2.06 and decision.candidates[0].rollouts
 
 
+def test_a_model_without_a_forecast_ranks_by_the_mean_of_its_curve_at_the_rollouts_ends(runs, frozen):
+    scorer = load_scorer(frozen("best"))
+    scorer.forecaster = None
+    history = [Message(role="user", content="Hello.")]
+    planner = RolloutPlanner(Generator(runs("generator"), BRIEF), scorer, Lookahead.parse("2x2x2"))
+    for candidate in planner.decide(history).candidates:
+        said = [*history, Message(role="assistant", content=candidate.text)]
+        ends = scorer.final_values([said + [Message(**m) for m in r.messages] for r in candidate.rollouts])
+        assert candidate.score == pytest.approx(statistics.mean(ends), abs=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["6x2xend", "6x2xend@400t"])
+def test_rollouts_stop_where_the_dialogue_ends_and_a_bare_reply_never_ends_it(dealer, mode):
+    generator = Generator(dealer, Sampling(temperature=0.7, max_tokens=8))
+    lengths = Guide(lambda histories, _: [float(len(history)) for history in histories])
+    planner = RolloutPlanner(generator, lengths, Lookahead.parse(mode))
+    brief = "1 book worth 4, 2 hats worth 1, 2 balls worth 2"
+    best = planner.decide([], brief=brief).candidates[0]
+    assert best.rollouts[0].ended and 3 <= best.score < 6 and best.rollouts[0].messages[-1]["content"] == "<selection>"
+
+    said = [Message(**message) for message in chat("i want the hats", "deal", "<selection>")["messages"]]
+    by_rules = generator.decoder.run(planner.deciding(said, TokenTree(), brief=brief, rules=Rules(9)))
+    assert [(candidate.text, candidate.score) for candidate in by_rules.candidates] == [("", 3)]
+    assert planner.decide(said, brief=brief).reply
+
+
 def test_by_default_a_budget_is_not_spent_on_beams(reply):
     assert all(line["tokens"] <= 80 and line["candidates"][0]["rollouts"] for line in reply("--rollouts=8x1x3@80t"))
 
 
 def test_modes_and_refusals(runs, frozen, tmp_path):
-    assert all(str(Lookahead.parse(text)) == text for text in ("none", "best-of-4", "2x2x3", "8x1x3@1.5s", "8x1x3@90t"))
+    assert all(
+        str(Lookahead.parse(text)) == text
+        for text in ("none", "best-of-4", "2x2x3", "9x5xend", "8x1x3@1.5s", "8x1x3@90t")
+    )
     for text in ("0x1x1", "3x3", "3x3x5@2", "99x1x1", "best-of-0"):
         with pytest.raises(HeadwayError):
             Lookahead.parse(text)

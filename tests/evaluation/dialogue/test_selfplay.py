@@ -65,6 +65,13 @@ def test_accelerate_launch_shards_it(words, finished, tmp_path):
     assert done.stdout.count("paired t-test") == 1
 
 
+def test_a_generator_plays_with_the_briefs_and_may_end_a_dialogue(deal, dealer, frozen, tmp_path):
+    models = ["--generator", dealer, "--progression", frozen("best")]
+    headway("selfplay", "--data", deal, *models, "--context=1", "--limit=3", "--modes=2x1xend", "--output", tmp_path)
+    dialogues = played(tmp_path)
+    assert [(len(d["briefs"]), d["messages"][-1]["content"]) for d in dialogues] == [(2, "<selection>")] * 3
+
+
 def test_contexts_with_an_early_pledge_are_left_out(tmp_path):
     class Keen:
         def probabilities(self, histories):
