@@ -12,7 +12,9 @@ from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.text.prompts import AnyPrompt
 
 if TYPE_CHECKING:
+    from headway.datamodules.batching.tree import Example
     from headway.models.decoding.search import Search
+    from headway.models.decoding.tree_decoder import TreeDecoder
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -106,7 +108,10 @@ class Backend:
 
     Attributes:
         tokens: The "prompt" and "completion" tokens used so far. A subclass adds to them if it can count them.
+        decoder: What runs the model, if that is local.
     """
+
+    decoder: "TreeDecoder | None" = None
 
     def __init__(self, options: BackendOptions) -> None:
         self.options = options
@@ -126,6 +131,10 @@ class Backend:
     def last_search(self, cache: Cache) -> "Search | None":
         """Return the search behind the last answer that was asked for with this cache, if the model is local."""
         return None
+
+    def example(self, prompt: AnyPrompt, answer: str) -> "Example":
+        """Return the tokens of a prompt, and those of an answer up to the limit on one. This needs a `decoder`."""
+        raise NotImplementedError
 
     async def complete(self, request: Request, parse: Callable[[str], T]) -> T:
         """Get the model's answer, and return what `parse` makes of it.

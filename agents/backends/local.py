@@ -17,6 +17,7 @@ from headway.agents.backends.base import Backend, BackendOptions, Cache, Listene
 from headway.agents.backends.driver import Driver
 from headway.agents.backends.models_thread import on_models_thread
 from headway.core.errors import HeadwayError
+from headway.datamodules.batching.tree import Example
 from headway.datamodules.text.chat_format import SYSTEM_PROMPT_FILE, chat_format_of
 from headway.datamodules.text.chat_rendering import ChatRenderer
 from headway.datamodules.text.prompts import TASKS, AnyPrompt, PlainPrompt, Prompt
@@ -30,7 +31,7 @@ from headway.models.decoding.tree_decoder import TreeDecoder
 from headway.models.decoding.vocabulary import vocabulary_of
 from headway.models.loading.for_inference import LoadedModel, load_for_inference
 from headway.models.loading.heads import CAUSAL_LM
-from headway.models.loading.location import Notes, find_file, read_info
+from headway.models.loading.location import Notes, find_file, read_info, used_as
 from headway.models.loading.pretrained import load_tokenizer
 from headway.models.masking import input_masker
 from headway.models.settings import Sampling
@@ -73,6 +74,8 @@ class LocalModel(Backend):
         sampling: How it decodes, in place of what the options say.
     """
 
+    decoder: TreeDecoder
+
     def __init__(
         self,
         location: str,
@@ -82,7 +85,7 @@ class LocalModel(Backend):
     ) -> None:
         super().__init__(options)
         info = loaded.info if loaded else read_info(location)
-        if info and not loaded and info["family"] != "planner":
+        if info and not loaded and used_as(info) != "planner":
             raise HeadwayError(f"This needs a chat model, and {location} is of the {info['family']} family.")
         tokenizer = loaded.tokenizer if loaded else load_tokenizer(location)
         chat_format = chat_format_of(tokenizer, info)  # A model with no template is refused before its weights load.
@@ -136,6 +139,12 @@ class LocalModel(Backend):
             raise StepFailure(f"the prompt has {error.tokens} tokens, over {self.renderer.context_tokens}") from None
         self.tokens["prompt"] += len(tokens)
         return tokens
+
+    def example(self, prompt: AnyPrompt, answer: str) -> Example:
+        """Return the tokens of a prompt, and those of an answer up to the limit on one."""
+        tokens = self._tokens_of(prompt)
+        room = min(self._sampling.max_tokens, self._positions - len(tokens))
+        return Example(tokens, self.renderer.target(self._masker.value(answer) if self._masker else answer)[:room])
 
     def _seed(self, dialogue: _Dialogue, prompt: AnyPrompt, tokens: list[int]) -> tuple[int, ...]:
         draw = prompt.draw if isinstance(prompt, Prompt) else 0

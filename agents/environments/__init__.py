@@ -2,6 +2,7 @@
 
 - `loop` is the one loop, with what it takes and gives: scenarios, speakers, turns and played dialogues.
 - `speakers` has the speakers that models drive: a generator, a planner, a chat model and the DyCoP agent.
+- `language` measures how the assistant spoke.
 - `base` says what an environment is, and `opening` opens one from its settings.
 - `corpus`, `deal`, `cards` and `python_file` are the four kinds. `deal_shares` and `file_process` serve two of them.
 

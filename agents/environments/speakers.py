@@ -1,6 +1,6 @@
 """The speakers that models drive. Each is given a `View`, which holds nothing of the other side's brief."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from headway.agents.backends.base import Backend, StepFailure
@@ -8,6 +8,7 @@ from headway.agents.dycop import Agent, Conversation
 from headway.agents.environments.loop import Speaker, Turn, View
 from headway.agents.memory_store import MemoryStore
 from headway.agents.retriever import notes_of
+from headway.datamodules.batching.tree import Example
 from headway.datamodules.reading.cards import is_chinese
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, OTHER_SIDE, Message, spoken_turns, turns
 from headway.datamodules.settings import DEFAULT_GOAL
@@ -17,6 +18,7 @@ from headway.models.decoding.token_tree import TokenTree
 if TYPE_CHECKING:  # These import torch, which a dialogue between endpoints does not need.
     from headway.agents.generator import Generator
     from headway.agents.rollouts import RolloutPlanner
+    from headway.models.decoding.tree_decoder import TreeDecoder
 
 # So many dialogues fill a generator's passes, where a pass is bound by its operations and where by its arithmetic.
 _WIDE_PASS_DIALOGUES = 256
@@ -31,6 +33,7 @@ class GeneratorSpeaker(Speaker):
 
     def __init__(self, generator: "Generator") -> None:
         self.generator = generator
+        self.decoder = generator.decoder
         is_wide = generator.decoder.gains_by_wide_passes
         self.dialogues_at_once = _WIDE_PASS_DIALOGUES if is_wide else _NARROW_PASS_DIALOGUES
 
@@ -45,6 +48,13 @@ class GeneratorSpeaker(Speaker):
         view.caches.hold(search)
         message = generator.message(search, view.side)
         return Turn(view.side, message if message.content else None, search.sample(), search.spent)
+
+    def example(self, history: Sequence[Message], reply: Message, brief: str | None, goal: str | None) -> Example:
+        """Return the tokens that it would read as the assistant, and those of a reply, up to its limit on one."""
+        generator = self.generator
+        prompt = generator.prompt(history, "assistant", generator.brief("assistant", brief))
+        (masked,) = generator.masked([reply])
+        return Example(prompt, generator.renderer.target(masked.content)[: generator.sampling.max_tokens])
 
 
 class PlanningSpeaker(Speaker):
@@ -95,18 +105,29 @@ class ChatSpeaker(Speaker):
     Args:
         backend: The model.
         goal: The assistant's goal where a scenario states none.
+
+    Attributes:
+        decoder: What runs the model, if that is local.
     """
 
     def __init__(self, backend: Backend, goal: str | None = None) -> None:
         self.backend = backend
         self.goal = goal or DEFAULT_GOAL
+        self.decoder: TreeDecoder | None = backend.decoder
         self.dialogues_at_once = backend.options.concurrency
 
     def prompt(self, view: View) -> AnyPrompt:
         """Return what the model is asked."""
         if view.side == "user":
             return user_prompt(view)
-        return Prompt("reply", view.goal or self.goal, turns(view.messages), acts={}, brief=view.brief)
+        return self._reply_prompt(view.messages, view.brief, view.goal)
+
+    def _reply_prompt(self, history: Sequence[Message], brief: str | None, goal: str | None) -> Prompt:
+        return Prompt("reply", goal or self.goal, turns(history), acts={}, brief=brief)
+
+    def example(self, history: Sequence[Message], reply: Message, brief: str | None, goal: str | None) -> Example:
+        """Return the tokens that a local model would read as the assistant, and those of a reply."""
+        return self.backend.example(self._reply_prompt(history, brief, goal), reply.content)
 
     async def speak(self, view: View) -> Turn:
         """Ask for one message."""
