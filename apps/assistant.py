@@ -27,6 +27,7 @@ from headway.apps.pipeline import products_of
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Message, Plan, turns
 from headway.datamodules.tasks import Task, load_task
+from headway.models.loading.location import knows_plans
 from headway.models.scorers.base import Scorer
 from headway.models.scoring import load_scorer
 from headway.models.settings import DECODINGS
@@ -232,8 +233,7 @@ def _with_goal(task: Task, goal: str | None) -> Task:
 
 
 def _tuned_on_bare_replies(agent: str) -> bool:
-    recipe = training_info(agent).get("recipe", {})
-    return not recipe.get("data", {}).get("plans", True)
+    return not knows_plans(training_info(agent))
 
 
 def _steering(scorer: Scorer, generator: str | None, lookahead: Lookahead, has_agent: bool) -> Steering:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from headway.core.errors import HeadwayError
 from headway.core.files import would_overwrite_other_file
-from headway.datamodules.corpus import Corpus
 from headway.train.config.recipe import load_recipe
 from headway.train.config.settings import FrozenRecipe, Recipe
 
@@ -32,7 +31,12 @@ def preview_recipe(
         processes: The number of processes for which to estimate it.
     """
     recipe = load_recipe(name, overrides)
-    Corpus(recipe.data.path)  # This fails if there is no prepared corpus.
+    if recipe.family == "reinforce":
+        raise HeadwayError(
+            f"{name} learns from dialogues that it has yet to play, so there is nothing to preview. To see such "
+            "dialogues, run `headway trial MODEL --env ENV --report FILE`."
+        )
+    recipe.corpus()  # This fails if there is no prepared corpus.
     if dump and recipe.family != "planner":
         raise HeadwayError(f"--dump needs a planner recipe, and {name} is a {recipe.family} recipe.")
     if dump and all(would_overwrite_other_file(dump, opening) for opening in _DUMP_OPENINGS):

@@ -54,11 +54,10 @@ def data_hash(options: PrepareOptions) -> str:
 
 
 def training_hash(recipe: AnyRecipe) -> str:
-    """Hash a recipe's settings, the model that it starts from, and its corpus."""
+    """Hash a recipe's settings, the model that it starts from, and its corpus or environment."""
     pretrained = recipe.model.pretrained
     starting_model = identity(pretrained) if locate_start(pretrained) else pretrained
-    corpus = Corpus(recipe.data.path).checksums()
-    return short_hash([hashed_settings(recipe), starting_model, corpus])
+    return short_hash([hashed_settings(recipe), starting_model, recipe.input_checksums()])
 
 
 def evaluation_hash(progression_stage: Path, corpus: Corpus, with_report: bool) -> str:

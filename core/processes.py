@@ -43,21 +43,27 @@ def gather_objects(value: T) -> list[T]:
     return cast(list[T], values)
 
 
-def on_main(action: Callable[[], T]) -> T:
-    """Run `action` on the main process only, and return its result on every process.
+def on_each(action: Callable[[], T]) -> list[T]:
+    """Run `action` on every process, and return all their results, in rank order, on every process.
 
-    If it raises a `HeadwayError`, every process raises that error, so that none is left waiting.
+    If it raises a `HeadwayError` on any, every process raises that error, so that none is left waiting.
     """
-    result: T | HeadwayError | None = None
-    if not distributed.is_initialized() or distributed.get_rank() == 0:
-        try:
-            result = action()
-        except HeadwayError as error:
-            result = error
-    main_result = gather_objects(result)[0]
-    if isinstance(main_result, HeadwayError):
-        raise main_result
-    return cast(T, main_result)
+    own: T | HeadwayError
+    try:
+        own = action()
+    except HeadwayError as error:
+        own = error
+    results = gather_objects(own)
+    for result in results:
+        if isinstance(result, HeadwayError):
+            raise result
+    return cast(list[T], results)
+
+
+def on_main(action: Callable[[], T]) -> T:
+    """Run `action` on the main process only. Its result, or its `HeadwayError`, is that of every process."""
+    is_main = not distributed.is_initialized() or distributed.get_rank() == 0
+    return cast(T, on_each(action if is_main else lambda: None)[0])
 
 
 def select_local_gpu() -> None:

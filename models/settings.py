@@ -12,11 +12,12 @@ from headway.datamodules.settings import Settings
 T = TypeVar("T")
 
 
-def _as_list(value: object) -> list[object]:
+def as_list(value: object) -> list[object]:
+    """Let one value stand for a list that holds it."""
     return value if isinstance(value, list) else [value]
 
 
-OneOrMore = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list)]
+OneOrMore = Annotated[list[T], Field(min_length=1), BeforeValidator(as_list)]
 AtLeastTwo = Annotated[int, Field(ge=2)]
 
 

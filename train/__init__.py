@@ -6,6 +6,7 @@ and `memory_estimate` say what a run would take.
 
 The sub-packages read recipes (`config`), spread a run over processes (`distributed`), act during it (`callbacks`), keep
 its folder (`runs`) and hand its model to others (`publish`).
+`reinforce` is the family that learns by playing dialogues.
 
 This package may import `core`, `datamodules`, `models` and `agents`.
 """

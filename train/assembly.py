@@ -35,7 +35,8 @@ def assemble(recipe: Recipe) -> tuple[DialogueModule, DialogueData[Any]]:
             log.info("This %s model cannot read token trees, so each example runs alone.", module.config.model_type)
         settings = settings.model_copy(update={"token_tree": False})
     positions = max_positions(module.config)
-    data = classes.data_module(settings, module.tokenizer, positions, recipe.seed, long_rope_threshold(module.config))
+    long_from = long_rope_threshold(module.config)
+    data = classes.data_module(settings, module.tokenizer, positions, recipe.seed, long_from, **recipe.data_options())
     if data.context_tokens < settings.context_tokens:
         log.info("The model has only %d positions, so data.context_tokens is lowered to that.", data.context_tokens)
     data.setup()

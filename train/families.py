@@ -16,6 +16,7 @@ from headway.datamodules.settings import (
     PreferenceData,
     ProgressionData,
 )
+from headway.models.loading.location import knows_plans, used_as
 from headway.models.settings import BlendEncoders, BlendSettings, ClusterGrid
 from headway.train.config.family import (
     FILL_MASK,
@@ -28,6 +29,7 @@ from headway.train.config.family import (
     LightningFamily,
 )
 from headway.train.config.settings import FrozenRecipe, Recipe
+from headway.train.reinforce.recipe import ReinforceRecipe
 
 if TYPE_CHECKING:
     from headway.datamodules.corpus import Splits
@@ -114,6 +116,12 @@ def _generator_classes() -> LightningClasses:
     return LightningClasses(GeneratorModule, GeneratorDataModule)
 
 
+_GENERATOR_EXAMPLE = """\
+dialogue = f"<|user|>Hello!{tokenizer.eos_token}<|assistant|>"
+inputs = tokenizer(dialogue, add_special_tokens=False, return_tensors="pt")
+output = model.generate(**inputs, max_new_tokens=48, do_sample=False)
+print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))"""
+
 GENERATOR = LightningFamily(
     name="generator",
     recipe=Recipe[GeneratorData],
@@ -121,11 +129,7 @@ GENERATOR = LightningFamily(
     card=Card(
         task=TEXT_GENERATION,
         purpose="Continues a dialogue for either speaker, for rollouts.",
-        example="""\
-dialogue = f"<|user|>Hello!{tokenizer.eos_token}<|assistant|>"
-inputs = tokenizer(dialogue, add_special_tokens=False, return_tensors="pt")
-output = model.generate(**inputs, max_new_tokens=48, do_sample=False)
-print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))""",
+        example=_GENERATOR_EXAMPLE,
     ),
 )
 
@@ -143,7 +147,7 @@ def _planner_example(info: dict[str, Any]) -> str:
     from headway.datamodules.text.chat_format import ChatFormat
     from headway.datamodules.text.prompts import ACT_MEANINGS, REQUESTS, Prompt
 
-    learned_plans = info["recipe"]["data"].get("plans", True)
+    learned_plans = knows_plans(info)
     tasks = ("plan", "reply") if learned_plans else ("reply",)
     acts = ACT_MEANINGS if learned_plans else {}
     # The notes hold a goal only if Headway wrote it, since a user's own may be as private as the dialogues.
@@ -202,7 +206,32 @@ PREFERENCE = LightningFamily(
     card=Card(
         task=TEXT_GENERATION,
         purpose="A generator that has learned which replies rollouts chose.",
-        example=GENERATOR.card.example,
+        example=_GENERATOR_EXAMPLE,
+    ),
+)
+
+
+def _reinforce_classes() -> LightningClasses:
+    from headway.train.reinforce.module import ReinforceModule
+    from headway.train.reinforce.scenarios import ScenarioData
+
+    return LightningClasses(ReinforceModule, ScenarioData)
+
+
+def _example_of_start(info: dict[str, Any]) -> str:
+    """Write the code that tries the kind of model that training started from."""
+    return _GENERATOR_EXAMPLE if used_as(info) == "generator" else _planner_example(info)
+
+
+REINFORCE = LightningFamily(
+    name="reinforce",
+    recipe=ReinforceRecipe,
+    classes=_reinforce_classes,
+    shards=False,
+    card=Card(
+        task=TEXT_GENERATION,
+        purpose="Speaks as the assistant, and has learned from whole dialogues of its own to reach a better outcome.",
+        example=_example_of_start,
     ),
 )
 
@@ -262,8 +291,13 @@ BLEND = FrozenFamily(
 FAMILIES: dict[str, Family] = {entry.name: entry for entry in list(globals().values()) if isinstance(entry, Family)}
 
 
-def lightning_classes(name: str) -> LightningClasses:
-    """Import and return the classes of a family that Lightning trains."""
+def lightning_family(name: str) -> LightningFamily:
+    """Return the entry of a family that Lightning trains."""
     family = FAMILIES[name]
     assert isinstance(family, LightningFamily)
-    return family.classes()
+    return family
+
+
+def lightning_classes(name: str) -> LightningClasses:
+    """Import and return the classes of a family that Lightning trains."""
+    return lightning_family(name).classes()

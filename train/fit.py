@@ -2,7 +2,9 @@
 
 import logging
 import os
+from contextlib import closing
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from headway.core.errors import HeadwayError
 from headway.core.host_memory import peak_memory_gib
 from headway.core.processes import gather_objects, on_main, process_group
+from headway.datamodules.corpus import SPLITS
 from headway.datamodules.families.base import DialogueData
 from headway.models.families.base import DialogueModule
 from headway.train.assembly import assemble, gpu_tokens, weight_options
@@ -19,11 +22,10 @@ from headway.train.callbacks.checkpointing import Checkpointing
 from headway.train.callbacks.progress import Progress
 from headway.train.callbacks.selection import Selection
 from headway.train.callbacks.tracking import Tracker
-from headway.train.config.family import LightningFamily
 from headway.train.config.settings import Recipe
 from headway.train.distributed.launch import Launch
 from headway.train.distributed.strategies import make_strategy
-from headway.train.families import FAMILIES
+from headway.train.families import lightning_family
 from headway.train.publish.model_card import describe, write_card
 from headway.train.runs.failures import explain_failures
 from headway.train.runs.run_folder import RunFolder
@@ -42,6 +44,11 @@ def fit(recipe: Recipe, launch: Launch | None = None) -> dict[str, Any]:
         launch: How the run is spread over processes. The default is the launch that started this process.
     """
     launch = launch or Launch.current()
+    if launch.strategy in ("deepspeed", "fsdp") and not lightning_family(recipe.family).shards:
+        raise HeadwayError(
+            f"The {recipe.family} family runs on one process or with --multi_gpu, not with DeepSpeed or FSDP. "
+            "To save memory, use model.lora or model.quantize."
+        )
     recipe = launch.apply(recipe)
     device = _own_device(recipe)
     with explain_failures(recipe):
@@ -61,7 +68,19 @@ def _train(recipe: Recipe, launch: Launch, device: torch.device, folder: RunFold
         _require_shared_folder(folder)
     resume_point = on_main(lambda: folder.checkpoints.resume_point(launch.name, launch.processes))
     module, data = assemble(recipe)
+    with closing(data):
+        _run_trainer(recipe, launch, device, folder, module, data, resume_point)
 
+
+def _run_trainer(
+    recipe: Recipe,
+    launch: Launch,
+    device: torch.device,
+    folder: RunFolder,
+    module: DialogueModule,
+    data: DialogueData[Any],
+    resume_point: Path | None,
+) -> None:
     tracker = Tracker()
     progress = Progress(recipe.trainer, tracker)
     selection = Selection(recipe, folder.checkpoints, progress, module.selection_key)
@@ -92,7 +111,7 @@ def _make_trainer(
     recipe: Recipe, launch: Launch, device: torch.device, data: DialogueData[Any], callbacks: list[Callback]
 ) -> Trainer:
     options = recipe.trainer.model_dump(exclude=_NOT_FOR_LIGHTNING)
-    if not data.segments["validation"]:
+    if not data.size("validation"):
         log.info("There is nothing to validate on, so the last weights will be kept.")
         options["limit_val_batches"] = 0
     if isinstance(options["val_check_interval"], int):
@@ -121,10 +140,11 @@ def _log_start(
 ) -> None:
     trainable = sum(parameter.numel() for parameter in module.trainable().values())
     log.info(
-        "Training %s of %s weights on %d dialogues: %s, %d x %s, %s.",
+        "Training %s of %s weights on %d %s: %s, %d x %s, %s.",
         f"{trainable:,}",
         f"{module.network.num_parameters():,}",
-        len(data.segments["train"]),
+        data.size("train"),
+        "scenarios" if module.needs_environment else "dialogues",
         launch.name,
         launch.processes,
         device.type,
@@ -141,8 +161,8 @@ def _save_results(
         module.save_pretrained(draft, selection.weights)
         info = describe(recipe, summary) | module.notes()
         write_card(draft, info)
-        family = FAMILIES[recipe.family]
-        if isinstance(family, LightningFamily) and family.complete:  # It may load the model, which needs the notes.
+        family = lightning_family(recipe.family)
+        if family.complete:  # It may load the model, which needs the notes.
             write_card(draft, info | family.complete(recipe, draft))
     folder.finish(summary)
 
@@ -161,17 +181,18 @@ def _summary(
     return {
         "family": recipe.family,
         "steps": steps,
-        "best_step": selection.best_step or steps,
+        "best_step": steps if selection.best_step is None else selection.best_step,
         "train_seconds": progress.seconds,
         "train_tokens": progress.tokens,
         "peak_memory_gib": peak_memory,
         "launch": {"strategy": launch.name, "processes": launch.processes, "precision": recipe.trainer.precision},
-        "dialogues": {split: len(dialogues) for split, dialogues in module.data.segments.items()},
+        "dialogues": {split: module.data.size(split) for split in SPLITS},
         "left_out": module.data.left_out,
         "last_train_loss": progress.loss,
         "untrained": selection.untrained,
         "validation": validation,
         "test": selection.test,
         "baselines": baselines,
+        **module.further_results(),
         "history": selection.history,
     }

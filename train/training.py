@@ -5,7 +5,6 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from headway.core.console import is_main_process
-from headway.datamodules.corpus import Corpus
 from headway.models.loading.location import locate_start
 from headway.train.config.settings import AnyRecipe, FrozenRecipe, Recipe
 
@@ -13,8 +12,9 @@ from headway.train.config.settings import AnyRecipe, FrozenRecipe, Recipe
 def train(recipe: AnyRecipe) -> dict[str, Any]:
     """Train, or resume, the recipe's run and return its summary. A run that has finished is left as it is."""
     # These two refuse a wrong path before the slow imports.
-    Corpus(recipe.data.path)
+    recipe.corpus()
     locate_start(recipe.model.pretrained)
+    recipe = recipe.resolved()
     # DeepSpeed and Lightning print, and standard output is kept for the summary.
     with redirect_stdout(sys.stderr):
         summary = _fit(recipe)

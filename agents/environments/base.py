@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from headway.agents.backend import Backends, backend_identity, training_info
 from headway.agents.backends.base import StepFailure
 from headway.agents.backends.models_thread import computing_here
-from headway.agents.environments.loop import Outcome, Played, Scenario, Speaker, Start, play_many
+from headway.agents.environments.loop import Outcome, Played, Scenario, Seed, Speaker, Start, play_many
 from headway.agents.environments.speakers import ChatSpeaker, GeneratorSpeaker
 from headway.agents.settings import EnvironmentSettings, Rules
 from headway.core.errors import HeadwayError
@@ -87,12 +87,15 @@ class Environment:
 
     # Callers use these.
 
-    def scenarios(self, split: str) -> list[Scenario]:
-        """Return the scenarios of "train", "validation" or "test", always in the same order."""
+    def scenarios(self, split: str, required: bool = True) -> list[Scenario]:
+        """Return the scenarios of "train", "validation" or "test", always in the same order.
+
+        A split that has none is refused, if it is `required`.
+        """
         assert split in SPLITS
         if split not in self._scenarios:
             self._scenarios[split] = self.read_scenarios(split)
-        if not self._scenarios[split]:
+        if required and not self._scenarios[split]:
             raise HeadwayError(f"{self.settings.path} has no {split} scenarios.")
         return list(self._scenarios[split])
 
@@ -143,7 +146,7 @@ class Environment:
 
         Args:
             assistant: The side that has the goal.
-            starts: The dialogues to play.
+            starts: The dialogues to play. One with a fork gives each of its branches.
             user: A partner in place of the environment's own, such as one that is held out.
             on_end: Is given each dialogue once it has its outcome. If an error stops the play, every dialogue that had
                 finished is still given to it before the error is raised.
@@ -160,7 +163,7 @@ class Environment:
             raise
         with computing_here():
             await results.score_waiting()
-        return [results.scored[index] for index in sorted(results.scored)]
+        return [results.scored[place] for place in sorted(results.scored)]
 
     def __enter__(self) -> Self:
         return self
@@ -170,17 +173,20 @@ class Environment:
 
 
 class _Results:
-    """Gathers finished dialogues into batches, and gives them their outcomes."""
+    """Gathers finished dialogues into batches, and gives them their outcomes.
+
+    A dialogue is known by its start's index and by its seed, which tells a fork's branches apart.
+    """
 
     def __init__(self, environment: Environment, on_end: Callable[[Played], None] | None) -> None:
-        self.scored: dict[int, Played] = {}
+        self.scored: dict[tuple[int, Seed], Played] = {}
         self._environment = environment
         self._on_end = on_end
-        self._waiting: dict[int, Played] = {}
+        self._waiting: dict[tuple[int, Seed], Played] = {}
 
     async def add(self, index: int, played: Played) -> None:
         """Take a dialogue that is over, and score the batch if that fills it."""
-        self._waiting[index] = played
+        self._waiting[index, played.start.seed] = played
         if len(self._waiting) >= self._environment.outcomes_at_once:
             await self.score_waiting()
 
@@ -195,7 +201,7 @@ class _Results:
         except asyncio.CancelledError:  # Another dialogue has failed, and these are still to be scored.
             self._waiting |= batch
             raise
-        for (index, played), outcome in zip(batch.items(), outcomes, strict=True):
-            self.scored[index] = replace(played, outcome=outcome)
+        for (place, played), outcome in zip(batch.items(), outcomes, strict=True):
+            self.scored[place] = replace(played, outcome=outcome)
             if self._on_end:
-                self._on_end(self.scored[index])
+                self._on_end(self.scored[place])

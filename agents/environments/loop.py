@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -127,6 +127,18 @@ class Speaker:
         """Complete whatever is still under way for a dialogue that is over. `state` is that of its views."""
 
 
+class Fork(NamedTuple):
+    """Where a dialogue splits into several. One that has ended by then stays one.
+
+    Attributes:
+        turn: How many turns after the opening the branches share.
+        branches: How many go on from there.
+    """
+
+    turn: int
+    branches: int
+
+
 @dataclass(frozen=True)
 class Start:
     """A dialogue to play.
@@ -136,12 +148,14 @@ class Start:
         seed: With the scenario, the turn and the side, these whole numbers fix each turn's random numbers.
         turns: The turns after the opening that have been played already, if it is a branch.
         caches: The caches that it shares with other branches. Without them it has its own, which go when it ends.
+        fork: Where it splits, if it is to give several dialogues.
     """
 
     scenario: Scenario
     seed: Seed = (0,)
     turns: tuple[Turn, ...] = ()
     caches: Caches | None = None
+    fork: Fork | None = None
 
     def branches(self, count: int) -> list["Start"]:
         """Return `count` dialogues that go on from here, each with other random numbers, on the same token trees.
@@ -149,7 +163,8 @@ class Start:
         The trees take memory for as long as any of these, or any dialogue that was played from them, is kept.
         """
         caches = self.caches or Caches()
-        return [replace(self, seed=(*self.seed, len(self.turns), number), caches=caches) for number in range(count)]
+        seeds = [(*self.seed, len(self.turns), number) for number in range(count)]
+        return [replace(self, seed=seed, caches=caches, fork=None) for seed in seeds]
 
 
 class Outcome(NamedTuple):
@@ -192,6 +207,14 @@ class Played:
         """The opening, and all that was said after it."""
         return _messages(self.scenario, self.turns)
 
+    @property
+    def figures(self) -> dict[str, float]:
+        """Its facts, its `outcome` and any `user_outcome`, by name. There are none until it has an outcome."""
+        if self.outcome is None:
+            return {}
+        of_user = {} if self.outcome.user is None else {"user_outcome": self.outcome.user}
+        return {**self.outcome.facts, "outcome": self.outcome.value, **of_user}
+
     def branches(self, turn: int, count: int) -> list[Start]:
         """Return `count` dialogues that keep `turns[:turn]`, and go on from there with other random numbers.
 
@@ -202,17 +225,12 @@ class Played:
     def dialogue(self) -> Dialogue:
         """Return it in the form of a dialogue file, with its briefs, and with its outcome as `attributes`."""
         scenario = self.scenario
-        attributes: dict[str, Any] = {}
-        if self.outcome:
-            attributes = {**self.outcome.facts, "outcome": self.outcome.value}
-            if self.outcome.user is not None:
-                attributes["user_outcome"] = self.outcome.user
         return Dialogue(
             id=scenario.id,
             goal=scenario.goals.get("assistant"),
             briefs=scenario.briefs if any(map(scenario.briefs.of, SIDES)) else None,
             messages=self.messages or [SILENCE],
-            attributes=attributes,
+            attributes={**self.figures},
         )
 
 
@@ -230,8 +248,12 @@ def common_seed(start: Start, side: Side, messages: Sequence[Message]) -> Seed:
 
 
 async def play(start: Start, assistant: Speaker, user: Speaker, rules: Rules, seeding: Seeding = common_seed) -> Played:
-    """Let the two sides speak by turns, until one ends the dialogue or `rules.limit` turns follow the opening."""
+    """Let the two sides speak by turns, until one ends the dialogue or `rules.limit` turns follow the opening.
+
+    If the start has a fork, this plays only as far as that.
+    """
     scenario = start.scenario
+    limit = min(rules.limit, start.fork.turn) if start.fork else rules.limit
     speakers: dict[Side, Speaker] = {"assistant": assistant, "user": user}
     states: dict[Side, dict[str, Any]] = {side: {} for side in SIDES}
     caches = start.caches or Caches(turns=len(SIDES))
@@ -242,7 +264,7 @@ async def play(start: Start, assistant: Speaker, user: Speaker, rules: Rules, se
         return bool(turns) and (turns[-1].message is None or rules.ends_with(turns[-1].message.content))
 
     try:
-        while len(turns) < rules.limit and not has_ended():
+        while len(turns) < limit and not has_ended():
             side = OTHER_SIDE[turns[-1].side] if turns else scenario.first
             view = View(
                 side=side,
@@ -265,6 +287,27 @@ async def play(start: Start, assistant: Speaker, user: Speaker, rules: Rules, se
     return Played(start, tuple(turns), has_ended())
 
 
+async def _play_branches(
+    start: Start, assistant: Speaker, user: Speaker, rules: Rules, seeding: Seeding
+) -> list[Played]:
+    """Play a dialogue and, if it reaches a fork, all its branches at once."""
+    trunk = await play(start, assistant, user, rules, seeding)
+    if start.fork is None or trunk.ended or len(trunk.turns) >= rules.limit:
+        return [trunk]
+    playing = (play(branch, assistant, user, rules, seeding) for branch in trunk.branches(*start.fork))
+    return await all_of(playing)
+
+
+async def all_of(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Run coroutines together, and return their results in order. The first error stops the rest, and is raised."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(coroutine) for coroutine in work]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+    return [task.result() for task in tasks]
+
+
 async def play_many(
     starts: Iterable[Start],
     assistant: Speaker,
@@ -278,7 +321,7 @@ async def play_many(
     """Play many dialogues at once. Local models compute on the calling thread meanwhile.
 
     Args:
-        on_end: Is given each dialogue as it ends, after its index in `starts`.
+        on_end: Is given each dialogue as it ends, after its index in `starts`. A fork's branches share an index.
         on_failure: Is told of a dialogue in which a chat model gave no usable answer, and the others go on. Without
             it, that stops them all, as any other error does.
         at_once: How many dialogues are under way at a time. The default is what keeps the speakers busy.
@@ -288,7 +331,8 @@ async def play_many(
     async def work() -> None:
         for index, start in queue:
             try:
-                await on_end(index, await play(start, assistant, user, rules, seeding))
+                for played in await _play_branches(start, assistant, user, rules, seeding):
+                    await on_end(index, played)
             except StepFailure as failure:
                 if on_failure is None:
                     raise
@@ -296,9 +340,4 @@ async def play_many(
 
     at_once = at_once or min(assistant.dialogues_at_once, user.dialogues_at_once)
     with computing_here():
-        try:
-            async with asyncio.TaskGroup() as workers:
-                for _ in range(at_once):
-                    workers.create_task(work())
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from errors.exceptions[0].__cause__
+        await all_of(work() for _ in range(at_once))

@@ -6,7 +6,7 @@ import logging
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -70,10 +70,14 @@ class DialogueData(LightningDataModule, Generic[SettingsT]):
         self.long_from = long_from
         self.context_tokens = min(settings.context_tokens, max_positions)
         self.renderer = self.renderer_class(tokenizer, self.context_tokens)
-        self.corpus = Corpus(settings.path)
         self.dialogues: Splits = {}
         self.left_out: dict[str, int] = {}
         self.segments: dict[str, list[list[Segment]]] = {}
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        """The corpus that the settings name."""
+        return Corpus(self.settings.path)
 
     # A family overrides these.
 
@@ -104,6 +108,9 @@ class DialogueData(LightningDataModule, Generic[SettingsT]):
     def fits(self, segments: list[Segment]) -> bool:
         """Say whether these segments, longest first, may share a micro-batch."""
         return len(segments) * len(segments[0]) <= self.settings.batch_tokens
+
+    def close(self) -> None:
+        """Release whatever it holds open."""
 
     # What the families use.
 
@@ -168,6 +175,16 @@ class DialogueData(LightningDataModule, Generic[SettingsT]):
 
     # Steps.
 
+    def size(self, split: str) -> int:
+        """Return how many dialogues a split has."""
+        return len(self.segments[split])
+
+    def load(self, split: str, indices: list[int], epoch: int) -> Step:
+        """Return this process's share of the step over these dialogues of a split."""
+        segments = [segment for index in indices for segment in self.segments[split][index]]
+        trainer = self.trainer
+        return self.step(segments, epoch, trainer.global_rank if trainer else 0, trainer.world_size if trainer else 1)
+
     def step(self, segments: Sequence[Segment], epoch: int = 0, rank: int = 0, processes: int = 1) -> Step:
         """Return one process's share of the optimiser step over these segments."""
         shares = [pack(share, self.fits) for share in balance(segments, processes)]
@@ -206,13 +223,11 @@ class StepLoader:
         self.split = split
 
     def __len__(self) -> int:
-        return -(-len(self.data.segments[self.split]) // self.data.settings.batch_size)
+        return -(-self.data.size(self.split) // self.data.settings.batch_size)
 
     def __iter__(self) -> Iterator[Step]:
         trainer = self.data.trainer
-        rank = trainer.global_rank if trainer else 0
-        processes = trainer.world_size if trainer else 1
-        dialogues = self.data.segments[self.split]
+        dialogues = list(range(self.data.size(self.split)))
         epoch = steps_done = 0
         if self.split == "train":
             if trainer:
@@ -220,5 +235,4 @@ class StepLoader:
             dialogues = random.Random(f"{self.data.seed} {epoch}").sample(dialogues, len(dialogues))
         size = self.data.settings.batch_size
         for start in range(steps_done * size, len(dialogues), size):
-            segments = list(chain.from_iterable(dialogues[start : start + size]))
-            yield self.data.step(segments, epoch, rank, processes)
+            yield self.data.load(self.split, dialogues[start : start + size], epoch)

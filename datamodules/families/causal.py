@@ -1,6 +1,6 @@
 """What the families of causal language models share: a dialogue's examples become token trees."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import ClassVar, TypeVar
 
@@ -52,8 +52,12 @@ class CausalDialogueData(DialogueData[SettingsT]):
 
     def encode(self, dialogue: Dialogue) -> Iterator[tuple[int, Arrays]]:
         """Yield the dialogue's trees, each with its number of labels."""
+        return ((len(tree["label"]), tree) for tree in self.trees(self.render(dialogue)))
+
+    def trees(self, examples: Iterable[Example]) -> Iterator[Arrays]:
+        """Yield examples as trees that each fit a micro-batch. Those that share the most must be neighbours."""
         by_kind: dict[bool, list[Example]] = {}
-        for example in self.render(dialogue):
+        for example in examples:
             if len(example.inputs) > self.max_positions:
                 raise HeadwayError(
                     f"a turn of {len(example.target)} tokens, after {len(example.prompt)} of context, does not fit the "
@@ -61,10 +65,8 @@ class CausalDialogueData(DialogueData[SettingsT]):
                 )
             by_kind.setdefault(self._is_long(len(example.inputs)), []).append(example)
         max_tokens = self.settings.batch_tokens if self.settings.token_tree else -1
-        for examples in by_kind.values():
-            for group in group_examples(examples, max_tokens):
-                tree = build_tree(group)
-                yield len(tree["label"]), tree
+        for of_one_kind in by_kind.values():
+            yield from map(build_tree, group_examples(of_one_kind, max_tokens))
 
     def fits(self, segments: list[Segment]) -> bool:
         """Say whether these trees may lie side by side in one row."""

@@ -1,7 +1,7 @@
 """Advancing any number of searches, in any number of dialogues, by one forward pass a token."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
@@ -64,7 +64,13 @@ class TreeDecoder:
         fast_paths: False leaves the model's attention and cache as transformers has them.
         short_texts: Whether no text will have more than about a thousand tokens, which allows a small model a reader
             that is quicker for many dialogues at once.
+
+    Attributes:
+        precision: Gives the context in which the model runs. A trainer sets its autocast here, so that it reaches no
+            other model in the dialogue.
     """
+
+    precision: Callable[[], AbstractContextManager[object]] = nullcontext
 
     def __init__(
         self, network: PreTrainedModel, vocabulary: Vocabulary, fast_paths: bool = True, short_texts: bool = False
@@ -100,7 +106,8 @@ class TreeDecoder:
     @torch.inference_mode()
     def logits(self, leaves: Sequence[Leaf]) -> Tensor:
         """Return the next token's logits after each leaf, [leaf, vocabulary], in fp32."""
-        return self.reader.logits(leaves)
+        with self.precision():
+            return self.reader.logits(leaves)
 
     @torch.inference_mode()
     def step(self, searches: Sequence[Search]) -> None:

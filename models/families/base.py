@@ -24,6 +24,7 @@ from headway.models.loading.for_training import (
     add_adapters,
     freeze_untrained,
     prepare_for_training,
+    resume_adapters,
     set_dropout,
     speed_up_layers,
 )
@@ -51,6 +52,9 @@ class DialogueModule(LightningModule):
         head: The kind of network that it trains.
         peft_task: peft's name for that kind.
         averages: The metrics that are means over labels.
+        trains_adapters_further: Whether it may start from an adapter under LoRA, which it then goes on training.
+        may_keep_start: Whether the weights that it starts from are kept if no later ones validate better.
+        needs_environment: Whether its steps and validations run others' code, which may fail at any time.
         fast_paths: Whether anything but stock layers may run.
         base_weights: The digest of the weights that `load_network` started from.
         step_loss: This process's part of the last step's mean loss.
@@ -60,6 +64,9 @@ class DialogueModule(LightningModule):
     head: ClassVar[Head]
     peft_task: ClassVar[str | None] = None
     averages: ClassVar[tuple[str, ...]] = ("loss",)
+    trains_adapters_further: ClassVar[bool] = False
+    may_keep_start: ClassVar[bool] = False
+    needs_environment: ClassVar[bool] = False
     network: PreTrainedModel
 
     def __init__(self, settings: ModelSettings, optimizer: OptimizerSettings, seed: int = 0) -> None:
@@ -69,7 +76,8 @@ class DialogueModule(LightningModule):
         self.seed = seed
         self.fast_paths = settings.fast_paths and fast_paths_available()
         self.location = locate(settings.pretrained)
-        if settings.lora and adapter_base(self.location):
+        self.resumes_adapter = bool(settings.lora and adapter_base(self.location))
+        if self.resumes_adapter and not self.trains_adapters_further:
             raise HeadwayError(f"{settings.pretrained} is an adapter. Train on its `headway export --merge` instead.")
         self.config = load_config(self.location, self.head)
         if settings.dropout is not None:
@@ -145,6 +153,14 @@ class DialogueModule(LightningModule):
         """Return what trivial predictors score on a split."""
         return self.data.baselines(split)
 
+    def step_figures(self) -> Metrics:
+        """Return what to report of the last step, beside its loss."""
+        return {}
+
+    def further_results(self) -> dict[str, Any]:
+        """Return what the run's summary says beyond that of every family."""
+        return {}
+
     # Building the network.
 
     def load_network(self, dtype: torch.dtype | str = torch.float32, gpu_tokens: int = 0, **options: Any) -> None:
@@ -156,13 +172,16 @@ class DialogueModule(LightningModule):
             options: Further arguments of `from_pretrained`.
         """
         torch.manual_seed(self.seed)  # New heads and adapters start alike on every process.
+        options |= self.loading_options()
         self.network = load_model(
-            self.location, self.head, self.config, dtype=dtype, **self.loading_options(), **options
+            self.location, self.head, self.config, merge=not self.resumes_adapter, dtype=dtype, **options
         )
         self.base_weights = weights_digest(self.location)
         freeze_untrained(self.network, self.settings)
         lora_options = self.adjust_network()
-        if self.settings.lora:
+        if self.resumes_adapter:
+            self.__dict__["_adapter"] = resume_adapters(self.network, self.location)
+        elif self.settings.lora:
             self.__dict__["_adapter"] = add_adapters(
                 self.network, self.settings, task_type=self.peft_task, **lora_options
             )

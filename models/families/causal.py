@@ -72,7 +72,10 @@ class CausalModule(DialogueModule):
 
     def forward(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         """Return the summed cross-entropy, and each label's."""
-        labels = Labels(batch["label_source"], batch["label"], batch.get("label_weight"))
+        return self.label_loss(batch, Labels(batch["label_source"], batch["label"], batch.get("label_weight")))
+
+    def label_loss(self, batch: Tensors, labels: Labels) -> tuple[Tensor, Tensor]:
+        """Run the network on a micro-batch, and return the labels' summed loss and each one's cross-entropy."""
         loss = vocabulary_loss if self.fast_paths else plain_loss
         return loss(self.network, self.network_inputs(batch), labels)
 

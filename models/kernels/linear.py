@@ -80,7 +80,8 @@ def _linear_forward(layer: nn.Linear | Conv1D, x: Tensor) -> Tensor:
 
 def _lora_forward(layer: "LoraLinear", x: Tensor) -> Tensor:
     """Compute as peft does, but scale the low-rank product, which is far smaller than the output, and cast nothing."""
-    if layer.disable_adapters or layer.merged or compute_dtype(x) != layer.base_layer.weight.dtype:
+    is_plain = not (layer.disable_adapters or layer.merged or layer.lora_variant)  # DoRA is such a variant.
+    if not is_plain or compute_dtype(x) != layer.base_layer.weight.dtype:
         return type(layer).forward(layer, x)
     low_rank = layer.lora_A["default"](layer.lora_dropout["default"](x)) * layer.scaling["default"]
     return layer.base_layer(x) + layer.lora_B["default"](low_rank)

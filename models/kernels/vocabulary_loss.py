@@ -14,6 +14,7 @@ from headway.models.architectures import architecture_of, logit_cap
 from headway.models.kernels.availability import takes_gpu_path
 from headway.models.kernels.linear import product
 from headway.models.kernels.patching import replaced
+from headway.models.kernels.policy_loss import PolicyLoss
 from headway.models.kernels.self_check import compute_dtype
 
 CHUNK_LOGITS = {"cpu": 2**23, "cuda": 2**29}
@@ -27,11 +28,13 @@ class Labels(NamedTuple):
         sources: The index, among the flattened input tokens, of the token whose output predicts the label.
         tokens: The token to predict.
         weights: 1 for a real label and 0 for padding, or None if there is no padding.
+        policy: For tokens that the model drew itself, the loss that takes the place of their cross-entropy.
     """
 
     sources: Tensor
     tokens: Tensor
     weights: Tensor | None = None
+    policy: PolicyLoss | None = None
 
 
 class _Gradients(NamedTuple):
@@ -54,6 +57,10 @@ def _add_weight_gradient(total: Tensor, for_logits: Tensor, hidden: Tensor, limi
     for start in range(0, len(total), words):
         part = total[start : start + words]
         part += product(for_logits[:, start : start + words].T, hidden.T)[: len(part)]  # The rest is padding.
+
+
+def _total(cross_entropies: Tensor, labels: Labels) -> Tensor:
+    return (labels.policy.losses(cross_entropies) if labels.policy else cross_entropies).sum()
 
 
 class _ChunkedLoss(torch.autograd.Function):
@@ -95,6 +102,8 @@ class _ChunkedLoss(torch.autograd.Function):
             if cap and squashed is not None:
                 logits = squashed * cap
             logits[:, words:].fill_(-torch.inf)
+            if labels.policy:
+                logits = labels.policy.as_sampled(logits, chunk)
             log_probs = logits.log_softmax(-1, dtype=torch.float32)
             del logits
             losses[chunk] = -log_probs.gather(1, tokens)[:, 0]
@@ -108,6 +117,8 @@ class _ChunkedLoss(torch.autograd.Function):
                 for_logits *= 1 - squashed.square_()
             if labels.weights is not None:
                 for_logits *= labels.weights[chunk, None]
+            if labels.policy:
+                for_logits *= labels.policy.slopes(losses[chunk], chunk)[:, None]
             if gradients.bias is not None:
                 gradients.bias.add_(for_logits.sum(0)[:words])
             for_logits = for_logits.to(dtype)
@@ -120,7 +131,7 @@ class _ChunkedLoss(torch.autograd.Function):
             losses *= labels.weights
         ctx.gradients = gradients
         ctx.mark_non_differentiable(losses)
-        return losses.sum(), losses
+        return _total(losses, labels), losses
 
     @staticmethod
     def backward(ctx: _LossContext, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
@@ -134,14 +145,16 @@ class _ChunkedLoss(torch.autograd.Function):
 def plain_loss(network: PreTrainedModel, inputs: Mapping[str, object], labels: Labels) -> tuple[Tensor, Tensor]:
     """Return what `vocabulary_loss` does, from the logits of every token."""
     logits = network(**inputs).logits.flatten(0, 1).index_select(0, labels.sources)
+    if labels.policy:
+        logits = labels.policy.as_sampled(logits)
     losses = nn.functional.cross_entropy(logits.float(), labels.tokens, reduction="none")
     if labels.weights is not None:
         losses = losses * labels.weights
-    return losses.sum(), losses.detach()
+    return _total(losses, labels), losses.detach()
 
 
 def vocabulary_loss(network: PreTrainedModel, inputs: Mapping[str, object], labels: Labels) -> tuple[Tensor, Tensor]:
-    """Return the summed loss, and each label's loss, [label], without a gradient.
+    """Return the summed loss, and each label's cross-entropy, [label], without a gradient.
 
     The work happens inside a single call of the model's own head. ZeRO-3 and FSDP gather weights on that call, and
     need every process to make it equally often, whatever its number of labels.

@@ -17,11 +17,15 @@ if TYPE_CHECKING:
     from peft import PeftModel
 
 
+def dropout_rates(config: PreTrainedConfig) -> dict[str, float]:
+    """Return every dropout rate of the language model, by its name in the config."""
+    numbers = {name: value for name, value in config.get_text_config().to_dict().items() if type(value) in (int, float)}
+    return {name: rate for name, rate in numbers.items() if "dropout" in name or name.endswith("pdrop")}
+
+
 def set_dropout(config: PreTrainedConfig, rate: float) -> None:
     """Set every dropout rate of the language model."""
-    text_config = config.get_text_config()
-    numbers = [name for name, value in text_config.to_dict().items() if type(value) in (int, float)]
-    text_config.update({name: rate for name in numbers if "dropout" in name or name.endswith("pdrop")})
+    config.get_text_config().update(dict.fromkeys(dropout_rates(config), rate))
 
 
 def transformer_layers(network: PreTrainedModel) -> list[nn.Module]:
@@ -73,6 +77,16 @@ def add_adapters(network: PreTrainedModel, settings: ModelSettings, **options: A
         raise HeadwayError(f"model.lora.targets: {error}") from None
     assert isinstance(adapter, PeftModel)
     return adapter
+
+
+def resume_adapters(network: PreTrainedModel, location: str) -> "PeftModel":
+    """Put a trained adapter into its base, `network`, to be trained further without dropout."""
+    from peft import LoraConfig, PeftModel
+
+    config = LoraConfig.from_pretrained(location)
+    assert isinstance(config, LoraConfig)
+    config.lora_dropout = 0.0
+    return PeftModel.from_pretrained(network, location, is_trainable=True, config=config)
 
 
 def prepare_for_training(network: PreTrainedModel, settings: ModelSettings) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from headway.core.errors import HeadwayError
 from headway.core.files import read_versioned, sha256
 
-FORMAT_VERSION = 2  # Of the notes. Version 2 added a chat model's `chat_format`, and `forecast`.
+FORMAT_VERSION = 2  # Of the notes. Version 2 added `chat_format`, `forecast`, `used_as` and `plans`.
 INFO_FILE = "headway.json"
 FORECAST_FILE = "forecast.json"
 ADAPTER_FILE = "adapter_config.json"
@@ -76,7 +76,12 @@ def identity(model: str | Path) -> str:
 def used_as(info: Notes) -> str:
     """Return the family that a model with these notes serves as. It is "" for one that Headway did not train."""
     family: str = info.get("family", "")
-    return _USED_AS.get(family, family)
+    return info.get("used_as") or _USED_AS.get(family, family)
+
+
+def knows_plans(info: Notes) -> bool:
+    """Say whether a chat model may be asked for plans, which it may unless it was tuned on bare replies alone."""
+    return info.get("plans", info.get("recipe", {}).get("data", {}).get("plans", True))
 
 
 def require_family(model: str | Path, *families: str) -> Notes:

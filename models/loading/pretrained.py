@@ -106,12 +106,18 @@ def load_config(location: str, head: Head) -> PreTrainedConfig:
 
 
 def load_model(
-    location: str, head: Head, config: PreTrainedConfig | None = None, own: bool = False, **options: Any
+    location: str,
+    head: Head,
+    config: PreTrainedConfig | None = None,
+    own: bool = False,
+    merge: bool = True,
+    **options: Any,
 ) -> PreTrainedModel:
     """Load a model in eval mode. An adapter is merged into its base, which must be the one that it was trained on.
 
     Args:
         own: Whether Headway wrote the model, which must then be safetensors. An adapter's base may be in any format.
+        merge: False gives an adapter's base alone, ready for the adapter to be put on it.
         options: Further arguments of `from_pretrained`.
     """
     base = adapter_base(location)
@@ -129,7 +135,7 @@ def load_model(
 
         require_same_weights(base, read_info(location).get("base_weights"), location)
         make_room(network, len(load_tokenizer(location)))
-        return PeftModel.from_pretrained(network, location).merge_and_unload()
+        return PeftModel.from_pretrained(network, location).merge_and_unload() if merge else network
 
 
 def make_room(network: PreTrainedModel, vocabulary_size: int) -> None:

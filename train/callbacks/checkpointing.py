@@ -1,4 +1,4 @@
-"""When to save a checkpoint: on a timer, every so many steps, and on SIGTERM."""
+"""When to save a checkpoint: on a timer, every so many steps, on SIGTERM, and where an environment may fail."""
 
 import logging
 import signal
@@ -17,6 +17,7 @@ from headway.train.callbacks.selection import Selection
 from headway.train.config.settings import CheckpointSettings
 from headway.train.distributed.launch import Launch
 from headway.train.distributed.weight_access import WeightAccess, strategy_of
+from headway.train.reinforce.settings import EnvironmentFailure
 from headway.train.runs.checkpoint_store import CheckpointStore
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ class Checkpointing(Callback):
         self.launch = launch
         self.selection = selection
         self._terminated = False
+        self._within_step = False
         self._saved_step = 0
         self._saved_time = 0.0
 
@@ -66,11 +68,25 @@ class Checkpointing(Callback):
         every_steps = self.settings.every_steps
         step_is_due = every_steps is not None and step % every_steps == 0
         due = step_is_due or triggers.timer_expired or triggers.terminated
+        # No checkpoint can be saved from within an evaluation, so one is saved before the step that leads to it.
+        if strategy_of(trainer).dialogue_module.needs_environment and _leads_to_evaluation(trainer, index):
+            due = True
         if due and step > self._saved_step:
             self._save(trainer)
         if triggers.terminated:
             log.info("Stopped by SIGTERM after step %d. The same command resumes from there.", step)
             sys.exit(128 + signal.SIGTERM)
+        self._within_step = True
+
+    def on_train_batch_end(self, *_: object, **__: object) -> None:
+        """Note that the step has changed the weights."""
+        self._within_step = False
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        """Save the steps so far, if an environment has failed to play the dialogues of the next one."""
+        is_unsaved = self._within_step and trainer.global_step > self._saved_step
+        if isinstance(exception, EnvironmentFailure) and is_unsaved:
+            self._save(trainer)
 
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
         """Make the checkpoint say that the coming step has not begun.
@@ -122,6 +138,15 @@ class Checkpointing(Callback):
             processes=self.launch.processes,
             keep=self.settings.keep,
         )
+
+
+def _leads_to_evaluation(trainer: Trainer, index: int) -> bool:
+    """Say whether the coming step, which has this index in its epoch, is the last or may be followed by validation."""
+    if trainer.global_step + 1 == trainer.estimated_stepping_batches:
+        return True
+    steps_before = trainer.global_step if trainer.check_val_every_n_epoch is None else index
+    interval = trainer.val_check_batch
+    return trainer.enable_validation and interval is not None and (steps_before + 1) % interval == 0
 
 
 def _weights_are_finite(strategy: WeightAccess) -> bool:

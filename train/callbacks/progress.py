@@ -87,10 +87,14 @@ class Progress(Callback):
         self.tokens += step.tokens
 
         assert self._training_bar is not None
-        self._training_bar.set_postfix(epoch=trainer.current_epoch + 1, loss=f"{self.loss:.3f}", refresh=False)
+        own_figures = module.step_figures()
+        shown = {"outcome": own_figures["outcome"]} if "outcome" in own_figures else {"loss": self.loss}
+        postfix = {name: f"{value:.3f}" for name, value in shown.items()}
+        self._training_bar.set_postfix({"epoch": trainer.current_epoch + 1, **postfix}, refresh=False)
         self._training_bar.update()
         if trainer.global_step % self.settings.log_every_n_steps == 0:
             figures = {
+                **own_figures,
                 "loss": self.loss,
                 "learning_rate": trainer.optimizers[0].param_groups[0]["lr"],
                 "tokens_per_second": step.tokens / seconds,

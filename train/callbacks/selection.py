@@ -35,7 +35,7 @@ class Selection(Callback):
     Attributes:
         selection_key: Ranks a validation by its metrics. The weights with the lowest key are kept.
         untrained: The validation metrics before the first step.
-        history: The metrics of each later validation, with its "step".
+        history: The metrics of each validation whose weights may be kept, with its "step".
         test: The test metrics of the chosen weights, once training has ended.
         weights: The chosen trainable weights, once training has ended. Only the main process has them.
     """
@@ -80,7 +80,10 @@ class Selection(Callback):
         assert isinstance(module, DialogueModule)
         if trainer.global_step == 0:
             self.untrained = self._evaluate(trainer, module, "validation")
-            self.progress.report("validation", 0, self.untrained)
+            if module.may_keep_start:
+                self._record(trainer, self.untrained)
+            else:
+                self.progress.report("validation", 0, self.untrained)
         self._stop_if_out_of_patience(trainer)
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -103,6 +106,8 @@ class Selection(Callback):
             self._record(trainer, self._evaluate(trainer, module, "validation"))
 
         best_step = self.best_step
+        if best_step == 0:
+            log.warning("No validation was better than that of the starting model, so its weights are kept.")
         if best_step is not None and best_step != last_step:
             strategy.scatter_weights(load_file(self.store.best_weights(best_step)))
         self.weights = strategy.gather_weights()
@@ -136,7 +141,7 @@ class Selection(Callback):
         if not metrics:
             return
         step = trainer.global_step
-        if not math.isfinite(metrics["loss"]):
+        if not math.isfinite(metrics.get("loss", 0)):
             raise HeadwayError(f"The validation loss is {metrics['loss']} after step {step}. Lower optimizer.lr.")
         entry = {"step": step, **metrics}
         self.history.append(entry)

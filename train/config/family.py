@@ -91,11 +91,13 @@ class LightningFamily(Family):
     Attributes:
         classes: Returns the classes that train it. It is a function so that torch is imported only when they are used.
         complete: Adds to the folder of a model that has just been trained, and returns further notes on the model.
+        shards: Whether it can be trained under DeepSpeed and FSDP.
     """
 
     recipe: type[Recipe]
     classes: Callable[[], LightningClasses]
     complete: Callable[[Recipe, Path], dict[str, Any]] | None = None
+    shards: bool = True
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,9 @@ NO_EFFECT_ON_RESULT = (
     "data.path",  # The corpus is compared by its checksums instead.
     "data.batch_tokens",
     "data.token_tree",
+    # An environment's files and models are compared by their checksums too.
+    *(f"env.{name}" for name in ("path", "user", "partners", "validation_user", "progression", "judge", "task")),
+    "env.timeout",
     "model.activation_checkpointing",
     "model.compile",
     "model.fast_paths",

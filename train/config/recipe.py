@@ -16,7 +16,7 @@ from headway.train.config.settings import UNSUPPORTED_TRAINER_KEYS, AnyRecipe
 from headway.train.families import FAMILIES
 
 # A user who gives one of these sections a name or a path means this setting in it.
-_MAIN_SETTINGS = {"data": "data.path", "model": "model.pretrained"}
+_MAIN_SETTINGS = {"data": "data.path", "model": "model.pretrained", "env": "env.path"}
 # Other libraries have these names for Headway's settings.
 _SYNONYMS = {"learning_rate": "lr", "epochs": "max_epochs", "r": "rank"}
 
@@ -172,7 +172,7 @@ def _set_nested(settings: dict[str, Any], key: str, value: Any) -> None:
 
 def _check_key(entry: Entry, family: Family, fields: Mapping[str, FieldInfo]) -> None:
     """Refuse a key that the family's recipes do not have, and say what was probably meant."""
-    if entry.key in _MAIN_SETTINGS and isinstance(entry.value, str):
+    if _MAIN_SETTINGS.get(entry.key) in fields and isinstance(entry.value, str):
         raise entry.error(f"'{entry.key}' is a section. Did you mean '{_MAIN_SETTINGS[entry.key]}'?")
     if entry.key in fields:
         return

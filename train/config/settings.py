@@ -1,6 +1,6 @@
 """The schema that the recipes of all families share. It imports nothing heavy, so a mistyped key fails at once."""
 
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import (
     BeforeValidator,
@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from headway.datamodules.corpus import Corpus
 from headway.datamodules.settings import CorpusSettings, DataSettings, ScoredCorpus, Settings
 from headway.models.settings import FrozenSettings, ModelSettings, OptimizerSettings
 
@@ -140,6 +141,18 @@ class AnyRecipe(Settings):
     wandb: WandbSettings = WandbSettings()
     hub: HubSettings = HubSettings()
 
+    def corpus(self) -> Corpus | None:
+        """Open the corpus that it learns from, if it learns from one. A wrong path is refused."""
+        return Corpus(self.data.path)
+
+    def input_checksums(self) -> dict[str, str]:
+        """Return, by name, a checksum of each input that the result depends on, other than the starting model."""
+        return Corpus(self.data.path).checksums()
+
+    def resolved(self) -> Self:
+        """Return the recipe with the settings filled in that follow from its starting model."""
+        return self
+
 
 class Recipe(AnyRecipe, Generic[DataT]):
     """A recipe that Lightning trains. The type parameter is the family's `data` section."""
@@ -148,6 +161,10 @@ class Recipe(AnyRecipe, Generic[DataT]):
     data: DataT
     optimizer: OptimizerSettings = OptimizerSettings()
     early_stopping: EarlyStoppingSettings = EarlyStoppingSettings()
+
+    def data_options(self) -> dict[str, Any]:
+        """Return what the family's data module needs of the recipe beyond its `data`, as keyword arguments."""
+        return {}
 
 
 class FrozenRecipe(AnyRecipe):

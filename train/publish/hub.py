@@ -70,7 +70,8 @@ def check_recipe(recipe: AnyRecipe) -> None:
     if isinstance(recipe.model, FrozenSettings):
         _require_reachable_encoders(recipe.model.model_dump().values())
     elif recipe.model.lora and not recipe.hub.merge:
-        _require_reachable_base(locate(recipe.model.pretrained))
+        start = locate(recipe.model.pretrained)
+        _require_reachable_base(adapter_base(start) or start)
     with _hub_client(recipe.hub.repo) as api:
         _open_repository(api, recipe.hub.repo, recipe.hub.public)
 

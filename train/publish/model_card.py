@@ -7,7 +7,6 @@ import yaml
 from huggingface_hub import ModelCardData
 
 from headway.core.files import write_json
-from headway.datamodules.corpus import Corpus
 from headway.models.loading.location import ADAPTER_FILE, FORMAT_VERSION, INFO_FILE, locate_start, read_info
 from headway.train.config.family import Card
 from headway.train.config.settings import AnyRecipe
@@ -22,13 +21,15 @@ _PRIVATE_SETTINGS: dict[str, Any] = {
     "checkpoint": True,
     "model": {"pretrained", "sentiment"},
     "data": {"path", "goal"},
+    "env": {"path", "user", "partners", "validation_user", "progression", "judge", "task"},
 }
 _PUBLISHED_RESULTS = ("dialogues", "untrained", "validation", "test", "baselines")
 
 
 def describe(recipe: AnyRecipe, summary: dict[str, Any]) -> dict[str, Any]:
     """Return the notes on a run's model, which are stored beside it as `headway.json` and make up its card."""
-    manifest = Corpus(recipe.data.path).manifest
+    corpus = recipe.corpus()
+    manifest = corpus.manifest if corpus else {}
     layout = {"layout": manifest["layout"]} if manifest.get("layout") else {}
     return {
         "format_version": FORMAT_VERSION,
@@ -112,7 +113,7 @@ def _sources_list(info: dict[str, Any]) -> str:
     if sentiment:
         shown = "a local model" if Path(sentiment).is_absolute() else sentiment
         lines.append(f"- Sentiment model: {shown}")
-    lines.append(f"- Data: {info['data']['source']}; {info['metrics']['dialogues']['train']} training dialogues")
+    lines += _data_lines(info)
     lines.append(f"- Data licence: {info['data']['licence']}")
     if "forecast" in info:
         lines.append(f"- Forecast: {info['forecast']}, at each message, by `headway score`")
@@ -127,6 +128,19 @@ def _sources_list(info: dict[str, Any]) -> str:
     if exposure:
         lines.append(f"- {exposure_warning(exposure)}")
     return "\n".join(lines)
+
+
+def _data_lines(info: dict[str, Any]) -> list[str]:
+    source = info["data"]["source"]
+    size = info["metrics"]["dialogues"]["train"]
+    if "environment" not in info:
+        return [f"- Data: {source}; {size} training dialogues"]
+    environment = info["environment"]
+    partner = "a held-out partner" if environment["held_out_partner"] else "the partner that it was trained against"
+    return [
+        f"- Data: {source}",
+        f"- Environment: {environment['kind']}; {size} training scenarios. The metrics are against {partner}.",
+    ]
 
 
 def _usage_code(card: Card, info: dict[str, Any], library: str, name: str) -> str:

@@ -1,5 +1,6 @@
 """What a model's notes say of the personal details in its training data, and whether that lets it be pushed."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from headway.core.errors import HeadwayError
@@ -7,6 +8,7 @@ from headway.datamodules.corpora import published, source_named
 from headway.datamodules.corpus import SPLITS, Corpus
 from headway.datamodules.privacy.masker import Masker
 from headway.datamodules.reading.jsonl import read_dialogues
+from headway.datamodules.schema import Dialogue
 from headway.models.loading.location import Notes, locate_start, read_info
 from headway.train.config.settings import AnyRecipe
 
@@ -25,17 +27,17 @@ def personal_details_of(recipe: AnyRecipe) -> dict[str, Any]:
         `masked` says whether the model's input is to be masked, and `names_model` by which model its names are.
         `exposure` is None, or the reason for which the model may have learned personal details.
     """
-    corpus = Corpus(recipe.data.path)
+    corpus = recipe.corpus()
     start = locate_start(recipe.model.pretrained)
     starting_model = read_info(start) if start else {}
     inherited = starting_model.get("personal_details", {})
-    own = corpus.manifest.get("personal_details") or {}
+    own = (corpus.manifest.get("personal_details") if corpus else None) or {}
     masked = own.get("masked", inherited.get("masked", False))
     names_model = own.get("names_model") or inherited.get("names_model")
     return {
         "masked": masked,
         "names_model": names_model if masked else None,
-        "exposure": exposure_of(starting_model) or _exposure_in(corpus),
+        "exposure": exposure_of(starting_model) or (exposure_in(corpus) if corpus else None),
     }
 
 
@@ -62,20 +64,24 @@ def refuse_exposed(exposure: str | None) -> None:
         )
 
 
-def _exposure_in(corpus: Corpus) -> str | None:
-    """Go by the manifest if it says what was done. Otherwise search the dialogues, up to the first detail."""
+def exposure_in(corpus: Corpus) -> str | None:
+    """Return the `exposure` of a model that reads a corpus: by its manifest if that says, or else by search."""
     recorded = corpus.manifest.get("personal_details")
     if recorded:
         return None if recorded["masked"] else "kept"
     if _is_public(corpus.manifest.get("source")):
         return None
+    return exposure_by_search(dialogue for split in SPLITS for dialogue in read_dialogues(corpus.file(split)))
+
+
+def exposure_by_search(dialogues: Iterable[Dialogue]) -> str | None:
+    """Return the `exposure` of a model that reads these dialogues unmasked, which is None if they hold no details."""
     masker = Masker()
-    for split in SPLITS:
-        for dialogue in read_dialogues(corpus.file(split)):
-            masker.messages(dialogue.messages)
-            masker.value([dialogue.goal, dialogue.briefs])
-            if masker.counts:
-                return "found"
+    for dialogue in dialogues:
+        masker.messages(dialogue.messages)
+        masker.value([dialogue.goal, dialogue.briefs])
+        if masker.counts:
+            return "found"
     return None
 
 

@@ -75,7 +75,7 @@ class CheckpointStore:
 
     def prune_best(self, best_step: int | None) -> None:
         """Delete the weights that were the best once, unless a checkpoint goes back to them."""
-        current = self.best_weights(best_step) if best_step else None
+        current = None if best_step is None else self.best_weights(best_step)
         # The manifests are searched as text, so that a damaged one cannot stop the run.
         manifests = "".join(file.read_text(errors="replace") for file in self.path.glob(f"step-*/{_MANIFEST}"))
         for file in self.path.glob("best-*"):

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from headway.core.errors import HeadwayError, full_disk_cause
 from headway.train.config.settings import Recipe
+from headway.train.families import lightning_family
 
 log = logging.getLogger(__name__)
 
@@ -54,11 +55,14 @@ def _memory_advice(recipe: Recipe) -> str:
     remedies = [f"lower --data.batch_tokens (now {recipe.data.batch_tokens})"]
     if not recipe.model.activation_checkpointing:
         remedies.append("set --model.activation_checkpointing true")
-    remedies.append(f"lower --data.context_tokens (now {recipe.data.context_tokens})")
+    size = "context_tokens" if "context_tokens" in type(recipe.data).model_fields else "batch_size"
+    remedies.append(f"lower --data.{size} (now {getattr(recipe.data, size)})")
     if not recipe.model.quantize:
         if recipe.model.lora:
             remedies.append("set --model.quantize true")
         else:
             remedies.append("train adapters with --model.lora.rank 16")
-    remedies.append("or shard with ZeRO-3 or FSDP")
-    return f"Out of memory. In this order: {'; '.join(remedies)}. `headway preview` estimates the need."
+    advice = f"Out of memory. In this order: {'; '.join(remedies)}"
+    if not lightning_family(recipe.family).shards:
+        return f"{advice}."
+    return f"{advice}; or shard with ZeRO-3 or FSDP. `headway preview` estimates the need."

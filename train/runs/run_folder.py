@@ -1,5 +1,6 @@
 """A run's folder: who may write to it, and whether it is new, resumable or finished."""
 
+import logging
 import uuid
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
@@ -14,6 +15,7 @@ from headway.train.config.recipe import flatten
 from headway.train.config.settings import AnyRecipe
 from headway.train.runs.checkpoint_store import CheckpointStore
 
+log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 
@@ -39,14 +41,20 @@ class RunFolder:
 
         Args:
             recipe: What this job trains.
-            data: The checksum of each of the corpus's files.
+            data: The checksum of each of its inputs, such as the corpus's files.
         """
         self._refuse_other_files()
         self._acquire_lock()
         stored = self.description() if self._description.exists() else None
         if stored:
+            to_repair = stored.pop("to_repair", None)
+            if to_repair in data and stored["data"][to_repair] != data[to_repair]:
+                log.warning("The run goes on with %s as it is now. Its earlier steps stay as they are.", to_repair)
+                stored["data"][to_repair] = data[to_repair]
             differences = _differences(stored, recipe, data)
             if not differences:
+                if to_repair:
+                    write_json(self._description, stored)
                 return
             self._refuse_to_replace_saved_work(differences)
         description = {
@@ -56,6 +64,12 @@ class RunFolder:
             "data": data,
         }
         write_json(self._description, description)
+
+    def allow_repair(self, name: str) -> None:
+        """Let the next attempt go on although this input has changed, since a fault in it may have stopped this one."""
+        description = self.description()
+        if name in description["data"]:
+            write_json(self._description, description | {"to_repair": name})
 
     def record_base(self, recipe: AnyRecipe, digest: str | None) -> None:
         """Record the digest of the weights that training has loaded, unless a checkpoint was trained on others.
@@ -143,7 +157,7 @@ def _differences(stored: dict[str, Any], recipe: AnyRecipe, checksums: dict[str,
     for key in before | now:
         if before.get(key) != now.get(key):
             differences.append(f"{key}: was {before.get(key)}, now {now.get(key)}")
-    for file_name, checksum in checksums.items():
-        if stored["data"][file_name] != checksum:
-            differences.append(f"{file_name} has changed")
+    for name in checksums | stored["data"]:
+        if stored["data"].get(name) != checksums.get(name):
+            differences.append(f"{name} has changed")
     return differences

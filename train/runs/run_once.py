@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from headway.core.processes import on_main
-from headway.datamodules.corpus import Corpus
 from headway.train.config.settings import AnyRecipe
 from headway.train.publish import hub
+from headway.train.reinforce.settings import ENVIRONMENT_FILE, EnvironmentFailure
 from headway.train.runs.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -33,12 +33,16 @@ def run_once(
             # A push that would be refused should fail before the training and not after it.
             if recipe.hub.repo:
                 on_main(lambda: hub.check_recipe(recipe))
-            on_main(lambda: folder.claim(recipe, Corpus(recipe.data.path).checksums()))
+            on_main(lambda: folder.claim(recipe, recipe.input_checksums()))
             already_finished = on_main(folder.summary)
             if already_finished:
                 log.info("%s has already finished.", folder.path)
             else:
-                work(folder)
+                try:
+                    work(folder)
+                except EnvironmentFailure:  # All the processes have this error.
+                    on_main(lambda: folder.allow_repair(ENVIRONMENT_FILE))
+                    raise
                 log.info("The model is in %s.", folder.model)
             summary = on_main(folder.summary)
     finally:

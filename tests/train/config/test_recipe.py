@@ -25,7 +25,8 @@ def test_every_family_has_a_small_recipe_and_each_opens_with_its_command():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in shipped_names() if not re.search("/(small|best|unsupervised)|preference/", name)]
+    "name",
+    [name for name in shipped_names() if not re.search("/(small|best|unsupervised)|preference/|reinforce/", name)],
 )
 def test_a_full_size_recipe_trains_a_tiny_model_of_its_architecture(name, tiny, runs, corpus, tmp_path):
     pretrained = load_recipe(name).model.pretrained
