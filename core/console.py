@@ -20,6 +20,8 @@ _EXIT_BROKEN_PIPE = 141
 
 # The user can do nothing about these warnings from libraries.
 _IGNORED_WARNINGS = (
+    # The module moves its own batches on purpose, since it pads them first.
+    r"You have overridden `transfer_batch_to_device`",
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",
     # Resuming within an epoch is safe, because the data loader resumes by the step number.
     r"You're resuming from a checkpoint that ended before the epoch ended",

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,21 +16,20 @@ ROLES: tuple[Role, ...] = ("user", "assistant", "system")  # Stored weights are 
 BUCKETS_PER_ROLE = 2**20
 # A token is a number, a Chinese character, a word or a punctuation mark.
 _TOKEN = r"\d*[.,]?\d+|[\u3400-\u9fff]|[^\W\d\u3400-\u9fff]+|[^\w\s]"
-_Hasher = partial(HashingVectorizer, n_features=BUCKETS_PER_ROLE, alternate_sign=False, norm=None, token_pattern=_TOKEN)
-_WORDS = _Hasher()
-_WORDS_AND_PAIRS = _Hasher(ngram_range=(1, 2))
+_HASHER = HashingVectorizer(
+    n_features=BUCKETS_PER_ROLE, alternate_sign=False, norm=None, token_pattern=_TOKEN, ngram_range=(1, 2)
+)
 
 
-def count_ngrams(messages: Sequence[Message], pairs: bool = True) -> sparse.coo_array:
-    """Count each message's words and, with `pairs`, word pairs, as a sparse [messages, buckets] array.
+def count_ngrams(messages: Sequence[Message]) -> sparse.coo_array:
+    """Count each message's words and word pairs, as a sparse [messages, buckets] array.
 
     Each role has its own range of buckets, so a word is a different feature for each speaker.
     """
     shape = (len(messages), len(ROLES) * BUCKETS_PER_ROLE)
     if not messages:
         return sparse.coo_array(shape)
-    hasher = _WORDS_AND_PAIRS if pairs else _WORDS
-    counts = hasher.transform([message.content for message in messages]).tocoo()
+    counts = _HASHER.transform([message.content for message in messages]).tocoo()
     role_offsets = np.array([ROLES.index(message.role) * BUCKETS_PER_ROLE for message in messages])
     buckets = counts.col + role_offsets[counts.row]
     return sparse.coo_array((counts.data, (counts.row, buckets)), shape)
@@ -155,7 +153,7 @@ class Tfidf:
 
     def effects(self, message: Message, weights: np.ndarray) -> dict[str, float]:
         """Return how strongly each known word or pair in the message pushes a linear model's output up."""
-        ngrams = list(dict.fromkeys(_WORDS_AND_PAIRS.build_analyzer()(message.content)))
+        ngrams = list(dict.fromkeys(_HASHER.build_analyzer()(message.content)))
         if not ngrams:
             return {}
         hasher = FeatureHasher(BUCKETS_PER_ROLE, input_type="string")  # HashingVectorizer hashes with this too.

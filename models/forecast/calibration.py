@@ -16,7 +16,8 @@ _KNOT_QUANTILES = np.linspace(0.1, 0.95, 10)
 # keep a forecast near the base rate, and with many they hardly matter.
 _INTERCEPT_PRIOR = 0.15
 _SLOPE_PRIOR = 0.5
-_STEP_PRIOR = 0.15  # This one is of the change from one knot to the next.
+# The change from one knot to the next has heavy tails instead, since one message may settle a dialogue.
+_STEP_PRIOR = 0.15
 # A better signal never lowers the forecast, and it still ranks replies where the data cannot show its worth.
 _LEAST_SLOPE = 0.01
 
@@ -24,6 +25,11 @@ _LEAST_SLOPE = 0.01
 def positions_of(curves: Sequence[np.ndarray]) -> np.ndarray:
     """Return the position, counted from 1, of each row of these [messages, ...] arrays when they are joined."""
     return np.concatenate([np.arange(1, len(curve) + 1) for curve in curves])
+
+
+def knots_for(positions: np.ndarray) -> list[float]:
+    """Choose positions, from the first on, that have about equally many messages between them."""
+    return np.unique([1, *np.quantile(positions, _KNOT_QUANTILES, method="nearest")]).tolist()
 
 
 def interpolate(positions: np.ndarray, knots: Sequence[float], table: np.ndarray) -> np.ndarray:
@@ -83,7 +89,7 @@ class Calibration(BaseModel):
             logistic: Whether the outcomes are 0 and 1.
         """
         positions = positions_of(signals)
-        knots = np.unique([1, *np.quantile(positions, _KNOT_QUANTILES, method="nearest")]).tolist()
+        knots = knots_for(positions)
         belonging = knot_weights(positions, knots)
         rows = np.concatenate(signals).astype(float)
         centres = belonging.T @ rows / belonging.sum(0)[:, None]  # [knots, signals]
@@ -115,10 +121,8 @@ def _most_probable(
     """Return the [knots, 1 + signals] coefficients with the highest posterior. A score is `level + scale * sum`."""
     _, knot_count, width = design.shape
     columns = design.reshape(len(design), -1)
-    steps = np.diff(np.eye(knot_count), axis=0)
-    sizes = np.array([_INTERCEPT_PRIOR] + [_SLOPE_PRIOR] * (width - 1))
-    precision = np.kron(np.eye(knot_count), np.diag(sizes**-2.0))
-    precision += np.kron(steps.T @ steps, np.eye(width)) / _STEP_PRIOR**2
+    differences = np.kron(np.diff(np.eye(knot_count), axis=0), np.eye(width)) / _STEP_PRIOR
+    precisions = np.tile([_INTERCEPT_PRIOR] + [_SLOPE_PRIOR] * (width - 1), knot_count) ** -2.0
 
     def loss_and_gradient(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
         scores = level + scale * (columns @ coefficients)
@@ -128,8 +132,11 @@ def _most_probable(
         else:
             errors = (scores - targets) / scale
             losses = errors**2 / 2
-        pull = precision @ coefficients
-        return row_weight * losses.sum() + coefficients @ pull / 2, row_weight * errors @ columns + pull
+        steps = differences @ coefficients
+        step_costs = np.hypot(1, steps)  # This is quadratic for a small step, and linear for a large one.
+        loss = row_weight * losses.sum() + precisions @ coefficients**2 / 2 + step_costs.sum()
+        gradient = row_weight * errors @ columns + precisions * coefficients + (steps / step_costs) @ differences
+        return loss, gradient
 
     bounds = ([(None, None)] + [(_LEAST_SLOPE, None)] * (width - 1)) * knot_count
     optimum = minimize(loss_and_gradient, np.zeros(len(bounds)), jac=True, bounds=bounds)

@@ -7,9 +7,9 @@ import numpy as np
 from headway.datamodules.preparation.outcome import Outcome
 from headway.datamodules.schema import Dialogue
 from headway.models.forecast.alerts import GoodEndings
-from headway.models.forecast.anger import learned_cues
+from headway.models.forecast.anger import Anger
 from headway.models.forecast.calibration import Calibration, knot_weights, positions_of
-from headway.models.forecast.familiarity import Familiarity
+from headway.models.forecast.familiarity import UsualWords
 from headway.models.forecast.folds import held_out_sample
 from headway.models.forecast.forecaster import COVERAGE, Forecaster
 from headway.models.forecast.word_model import WordFitting
@@ -52,8 +52,8 @@ def fit_forecaster(
         words=words.model(),
         calibration=Calibration.fit(signals, values, outcome.mean, outcome.is_yes_or_no),
         margins=[],
-        learned_cues=learned_cues(histories),
-        familiarity=Familiarity.fit([histories[index] for index in sample], words.tfidf),
+        anger=Anger.fit(histories, all_values, outcome),
+        usual_words=UsualWords.fit([histories[index] for index in sample], words.tfidf),
         good_endings=GoodEndings(lowest_forecasts=[], angry=[]),
         held_out=len(held_out),
     )

@@ -13,9 +13,9 @@ from headway.core.files import read_versioned
 from headway.datamodules.preparation.outcome import Outcome
 from headway.datamodules.schema import Message
 from headway.models.forecast.alerts import GoodEndings
-from headway.models.forecast.anger import cues_in
+from headway.models.forecast.anger import Anger, AngerGuard
 from headway.models.forecast.calibration import Calibration, interpolate
-from headway.models.forecast.familiarity import Familiarity, word_tallies
+from headway.models.forecast.familiarity import UsualWords, word_tallies
 from headway.models.forecast.word_model import WordModel
 from headway.models.loading.location import FORECAST_FILE, find_file
 
@@ -43,28 +43,6 @@ class Forecast(NamedTuple):
     word_scores: np.ndarray
 
 
-class AngerGuard(NamedTuple):
-    """Keeps anger that the model never learned from raising the forecast, then or later.
-
-    Attributes:
-        previous: The forecast after the last message.
-        ceiling: While the user's latest message is angry, the forecast may not pass this. Otherwise it is infinite.
-        discount: How far the model's output has passed a ceiling. It is taken off every later forecast.
-    """
-
-    previous: float
-    ceiling: float = np.inf
-    discount: float = 0.0
-
-    def after(self, message: Message, is_angry: bool, unguarded: float, outcome: Outcome) -> "AngerGuard":
-        """Return the guard after a message. Its `previous` is that message's forecast."""
-        ceiling = self.ceiling
-        if message.role == "user":
-            ceiling = min(self.previous, outcome.mean) if is_angry else np.inf
-        discount = max(self.discount, unguarded - ceiling)
-        return AngerGuard(min(max(unguarded - discount, outcome.lowest), ceiling), ceiling, discount)
-
-
 class ForecastPast(NamedTuple):
     """All that a forecast needs of a dialogue's earlier messages. It does not grow with them past the vocabulary."""
 
@@ -72,6 +50,7 @@ class ForecastPast(NamedTuple):
     ngrams: sparse.coo_array | None
     word_tally: np.ndarray
     guard: AngerGuard
+    was_angry: bool = False
 
 
 class Forecaster(BaseModel):
@@ -82,8 +61,8 @@ class Forecaster(BaseModel):
         words: The second signal, beside the sum of the evidence.
         calibration: How the two signals give the expected outcome at each position.
         margins: [knots, 2] What is added to the expected outcome to give its interval. For yes/no it is empty.
-        learned_cues: The kinds of anger that the training data held often enough.
-        familiarity: How many unknown words are normal.
+        anger: Which kinds of anger the model has learned, and what the others lead to.
+        usual_words: How many unknown words are normal.
         good_endings: What an alert's threshold is chosen from.
         held_out: How many dialogues the calibration was fitted on.
     """
@@ -93,8 +72,8 @@ class Forecaster(BaseModel):
     words: WordModel
     calibration: Calibration
     margins: list[list[float]]
-    learned_cues: list[str]
-    familiarity: Familiarity
+    anger: Anger
+    usual_words: UsualWords
     good_endings: GoodEndings
     held_out: int
 
@@ -112,10 +91,6 @@ class Forecaster(BaseModel):
     def save(self, folder: Path) -> None:
         """Write it into a model's folder."""
         (folder / FORECAST_FILE).write_text(self.model_dump_json(), encoding="utf-8")
-
-    def is_angry(self, message: Message) -> bool:
-        """Say whether a message shows anger of a kind that the training data lacked."""
-        return bool(cues_in(message).difference(self.learned_cues))
 
     def start(self) -> ForecastPast:
         """Return the past of a dialogue in which nothing has been said."""
@@ -138,9 +113,10 @@ class Forecaster(BaseModel):
 
         positions = past.spoken + np.arange(1, len(messages) + 1)
         tallies = past.word_tally + word_tallies(messages, self.words.tfidf)
-        unfamiliar = self.familiarity.flags(tallies) | angry
+        was_angry = np.logical_or.accumulate(angry) | past.was_angry
+        unfamiliar = self.usual_words.flags(tallies) | was_angry
         forecast = Forecast(expected, self._interval(expected, positions), unfamiliar, angry, positions, word_scores)
-        return forecast, ForecastPast(int(positions[-1]), ngrams, tallies[-1], guard)
+        return forecast, ForecastPast(int(positions[-1]), ngrams, tallies[-1], guard, bool(was_angry[-1]))
 
     def expect(
         self, messages: Sequence[Message], signals: np.ndarray, past: ForecastPast
@@ -150,7 +126,7 @@ class Forecaster(BaseModel):
         guards = []
         unguarded = self._calibrated(past.spoken + np.arange(1, len(messages) + 1), signals)
         for message, value in zip(messages, unguarded.tolist(), strict=True):
-            guard = guard.after(message, self.is_angry(message), value, self.outcome)
+            guard = guard.after(message, value, self.anger, self.outcome.lowest)
             guards.append(guard)
         expected, ceilings, _ = np.array(guards).T
         return expected, np.isfinite(ceilings), guard

@@ -26,11 +26,14 @@ class Trace(NamedTuple):
         values: [messages] The progression after each message, in units of acceptability.
         states: [messages, state size] The global dialogue state after each message.
         evidence: [messages, parts] What speaks for a good outcome, on any scale. The forecast is made from its sum.
+        off_topic: [messages] Whether the dialogue so far is about other things than the training data, if the model
+            can tell.
     """
 
     values: np.ndarray
     states: np.ndarray
     evidence: np.ndarray
+    off_topic: np.ndarray | None = None
 
 
 class Reading(NamedTuple):
@@ -54,7 +57,9 @@ Rows = TypeVar("Rows", Trace, "Forecast")
 
 def _rows_after(first: Rows, rest: Rows, rows: np.ndarray) -> Rows:
     """Join two traces or two forecasts, and return copies of these rows of the result."""
-    return type(rest)(*(np.concatenate(pair)[rows] for pair in zip(first, rest, strict=True)))
+    pairs: Iterable[Any] = zip(first, rest, strict=True)
+    fields: list[Any] = [None if pair[0] is None else np.concatenate(pair)[rows] for pair in pairs]
+    return type(rest)(*fields)
 
 
 def _reading_rows(first: Reading, rest: Reading, rows: np.ndarray) -> Reading:
@@ -132,7 +137,7 @@ class Scorer:
         speeches = [self._speech(history) for history in histories]
         finals = []
         for speech, trace in zip(speeches, self._last_rows(speeches), strict=True):
-            if any(map(forecaster.is_angry, speech)):  # What anger takes off depends on the forecasts before it.
+            if any(map(forecaster.anger.is_in, speech)):  # What anger takes off depends on the forecasts before it.
                 finals.append(self.forecasts([speech])[0][-1])
             else:
                 finals.append(forecaster.final(speech, trace.evidence))
@@ -195,6 +200,8 @@ class Scorer:
                 forecast = None
                 if forecaster:
                     forecast, forecast_past = forecaster.read(speech, trace.evidence, forecast_past)
+                    if trace.off_topic is not None:
+                        forecast = forecast._replace(unfamiliar=forecast.unfamiliar | trace.off_topic)
                 spoken = Reading(trace, forecast)
             assert spoken is not None
             last = _reading_rows(spoken, spoken, np.array([-1]))

@@ -13,6 +13,7 @@ from headway.datamodules.batching.tree import Arrays
 from headway.datamodules.schema import Message, Role
 from headway.models.encoders.ngrams import Tfidf, count_ngrams
 from headway.models.forecast.calibration import Calibration
+from headway.models.forecast.familiarity import UsualTopics, topic_distances
 from headway.models.scorers.base import History, Scorer, Trace
 from headway.models.scorers.blend_features import BLOCKS, KINDS, SPEAKERS, DenseFeatures, FrozenEncoders
 from headway.models.scorers.frozen import read_fitted, require_same_encoders
@@ -31,6 +32,7 @@ class BlendNotes(BaseModel):
         range: Their lowest and highest acceptability. Predictions are clipped to it.
         decay: The decay of the "recent" blocks.
         calibration: Turns a prediction's distance from the mean into the expected acceptability at each position.
+        topics: Tells when a dialogue is about other things than the training data.
         choice: The share of the variance that was given to each block and to the noise. It is only reported.
     """
 
@@ -39,6 +41,7 @@ class BlendNotes(BaseModel):
     range: tuple[float, float]
     decay: float
     calibration: Calibration
+    topics: UsualTopics | None = None
     choice: dict[str, float]
 
 
@@ -54,6 +57,7 @@ class _Past(NamedTuple):
 
     spoken: int = 0
     speakers: tuple[_SpeakerPast, ...] = (_SpeakerPast(),) * len(SPEAKERS)
+    embedding_total: np.ndarray | float = 0
 
 
 class BlockModels:
@@ -100,7 +104,9 @@ class BlockModels:
             outputs |= own_outputs
             speakers.append(speaker_past)
         stacked = np.stack([outputs[name] for name in self.blocks], axis=1)
-        return stacked - self.arrays["offsets"], _Past(past.spoken + len(history), tuple(speakers))
+        return stacked - self.arrays["offsets"], past._replace(
+            spoken=past.spoken + len(history), speakers=tuple(speakers)
+        )
 
 
 def _from_version_1(notes: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
@@ -151,18 +157,24 @@ class BlendScorer(Scorer):
         self, histories: Sequence[History], pasts: Sequence[_Past | None], ends_only: bool
     ) -> Iterator[tuple[Trace, _Past]]:
         """Trace each history. Its states and its evidence are [messages, blocks]."""
-        notes = self.notes
-        lowest, highest = notes.range
-        kept_rows = slice(-1, None) if ends_only else slice(None)
         for history, encodings, past in zip(histories, self.encoders(histories), pasts, strict=True):
-            contributions, past = self.models.contributions(history, encodings, past)
-            contributions = contributions[kept_rows]
-            positions = np.arange(past.spoken - len(contributions), past.spoken) + 1
-            to_curve = contributions[:, :, _ACCEPTABILITY]
-            deviations = np.clip(to_curve.sum(1, keepdims=True), lowest - notes.mean, highest - notes.mean)
-            values = notes.calibration(positions, deviations)
-            states = notes.calibration.slopes_at(positions) * to_curve
-            yield Trace(values, states, evidence=contributions[:, :, _OUTCOME]), past
+            yield self._trace(history, encodings, past, kept=slice(-1, None) if ends_only else slice(None))
+
+    def _trace(self, history: History, encodings: np.ndarray, past: _Past | None, kept: slice) -> tuple[Trace, _Past]:
+        notes = self.notes
+        contributions, past = self.models.contributions(history, encodings, past)
+        positions = np.arange(past.spoken - len(history), past.spoken) + 1
+        centre = self.models.arrays["centre"]
+        distances, embedding_total = topic_distances(encodings[:, :-1], centre, positions, past.embedding_total)
+        off_topic = notes.topics.flags(positions, distances)[kept] if notes.topics else None
+
+        to_curve = contributions[kept, :, _ACCEPTABILITY]
+        lowest, highest = notes.range
+        deviations = np.clip(to_curve.sum(1, keepdims=True), lowest - notes.mean, highest - notes.mean)
+        values = notes.calibration(positions[kept], deviations)
+        states = notes.calibration.slopes_at(positions[kept]) * to_curve
+        trace = Trace(values, states, contributions[kept, :, _OUTCOME], off_topic)
+        return trace, past._replace(embedding_total=embedding_total)
 
     def word_effects(self, message: Message) -> dict[str, float]:
         """Return how strongly each word or pair in a message adds to the evidence."""

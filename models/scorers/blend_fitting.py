@@ -13,7 +13,8 @@ from headway.datamodules.preparation.outcome import Outcome
 from headway.datamodules.schema import Dialogue, Role, said_by
 from headway.models.encoders.ngrams import Tfidf, count_ngrams
 from headway.models.forecast.block_ridge import Block, Ridges, block_ridges
-from headway.models.forecast.calibration import Calibration
+from headway.models.forecast.calibration import Calibration, positions_of
+from headway.models.forecast.familiarity import UsualTopics, topic_distances
 from headway.models.forecast.folds import assign_folds, held_out_sample
 from headway.models.loading.location import locate
 from headway.models.scorers.base import History
@@ -66,6 +67,10 @@ def _weights_of(ridges: Sequence[Ridges], subset: int) -> Arrays:
     return arrays
 
 
+def _usual_topics(encodings: Sequence[np.ndarray], centre: np.ndarray) -> UsualTopics:
+    return UsualTopics.fit([topic_distances(own[:, :-1], centre, positions_of([own]))[0] for own in encodings])
+
+
 def _fit_scorer(
     encoders: FrozenEncoders, settings: BlendSettings, dialogues: Sequence[Dialogue], outcome: Outcome | None, seed: int
 ) -> tuple[BlendScorer, dict[int, np.ndarray]]:
@@ -105,6 +110,7 @@ def _fit_scorer(
         range=(lowest, highest),
         decay=settings.decay,
         calibration=Calibration.fit(deviations, acceptability[list(held_out)], mean, logistic=False),
+        topics=_usual_topics([encodings[index] for index in held_out], arrays["centre"]),
         choice=dict(zip((*BLOCKS, "noise"), ridges[0].shares.round(3).tolist(), strict=True)),
     )
     scorer = BlendScorer(encoders, notes, arrays | _weights_of(ridges, subset=-1))

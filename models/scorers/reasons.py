@@ -12,7 +12,7 @@ _MAX_WORDS = 3
 _MAX_FEATURES = 2
 _LEAST_SHARE = 0.25  # A word or feature is named only if it pushed at least this share as hard as the strongest.
 ANGER = "anger that the training data lacked"
-POSITION = "how far the chat has come"
+EARLIER = "the chat so far"  # As a chat goes on, what has and has not been said counts for more.
 
 
 class Reason(NamedTuple):
@@ -74,16 +74,17 @@ class Explanation:
         """Return the reason at one message."""
         change = float(self.changes[index])
         message = self._history[index]
-        if self._forecaster.is_angry(message):
+        if self._forecaster.anger.is_in(message):
             return Reason(index, change, [], [ANGER])
         if not change or message.is_backstage:
             return Reason(index, change, [], [])
         direction = np.sign(change)
         slopes = self._forecaster.calibration.slopes_at(self._forecast.positions[[index]])[0]
-        features = _strongest(self._feature_pushes(index, slopes, direction))[:_MAX_FEATURES]
-        # Where the forecast moved only because the chat went on, no word of the message is to blame.
-        words = [] if features == [POSITION] else self._words(message, slopes * direction)
-        return Reason(index, change, words, features or [ANGER])  # Only anger's ceiling moves it against them all.
+        pushes = self._feature_pushes(index, slopes * direction)
+        whole_push = direction * (self._score(index) - self._score(index - 1))
+        if max(pushes.values()) <= _LEAST_SHARE * max(whole_push, 0):
+            return Reason(index, change, [], [EARLIER])
+        return Reason(index, change, self._words(message, slopes * direction), _strongest(pushes)[:_MAX_FEATURES])
 
     def _score(self, index: int) -> float:
         """Return the calibration's score after a message, or before the first one at index -1."""
@@ -92,18 +93,16 @@ class Explanation:
         signals = np.array([[self._evidence[index].sum(), self._forecast.word_scores[index]]])
         return float(self._forecaster.calibration.scores(self._forecast.positions[[index]], signals)[0])
 
-    def _feature_pushes(self, index: int, slopes: np.ndarray, direction: float) -> Counter[str]:
-        """Split the move of the calibration's score among the features, and turn each part to that direction."""
+    def _feature_pushes(self, index: int, slopes: np.ndarray) -> Counter[str]:
+        """Return how far the message moved the calibration's score through each kind of feature."""
         model_slope, word_slope = slopes
         earlier_evidence = self._evidence[index - 1] if index else 0
         earlier_words = self._forecast.word_scores[index - 1] if index else 0
-        moves: Counter[str] = Counter()
+        pushes: Counter[str] = Counter()
         for name, move in zip(self._scorer.evidence_names, self._evidence[index] - earlier_evidence, strict=True):
-            moves[name] += model_slope * move
-        moves["wording"] += word_slope * (self._forecast.word_scores[index] - earlier_words)
-        rest = self._score(index) - self._score(index - 1) - moves.total()
-        # Before the first message there is no forecast to compare with, so all of its move is its content's.
-        return Counter({name: direction * move for name, move in {**moves, POSITION: rest if index else 0}.items()})
+            pushes[name] += model_slope * move
+        pushes["wording"] += word_slope * (self._forecast.word_scores[index] - earlier_words)
+        return pushes
 
     def _words(self, message: Message, slopes: np.ndarray) -> list[str]:
         word_model = self._forecaster.words
