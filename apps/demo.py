@@ -71,7 +71,7 @@ def _show_planned_turn(run: Path, goal: str, history: Sequence[Message]) -> None
 def _show_rollouts(folder: Path, history: Sequence[Message]) -> None:
     planner = RolloutPlanner.load(folder / "generator", folder / "progression", "3x2x3")
     decision = planner.decide(history)
-    print("\nAt the same point, the generator's candidates, by the mean progression at the end of their rollouts:\n")
+    print("\nAt the same point, the generator's candidates, by the forecasts after them and their rollouts:\n")
     for rank, candidate in enumerate(decision.candidates):
         verdict = "chosen" if rank == 0 else "rejected"
         print(f"  {candidate.score:+.2f}  {verdict:<8}  {printable(candidate.text)}")

@@ -20,6 +20,7 @@ from headway.apps.assistant import Assistant
 from headway.apps.chat import chat_page
 from headway.apps.server import build_app, listen
 from headway.core.files import cache_folder
+from headway.datamodules.schema import Message
 from headway.models.scorers.base import Scorer, Trace
 from headway.models.scoring import load_scorer
 from support.browser import opened
@@ -66,7 +67,8 @@ def test_the_best_of_several_plans_is_sent_and_the_curve_is_the_models(assistant
     ]
     scores = [candidate["score"] for candidate in second.candidates]
     assert second.progression == pytest.approx(assistant.score(said), abs=1e-5)
-    assert len(scores) == 3 and scores[0] == max(scores) == pytest.approx(second.progression[-1], abs=1e-5)
+    (forecast,) = assistant.scorer.final_forecasts([[Message(**message) for message in said]])
+    assert len(scores) == 3 and scores[0] == max(scores) == pytest.approx(forecast, abs=1e-5)
     assert (second.reply, second.plan) == (second.candidates[0]["text"], second.candidates[0]["plan"])
 
 

@@ -38,6 +38,7 @@ def test_a_full_size_recipe_trains_a_tiny_model_of_its_architecture(name, tiny, 
         (model,) = (tiny(kind) for prefix, kind in kinds.items() if pretrained.startswith(prefix))
     brief = ["--trainer.max_steps=3", *(["--data.generated_plans=2"] if "planner" in name else [])]
     brief += ["--data.threshold=0.5"] * ("intent" in name)
+    brief += ["--data.batch_size=4"] * ("deal" in name)  # Its one epoch of this corpus would have only two steps.
     headway("train", name, "--model.pretrained", model, "--data.path", corpus, "--output", tmp_path, *brief)
     result = summary(tmp_path)
     assert result["steps"] == 3 and result["validation"]["loss"] != result["untrained"]["loss"]
