@@ -36,7 +36,7 @@ _ALSO_HASHED = {
     "hub.merge": False,
 }
 # These settings came after format version 1, and count only once they differ from the default that is given here.
-_ADDED = {"data.threshold": None}
+_ADDED = {"data.threshold": None, "clusters.whiten": [False]}
 # Format version 1 hashes these options of `prepare` even at their defaults. Any other counts only once it is changed.
 _FIRST_PREPARE_OPTIONS = {
     *"corpus seed outcome attributes sentiment_model sentiment_labels split_by keep_broken_pledges".split(),

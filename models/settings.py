@@ -83,6 +83,7 @@ class ClusterGrid(Settings):
 
     recency: OneOrMore[NonNegativeFloat] = Field([0.3], description="beta: 0 weighs all utterances alike")
     dimensions: OneOrMore[AtLeastTwo | None] = Field([None], description="reduce to this many with UMAP")
+    whiten: OneOrMore[bool] = Field([False], description="reduce to whitened principal components instead")
     normalize: OneOrMore[bool] = Field([True], description="scale states to unit length, after any reduction")
     distance: OneOrMore[Literal["euclidean", "cosine"]] = Field(["euclidean"], description="for UMAP and proximity")
     method: OneOrMore[Literal["kmeans", "hdbscan"]] = Field(["kmeans"], description="kmeans or hdbscan")

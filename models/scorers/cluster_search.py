@@ -24,7 +24,9 @@ from headway.models.scorers.state_space import (
     Clusters,
     Densities,
     Reduction,
+    AnyReduction,
     Unclusterable,
+    Whitening,
     pool,
     pool_prefixes,
 )
@@ -60,7 +62,7 @@ def _hdbscan_choices(base: Hyperparameters, grid: ClusterGrid) -> Iterator[Hyper
         yield replace(
             base,
             min_cluster_size=min_cluster_size,
-            distance=distance if base.dimensions else None,
+            distance=distance if base.dimensions and not base.whiten else None,
             soft_value_aggregation=soft,
             prob_scaling=scaling,
             standardized_proximity=standardized if scaling == "softmax" else None,
@@ -75,8 +77,10 @@ def choices(grid: ClusterGrid, width: int) -> Iterator[Hyperparameters]:
         width: The size of the embeddings. A reduction to this many dimensions or more counts as no reduction.
     """
     reduced_sizes = dict.fromkeys(size if size and size < width else None for size in grid.dimensions)
-    for recency, dimensions, normalize, method in product(grid.recency, reduced_sizes, grid.normalize, grid.method):
-        base = Hyperparameters(recency, dimensions, normalize, method)
+    reductions = dict.fromkeys((size, whiten if size else None) for size in reduced_sizes for whiten in grid.whiten)
+    for recency, reduction, normalize, method in product(grid.recency, reductions, grid.normalize, grid.method):
+        dimensions, whiten = reduction
+        base = Hyperparameters(recency, dimensions, normalize, method, whiten=whiten)
         completed = _kmeans_choices(base, grid) if method == "kmeans" else _hdbscan_choices(base, grid)
         # Options that have no effect were set to None, so points that differed only in those are now duplicates.
         yield from dict.fromkeys(completed)
@@ -88,6 +92,7 @@ class _ReductionKey(NamedTuple):
     recency: float
     dimensions: int | None
     metric: str | None
+    whiten: bool | None
 
 
 class _ClusteringKey(NamedTuple):
@@ -100,8 +105,8 @@ class _ClusteringKey(NamedTuple):
 
     @classmethod
     def of(cls, choice: Hyperparameters) -> "_ClusteringKey":
-        metric = choice.distance if choice.dimensions else None
-        reduction = _ReductionKey(choice.recency, choice.dimensions, metric)
+        metric = choice.distance if choice.dimensions and not choice.whiten else None
+        reduction = _ReductionKey(choice.recency, choice.dimensions, metric, choice.whiten)
         return cls(reduction, choice.normalize, choice.k, choice.min_cluster_size)
 
 
@@ -145,10 +150,13 @@ class Stages:
         no_rows = training[:0]  # It gives the result its width when there is no validation dialogue.
         return _Points(training, np.concatenate([no_rows, *prefixes]))
 
-    def _fit_reduction(self, key: _ReductionKey) -> Reduction | None:
-        if key.dimensions is None or key.metric is None:
+    def _fit_reduction(self, key: _ReductionKey) -> AnyReduction | None:
+        if key.dimensions is None:
             return None
-        return Reduction.fit(self._pooled(key.recency).training, key.dimensions, key.metric, self.seed)
+        points = self._pooled(key.recency).training
+        if key.metric is None:
+            return Whitening.fit(points, key.dimensions)
+        return Reduction.fit(points, key.dimensions, key.metric, self.seed)
 
     def _project(self, key: _ReductionKey, unit_length: bool) -> _Points:
         training, validation = self._pooled(key.recency)
@@ -180,7 +188,7 @@ class Stages:
         states = self._projected(key.reduction, key.unit_length).validation
         return relate_to_clusters(clusters, states, distance)
 
-    def fitted(self, choice: Hyperparameters) -> tuple[Reduction | None, Clusters]:
+    def fitted(self, choice: Hyperparameters) -> tuple[AnyReduction | None, Clusters]:
         """Return the reduction and the clusters at this point of the grid, or raise `Unclusterable`."""
         key = _ClusteringKey.of(choice)
         clusters = self._require_clusters(key)

@@ -13,7 +13,7 @@ from headway.datamodules.batching.tree import Arrays
 from headway.models.encoders.embedding import Embedder
 from headway.models.scorers.base import History, Scorer, Trace
 from headway.models.scorers.frozen import by_message, read_fitted, require_same_encoders
-from headway.models.scorers.state_space import Centroids, Clusters, Densities, Reduction, pool_prefixes
+from headway.models.scorers.state_space import Centroids, Clusters, Densities, Reduction, AnyReduction, Whitening, pool_prefixes
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,10 @@ class Hyperparameters:
     standardized_proximity: bool | None = None
     soft_value_aggregation: bool | None = None
     prob_scaling: str | None = None
+    whiten: bool | None = None
 
 
-def project(embeddings: np.ndarray, reduction: Reduction | None, unit_length: bool) -> np.ndarray:
+def project(embeddings: np.ndarray, reduction: AnyReduction | None, unit_length: bool) -> np.ndarray:
     """Map [points, embedding size] dialogue embeddings to [points, state size], the space that is clustered."""
     states = reduction(embeddings) if reduction else embeddings
     return normalize(states) if unit_length else states
@@ -113,7 +114,7 @@ class ClusterScorer(Scorer):
         self,
         embedder: Embedder,
         hyperparameters: Hyperparameters,
-        reduction: Reduction | None,
+        reduction: AnyReduction | None,
         clusters: Clusters,
         usual_value: float,
     ) -> None:
@@ -126,9 +127,12 @@ class ClusterScorer(Scorer):
     def arrays(self) -> Arrays:
         """Return the arrays to store, from which `load` rebuilds the reduction and the clusters."""
         arrays = {}
-        if self.reduction:
+        if isinstance(self.reduction, Reduction):
             arrays["embeddings"] = self.reduction.points
             arrays["layout"] = self.reduction.layout
+        elif self.reduction:
+            arrays["mean"] = self.reduction.mean
+            arrays["components"] = self.reduction.components
         if isinstance(self.clusters, Centroids):
             arrays["centres"] = self.clusters.centres
             arrays["values"] = self.clusters.values
@@ -144,8 +148,10 @@ class ClusterScorer(Scorer):
         hyperparameters = Hyperparameters(**notes["choice"])
         embedder = Embedder(notes["encoders"]["embedding"], cache, int8)
         require_same_encoders(model, notes)
-        reduction = None
-        if hyperparameters.dimensions:
+        reduction: AnyReduction | None = None
+        if hyperparameters.whiten:
+            reduction = Whitening(arrays["mean"], arrays["components"])
+        elif hyperparameters.dimensions:
             reduction = Reduction(arrays["embeddings"], arrays["layout"], hyperparameters.distance or "euclidean")
         clusters: Clusters
         if hyperparameters.min_cluster_size:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import softmax
 from scipy.stats import trim_mean
 from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.neighbors import KNeighborsRegressor
@@ -78,6 +79,37 @@ class Reduction:
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """Map [points, size] to [points, dimensions]."""
         return self._neighbours.predict(points.astype(float))
+
+
+class Whitening:
+    """The leading principal components of the training points, each scaled to the same variance.
+
+    A few directions, such as a dialogue's topic, hold most of the variance. Unless the others count as much, the
+    clusters follow those few and say little of the outcome.
+
+    Args:
+        mean: [size] The mean training point.
+        components: [size, dimensions] The scaled components.
+    """
+
+    def __init__(self, mean: np.ndarray, components: np.ndarray) -> None:
+        self.mean = mean
+        self.components = components
+
+    @classmethod
+    def fit(cls, points: np.ndarray, dimensions: int) -> "Whitening":
+        """Find the components of [points, size]."""
+        if len(points) <= dimensions:
+            raise Unclusterable(f"{len(points)} dialogues are too few for {dimensions} clusters.dimensions.")
+        pca = PCA(dimensions, svd_solver="full").fit(points)
+        return cls(pca.mean_, pca.components_.T / np.sqrt(pca.explained_variance_ + 1e-12))
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """Map [points, size] to [points, dimensions]."""
+        return (points - self.mean) @ self.components
+
+
+AnyReduction = Reduction | Whitening
 
 
 class Centroids:
