@@ -192,7 +192,7 @@ def products_of(folder: Path) -> dict[str, str]:
 
 
 def score_lines(results: dict[str, Any]) -> str:
-    """Sum up the results of `Pipeline.run` in one line for each trained stage."""
+    """Sum up the results of `Pipeline.run` in one line for each trained stage, and then the evaluation's verdict."""
     lines = ["On the test split, each beside a trivial baseline:\n"]
     for stage, baselines in _HEADLINES.items():
         scores = results.get(stage, {})
@@ -200,6 +200,10 @@ def score_lines(results: dict[str, Any]) -> str:
             if metric in scores:
                 lines.append(f"  {stage}: {metric} {scores[metric]:.2f}, {baseline} {scores[baseline]:.2f}")
                 break
+    verdict = results.get("evaluation", {}).get("verdict")  # An evaluation by Headway 0.1.0 has none.
+    if verdict:
+        lines.append("\nThe progression model:\n")
+        lines += [f"  {sentence}" for sentence in verdict]
     return "\n".join(lines)
 
 

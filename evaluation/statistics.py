@@ -5,6 +5,7 @@ A statistic that the data leave undefined is None rather than NaN, so that resul
 
 import warnings
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -38,6 +39,71 @@ def paired_p(first: Curve, second: Curve) -> float | None:
         # SciPy warns when every pair differs by the same amount.
         warnings.simplefilter("ignore", RuntimeWarning)
         return float(stats.ttest_rel(first, second).pvalue)
+
+
+def mean_difference(differences: np.ndarray, variance_factor: float = 1) -> tuple[list[float], float | None]:
+    """Return the 95% interval of the mean of two or more paired differences, and the two-tailed t-test's p-value.
+
+    Args:
+        differences: If they are all equal, there is no p-value.
+        variance_factor: Multiplies the variance of their mean, for differences that are not independent.
+    """
+    mean = float(differences.mean())
+    if np.ptp(differences) == 0:
+        return [mean, mean], None
+    standard_error = np.sqrt(variance_factor * differences.var(ddof=1) / len(differences))
+    degrees = len(differences) - 1
+    margin = float(stats.t.ppf(0.975, degrees) * standard_error)
+    return [mean - margin, mean + margin], float(2 * stats.t.sf(abs(mean) / standard_error, degrees))
+
+
+def share_interval(count: int, total: int) -> Interval:
+    """Return Wilson's 95% confidence interval of the share `count / total`."""
+    if not total:
+        return None
+    return [float(bound) for bound in stats.binomtest(count, total).proportion_ci(method="wilson")]
+
+
+def _placements(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """Return, for each case, the share of the other class that it is rightly ordered against. A tie counts half."""
+    ranks = stats.rankdata(scores)
+    placements = np.empty(len(scores))
+    placements[positive] = (ranks[positive] - stats.rankdata(scores[positive])) / (~positive).sum()
+    placements[~positive] = 1 - (ranks[~positive] - stats.rankdata(scores[~positive])) / positive.sum()
+    return placements
+
+
+def auc(scores: np.ndarray, positive: np.ndarray) -> float | None:
+    """Return the area under the ROC curve, or None if the cases are all of one class."""
+    if positive.all() or not positive.any():
+        return None
+    return float(_placements(scores, positive)[positive].mean())
+
+
+def auc_difference_interval(
+    first: np.ndarray, second: np.ndarray, positive: np.ndarray, variance_factor: float = 1
+) -> list[float]:
+    """Return DeLong's 95% interval of the first scores' AUC minus the second's. Each class needs two cases or more."""
+    differences = _placements(first, positive) - _placements(second, positive)
+    variance = sum(differences[members].var(ddof=1) / members.sum() for members in (positive, ~positive))
+    mean = differences[positive].mean()
+    margin = stats.norm.ppf(0.975) * np.sqrt(variance_factor * variance)
+    return [float(mean - margin), float(mean + margin)]
+
+
+class Bins(NamedTuple):
+    """For each bin of forecasts, its mean forecast, its mean outcome, and how many it holds."""
+
+    forecast: np.ndarray
+    outcome: np.ndarray
+    sizes: np.ndarray
+
+
+def calibration_bins(forecasts: np.ndarray, outcomes: np.ndarray, count: int) -> Bins:
+    """Sort forecasts into at most `count` bins of about one size. Equal forecasts always share a bin."""
+    edges = np.quantile(forecasts, np.arange(1, count) / count)
+    _, bins, sizes = np.unique(np.searchsorted(edges, forecasts), return_inverse=True, return_counts=True)
+    return Bins(np.bincount(bins, forecasts) / sizes, np.bincount(bins, outcomes) / sizes, sizes)
 
 
 def kappa(first: Curve, second: Curve) -> float | None:

@@ -15,6 +15,7 @@ from headway.core.files import atomic
 from headway.core.host_memory import peak_memory_gib
 from headway.datamodules.corpus import Splits
 from headway.datamodules.preparation.acceptability import targets
+from headway.datamodules.preparation.outcome import Outcome
 from headway.models.forecast.fitting import fit_forecaster
 from headway.models.loading.weights_digest import weights_digest
 from headway.models.scorers.curve_metrics import curve_scores
@@ -37,20 +38,24 @@ def fit_frozen(recipe: FrozenRecipe) -> dict[str, Any]:
     return run_once(recipe, partial(_train, recipe), nullcontext())
 
 
-def _train(recipe: FrozenRecipe, folder: RunFolder) -> None:
-    """Fit and save the model in a folder that this job has claimed."""
+def fit_with_forecast(recipe: FrozenRecipe, splits: Splits, outcome: Outcome) -> Fit:
+    """Fit the recipe's model and its forecaster to these dialogues, in memory."""
     family = FAMILIES[recipe.family]
     assert isinstance(family, FrozenFamily)
+    fit = family.fit(recipe, splits, outcome)
+    fit.scorer.forecaster = fit_forecaster(splits["train"] + splits["validation"], outcome, fit.held_out, recipe.seed)
+    return fit
+
+
+def _train(recipe: FrozenRecipe, folder: RunFolder) -> None:
+    """Fit and save the model in a folder that this job has claimed."""
     tracker = Tracker()
     tracker.start(recipe, folder)
     try:
         splits, left_out = usable_splits(recipe)
         outcome = outcome_of(recipe, splits)
         started = time.perf_counter()
-        fit = family.fit(recipe, splits, outcome)
-        fit.scorer.forecaster = fit_forecaster(
-            splits["train"] + splits["validation"], outcome, fit.held_out, recipe.seed
-        )
+        fit = fit_with_forecast(recipe, splits, outcome)
         seconds = time.perf_counter() - started
         summary = _summary(recipe, fit, splits, left_out, seconds)
         _save_results(recipe, folder, fit, summary)

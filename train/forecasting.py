@@ -12,6 +12,7 @@ from headway.datamodules.schema import speech_only
 from headway.datamodules.settings import ProgressionData
 from headway.models.forecast.fitting import fit_forecaster
 from headway.models.forecast.forecaster import Forecaster
+from headway.models.scorers.base import Scorer
 from headway.models.scoring import load_scorer
 from headway.train.config.settings import FrozenRecipe, Recipe
 
@@ -52,13 +53,18 @@ def store_forecaster(forecaster: Forecaster, folder: Path) -> dict[str, Any]:
     return {"forecast": forecaster.outcome.label}
 
 
-def add_forecast(recipe: Recipe[ProgressionData], folder: Path) -> dict[str, Any]:
-    """Calibrate the fine-tuned encoder in a model's folder on the validation split, and store the result beside it."""
-    splits, _ = usable_splits(recipe)
+def calibrate_encoder(scorer: Scorer, splits: Splits, outcome: Outcome, seed: int) -> Forecaster:
+    """Fit the forecaster of an encoder that was fine-tuned on the training split, by its curves on validation."""
     held_out = splits["validation"][:_MAX_ENCODER_CURVES]
     if not held_out:
         log.info("The encoder cannot be calibrated without validation dialogues, so the forecast reads words alone.")
-    traces = load_scorer(folder).trace([dialogue.messages for dialogue in held_out]) if held_out else []
+    traces = scorer.trace([dialogue.messages for dialogue in held_out]) if held_out else []
     evidence = {index: trace.evidence.sum(1) for index, trace in enumerate(traces, start=len(splits["train"]))}
-    dialogues = splits["train"] + splits["validation"]
-    return store_forecaster(fit_forecaster(dialogues, outcome_of(recipe, splits), evidence, recipe.seed), folder)
+    return fit_forecaster(splits["train"] + splits["validation"], outcome, evidence, seed)
+
+
+def add_forecast(recipe: Recipe[ProgressionData], folder: Path) -> dict[str, Any]:
+    """Calibrate the fine-tuned encoder in a model's folder on the validation split, and store the result beside it."""
+    splits, _ = usable_splits(recipe)
+    forecaster = calibrate_encoder(load_scorer(folder), splits, outcome_of(recipe, splits), recipe.seed)
+    return store_forecaster(forecaster, folder)

@@ -4,8 +4,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from headway.cli import flags
+from headway.cli.values import whole_number
 
-HELP = "score a progression model beside two baselines"
+HELP = "say whether a progression model's forecasts beat two baselines"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,12 +15,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--report", type=Path, metavar="FILE", help="write the map, curves and transcripts as HTML")
     flags.add_json_flag(parser)
     flags.add_corpus_flags(parser)
+    parser.add_argument(
+        "--false-alarms", type=float, metavar="RATE", help="the share of good chats that may alert (default: 0.1)"
+    )
+    parser.add_argument(
+        "--folds",
+        type=whole_number,
+        metavar="K",
+        help="cross-validate the forecast; 0 never does (default: 5 for a small test split, if that is quick)",
+    )
     flags.add_ratings_flag(parser)
     flags.add_int8_flag(parser)
 
 
 def run(options: Namespace) -> None:
-    """Score the model on the split, and print its figures."""
+    """Score the model on the split, and print the verdict and the figures."""
     from headway.core.console import print_json
     from headway.datamodules.corpus import Corpus
     from headway.models.loading.location import locate
@@ -28,13 +38,18 @@ def run(options: Namespace) -> None:
     Corpus(options.data)
 
     from headway.evaluation.progression.evaluate import evaluate
-    from headway.evaluation.reports.tables import markdown, score_rows
 
-    results, caption = evaluate(
-        options.model, options.data, options.split, options.ratings, options.int8, options.report
+    results, summary = evaluate(
+        options.model,
+        options.data,
+        options.split,
+        options.ratings,
+        options.int8,
+        options.report,
+        options.false_alarms,
+        options.folds,
     )
     if options.json:
         print_json(results)
     else:
-        table = markdown(score_rows(options.model, results))
-        print(f"{table}\n\n{caption}")
+        print(summary.text())

@@ -1,10 +1,12 @@
 """Dividing dialogues into training, validation and test splits."""
 
 import random
+from collections.abc import Sequence
 
 from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import SPLITS
 from headway.datamodules.preparation.packed import PackedDialogue, PackedSplits
+from headway.datamodules.schema import Dialogue
 
 VALIDATION_SHARE = 0.1  # This is a share of what the test split leaves, as in the progression paper.
 
@@ -36,8 +38,8 @@ def split_at_random(dialogues: list[PackedDialogue], test_share: float, seed: in
     return _split_groups([[dialogue] for dialogue in dialogues], test_share, seed)
 
 
-def _linked_groups(dialogues: list[PackedDialogue]) -> list[list[PackedDialogue]]:
-    """Group the dialogues that are linked by a chain of shared participants."""
+def linked_groups(dialogues: Sequence[PackedDialogue | Dialogue]) -> list[list[int]]:
+    """Group the indices of the dialogues that are linked by a chain of shared participants."""
     from scipy.cluster.hierarchy import DisjointSet
 
     linked = DisjointSet(range(len(dialogues)))
@@ -49,16 +51,12 @@ def _linked_groups(dialogues: list[PackedDialogue]) -> list[list[PackedDialogue]
             first_dialogue_of.setdefault(person, index)
             linked.merge(index, first_dialogue_of[person])
     # The subsets are sorted, within and among themselves, so that the seed alone decides the split.
-    subsets = sorted(sorted(subset) for subset in linked.subsets())
-    groups = []
-    for indices in subsets:
-        groups.append([dialogues[index] for index in indices])
-    return groups
+    return sorted(sorted(subset) for subset in linked.subsets())
 
 
 def split_by_participant(dialogues: list[PackedDialogue], test_share: float, seed: int) -> PackedSplits:
     """Split at random, but keep together the dialogues that share a participant, so that nobody is in two splits."""
-    groups = _linked_groups(dialogues)
+    groups = [[dialogues[index] for index in indices] for indices in linked_groups(dialogues)]
     splits = _split_groups(groups, test_share, seed)
     if not all(splits.values()):
         largest = max(map(len, groups), default=0)

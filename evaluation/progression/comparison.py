@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from headway.core.errors import HeadwayError
 from headway.core.files import read_versioned, write_json
+from headway.evaluation.forecast.scores import SPANS, SYSTEMS, span_skills
 from headway.evaluation.progression.manual_metrics import agreement
-from headway.evaluation.progression.scores import EvaluationSet, fitted_on_validation, traces_of
+from headway.evaluation.progression.scores import EvaluationSet, fitted_on_validation, readings_of
 from headway.evaluation.reports.tables import TITLES
 from headway.evaluation.statistics import mean_and_sd, paired_p
 from headway.models.loading.location import locate, read_info
@@ -68,15 +69,27 @@ def _train_starting_model(recipe: AnyRecipe) -> None:
         train(load_recipe(name))
 
 
-def _model_curves(model: str, evaluation_set: EvaluationSet, int8: bool) -> Curves:
+class _Run(NamedTuple):
+    """What one model gave: its curves, and the `label` and `span_skills` of its forecast, if that can be scored."""
+
+    curves: Curves
+    forecast: dict[str, Any] | None
+
+
+def _model_run(model: str, evaluation_set: EvaluationSet, int8: bool) -> _Run:
     scorer = load_scorer(model, int8, cache=True)
-    return [trace.values.tolist() for trace in traces_of(scorer, evaluation_set.histories)]
+    readings = readings_of(scorer, evaluation_set.histories)
+    forecast = None
+    if scorer.forecaster and evaluation_set.split == "test":  # Every forecast has learned from the validation split.
+        skills = span_skills(scorer.forecaster, evaluation_set.dialogues, readings)
+        forecast = {"label": scorer.forecaster.outcome.label} | skills
+    return _Run([reading.trace.values.tolist() for reading in readings], forecast)
 
 
-def _recipe_curves(recipe: AnyRecipe, evaluation_set: EvaluationSet, int8: bool) -> Curves:
-    """Train the recipe unless its run has finished, and return the run's curves.
+def _recipe_run(recipe: AnyRecipe, evaluation_set: EvaluationSet, int8: bool) -> _Run:
+    """Train the recipe unless its run has finished, and return what its model gives.
 
-    The curves are kept in the run. They cannot go stale, since `train` refuses a run whose recipe or data has changed.
+    That is kept in the run. It cannot go stale, since `train` refuses a run whose recipe or data has changed.
     """
     log.info("\n%s", recipe.output)
     _train_starting_model(recipe)
@@ -85,9 +98,21 @@ def _recipe_curves(recipe: AnyRecipe, evaluation_set: EvaluationSet, int8: bool)
     suffix = "-int8" if int8 else ""
     curves_file = Path(recipe.output, f"curves-{evaluation_set.split}{suffix}.json")
     if not curves_file.exists():
-        curves = _model_curves(recipe.output, evaluation_set, int8)
-        write_json(curves_file, {"format_version": FORMAT_VERSION, "curves": curves})
-    return read_versioned(curves_file, FORMAT_VERSION)["curves"]
+        run = _model_run(recipe.output, evaluation_set, int8)
+        write_json(curves_file, {"format_version": FORMAT_VERSION, **run._asdict()})
+    stored = read_versioned(curves_file, FORMAT_VERSION)
+    return _Run(stored["curves"], stored.get("forecast"))  # Headway 0.1.0 stored no forecast.
+
+
+def _mean_skills(runs: Sequence[_Run]) -> dict[str, Any] | None:
+    """Return the mean and standard deviation of each skill, over the runs that have a forecast."""
+    forecasts = [run.forecast for run in runs if run.forecast]
+    if not forecasts:
+        return None
+    means = {"label": forecasts[0]["label"]}
+    for system in SYSTEMS:
+        means[system] = {span: mean_and_sd([forecast[system][span] for forecast in forecasts]) for span in SPANS}
+    return means
 
 
 @dataclass
@@ -97,16 +122,18 @@ class _SystemScores:
     Attributes:
         runs: The scores of each run, in the order of the seeds.
         errors: [dialogues] The absolute error on each dialogue, averaged over the runs.
+        forecast: What `_mean_skills` returns.
     """
 
     runs: list[dict[str, Any]]
     errors: np.ndarray
+    forecast: dict[str, Any] | None
 
     @classmethod
-    def measure(cls, curves_by_run: Sequence[Curves], evaluation_set: EvaluationSet) -> "_SystemScores":
-        runs = [evaluation_set.scores(curves) for curves in curves_by_run]
-        errors_by_run = [evaluation_set.errors(curves) for curves in curves_by_run]
-        return cls(runs, np.mean(errors_by_run, axis=0))
+    def measure(cls, runs: Sequence[_Run], evaluation_set: EvaluationSet) -> "_SystemScores":
+        scores = [evaluation_set.scores(run.curves) for run in runs]
+        errors_by_run = [evaluation_set.errors(run.curves) for run in runs]
+        return cls(scores, np.mean(errors_by_run, axis=0), _mean_skills(runs))
 
     def by_run(self, metric: str) -> list[Any]:
         """Return the metric's value in each run, or None where it is undefined or was not measured."""
@@ -116,7 +143,7 @@ class _SystemScores:
         """Return each metric's mean and standard deviation over the runs, followed by the runs themselves."""
         metrics = [metric for metric in TITLES if metric in self.runs[0]]
         averages = {metric: mean_and_sd(self.by_run(metric)) for metric in metrics}
-        return {**averages, "runs": self.runs}
+        return {"forecast": self.forecast, **averages, "runs": self.runs}
 
 
 def _tests_by_seed(first: _SystemScores, second: _SystemScores) -> dict[str, float | None]:
@@ -200,8 +227,8 @@ def compare(
     scores = {}
     for name in systems:
         if name in recipes:
-            curves_by_run = [_recipe_curves(recipe, evaluation_set, int8) for recipe in recipes[name]]
+            runs = [_recipe_run(recipe, evaluation_set, int8) for recipe in recipes[name]]
         else:
-            curves_by_run = [_model_curves(name, evaluation_set, int8)]
-        scores[name] = _SystemScores.measure(curves_by_run, evaluation_set)
+            runs = [_model_run(name, evaluation_set, int8)]
+        scores[name] = _SystemScores.measure(runs, evaluation_set)
     return _results(scores, evaluation_set, with_validation)

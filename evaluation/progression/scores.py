@@ -1,7 +1,7 @@
 """Scoring a progression model on one split of a corpus: section 4.2.2 and table 1 of the progression paper."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from headway.core.errors import HeadwayError
-from headway.core.files import read_json
 from headway.core.progress_bars import progress_bar
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, targets, with_acceptability
 from headway.datamodules.schema import speech_only
+from headway.evaluation.forecast.held_out import trained_on
 from headway.evaluation.progression.baselines import mean_curves, ridge_curves
 from headway.evaluation.progression.manual_metrics import agreement, manual_metrics
 from headway.evaluation.progression.ratings import read_sheet
 from headway.evaluation.statistics import correlation_interval, mean_interval, paired_p
 from headway.models.loading.location import locate, read_info
-from headway.models.scorers.base import History, Scorer, Trace
+from headway.models.scorers.base import History, Reading, Scorer, Trace
 from headway.models.scorers.curve_metrics import Curve, correlation, slope
 from headway.models.scoring import require_scorer
 
@@ -28,14 +28,20 @@ EARLY_MESSAGE = 10  # The value after this many messages shows how well a model 
 _DIALOGUES_PER_BATCH = 16
 
 
+def _batches(histories: Sequence[History]) -> Iterator[Sequence[History]]:
+    starts = range(0, len(histories), _DIALOGUES_PER_BATCH)
+    for start in progress_bar(starts, desc="scoring", unit_scale=_DIALOGUES_PER_BATCH, unit="dialogue"):
+        yield histories[start : start + _DIALOGUES_PER_BATCH]
+
+
 def traces_of(scorer: Scorer, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
     """Return what `scorer.trace` does, but work through the histories in batches and show a progress bar."""
-    starts = range(0, len(histories), _DIALOGUES_PER_BATCH)
-    traces = []
-    for start in progress_bar(starts, desc="scoring", unit_scale=_DIALOGUES_PER_BATCH, unit="dialogue"):
-        batch = histories[start : start + _DIALOGUES_PER_BATCH]
-        traces.extend(scorer.trace(batch, ends_only))
-    return traces
+    return [trace for batch in _batches(histories) for trace in scorer.trace(batch, ends_only)]
+
+
+def readings_of(scorer: Scorer, histories: Sequence[History]) -> list[Reading]:
+    """Return what `scorer.readings` does, in the same way."""
+    return [reading for batch in _batches(histories) for reading in scorer.readings(batch)]
 
 
 def fitted_on_validation(model: str | Path) -> bool:
@@ -82,11 +88,7 @@ class EvaluationSet:
             raise HeadwayError(
                 f"{model} was fitted on the validation split too. Its summary has held-out scores on it."
             )
-        run_file = Path(model, "run.json")
-        if not run_file.exists():
-            return
-        trained_on = read_json(run_file)["data"]["train.jsonl"]
-        if trained_on != self.corpus.checksums()["train.jsonl"]:
+        if trained_on(model, self.corpus) is False:
             log.warning("%s was trained on another split. Dialogues that it saw there flatter these scores.", model)
 
     def errors(self, curves: Sequence[Curve]) -> np.ndarray:

@@ -41,7 +41,7 @@ class CalibrationChart:
 
 @dataclass
 class EvaluationSummary:
-    """All that a reader is told about one model. For a model with no forecast, the last three attributes are None.
+    """All that a reader is told about one model. Without a forecast to measure, it has no charts.
 
     Attributes:
         model: The model's name.
@@ -49,7 +49,7 @@ class EvaluationSummary:
         verdict: Sentences that say what was measured, and whether the model beats the baselines.
         tables: The figures, with the most important first.
         explanations: One sentence on each metric in the tables, by its title there.
-        alert_rule: The model's own rule, for the false-alarm rate that the user named.
+        alert_rule: The model's own rule, for the false-alarm rate that the user named, if it has a forecast.
         skill: The chart of skill by message.
         calibration: The chart of outcomes against forecasts.
     """

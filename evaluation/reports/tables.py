@@ -16,6 +16,20 @@ TITLES = {
     "message_10_r": "r at message 10",
     **{name: name for name in MANUAL_METRICS},
 }
+CURVE_EXPLANATIONS = {
+    "MAE": "The mean distance between a curve's last value and the chat's acceptability; lower is better.",
+    "MAE / mean's": "That error over the error of always predicting the training mean; under 1 is better than that.",
+    "slope r": "The correlation of a curve's overall slope with acceptability; 0 is none, and 1 is perfect.",
+    "final r": "The correlation of a curve's last value with acceptability.",
+    "r at message 10": "The correlation of a curve's tenth value with acceptability.",
+    "utt": "The correlation of the curves' values with the running sum of people's ratings.",
+    "utt-sl": "The correlation of each message's change in the curve with people's rating of that message.",
+    "dlg-sl": "The correlation of each curve's slope with the slope of the running sum of the ratings.",
+    "dlg-sl-f": "The correlation of each curve's slope with the final sum of the ratings.",
+    "p of MAE": "How often chance alone would put this baseline's MAE so far from the model's.",
+}
+# These are the parts of a dialogue over which a forecast's error is averaged.
+SPAN_TITLES = {"whole": "whole chat", "first_half": "first half", "last": "last message"}
 _BASELINE_TITLES = {"training_mean": "training mean", "tfidf_ridge": "TF-IDF ridge"}
 
 
@@ -55,10 +69,10 @@ def score_rows(name: str, results: dict[str, Any]) -> Rows:
     for baseline, scores in results["baselines"].items():
         systems[_BASELINE_TITLES[baseline]] = scores
 
-    rows = [["", *(TITLES[metric] for metric in metrics)]]
+    rows = [["", *(TITLES[metric] for metric in metrics), "p of MAE"]]
     for label, scores in systems.items():
         cells = [figure(scores[metric], scores.get(f"{metric}_interval")) for metric in metrics]
-        rows.append([label, *cells])
+        rows.append([label, *cells, p_value(scores.get("mae_p"))])
     return rows
 
 
@@ -70,6 +84,17 @@ def _comparison_rows(results: dict[str, Any], metrics: Sequence[str]) -> Rows:
     for baseline, scores in results["baselines"].items():
         cells = [figure(scores[metric]) for metric in metrics]
         rows.append([_BASELINE_TITLES[baseline], "", *cells])
+    return rows
+
+
+def _skill_rows(systems: dict[str, Any]) -> Rows:
+    """Tabulate the skill of each system that has a forecast, and under it that of TF-IDF on the same dialogues."""
+    rows = [["skill of the forecast", "of", *SPAN_TITLES.values()]]
+    for name, system in systems.items():
+        if forecast := system["forecast"]:
+            for key, label in (("model", name), ("tfidf", "its TF-IDF baseline")):
+                cells = [figure(forecast[key][span]["mean"], sd=forecast[key][span]["sd"]) for span in SPAN_TITLES]
+                rows.append([label, forecast["label"], *cells])
     return rows
 
 
@@ -85,9 +110,11 @@ def _t_test_rows(tests: Sequence[dict[str, Any]], metrics: Sequence[str]) -> Row
 
 
 def comparison_text(results: dict[str, Any]) -> str:
-    """Format the results of `compare` as a table of scores and, for two systems or more, a table of t-tests."""
+    """Format the results of `compare` as tables: the forecasts' skill, the curves' scores, and any t-tests."""
     metrics = [metric for metric in TITLES if metric in results["baselines"]["training_mean"]]
     tables = [_comparison_rows(results, metrics)]
+    if any(system["forecast"] for system in results["systems"].values()):
+        tables.insert(0, _skill_rows(results["systems"]))
     if results["tests"]:
         tables.append(_t_test_rows(results["tests"], metrics))
     return "\n\n".join(markdown(rows) for rows in tables)

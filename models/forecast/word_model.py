@@ -51,7 +51,11 @@ class WordModel(BaseModel):
 
     def forecast(self, messages: Sequence[Message], outcome: Outcome) -> np.ndarray:
         """Return [messages]: the outcome that this model alone expects."""
-        return _in_units(self.scores(messages)[0] + self.intercept, outcome)
+        return self.expected(self.scores(messages)[0], outcome)
+
+    def expected(self, scores: np.ndarray, outcome: Outcome) -> np.ndarray:
+        """Turn scores into the outcome's units."""
+        return _in_units(scores + self.intercept, outcome)
 
 
 def _in_units(scores: np.ndarray, outcome: Outcome) -> np.ndarray:

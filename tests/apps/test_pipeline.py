@@ -43,7 +43,12 @@ def test_a_spreadsheet_goes_to_a_chat_and_only_changed_stages_run_again(tiny, sa
         and summary(tmp_path / "checkpoints/mine/progression")["steps"] == 2
     )
     assert run(1) == (found, {"data", "adapt", "progression", "generator", "planner", "evaluation"})
-    assert f"progression: mae {found['progression']['mae']:.2f}, training_mean" in headway("pipeline", "mine.yaml")
+    text_summary = headway("pipeline", "mine.yaml")
+    assert f"progression: mae {found['progression']['mae']:.2f}, training_mean" in text_summary
+    assert "\n  ".join(found["evaluation"]["verdict"]) in text_summary and "cannot be told apart" in text_summary
+    scores_file = tmp_path / "checkpoints/mine/evaluation/scores.json"
+    scores_file.write_text(json.dumps({"mae": found["evaluation"]["mae"]}))  # Headway 0.1.0 stored no verdict.
+    assert "training_mean" in (old_summary := headway("pipeline", "mine.yaml")) and "told apart" not in old_summary
 
     monkeypatch.setattr("sys.stdin", io.StringIO("Hello.\n\nHow much?\n"))
     options = ["--embedder", tiny("roberta"), "--max-new-tokens=4", "--rollouts=2x1x1", "--memory=memory.db"]
