@@ -25,6 +25,7 @@ BRIEFLY = {
     "simulate": ["--limit=4", "--turns=1", *_SHORT],
     "annotate": ["--limit=1"],
     "judge": ["--limit=2"],
+    "evaluate": ["--folds=0"],
     "chat": ["--port=0", "--rollouts=2x1x1", *_SHORT],
     "serve": ["--port=0"],
 }

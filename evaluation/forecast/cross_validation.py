@@ -102,6 +102,19 @@ def _refitted(recipe: AnyRecipe, splits: Splits, outcome: Outcome, corpus: Corpu
         yield scorer
 
 
+def _forecast_fold(
+    recipe: AnyRecipe, corpus: Corpus, splits: Splits, tested: Sequence[Dialogue], outcome: Outcome, false_alarms: float
+) -> list[HeldOut]:
+    """Fit the recipe and the baselines to a fold's splits, and forecast the dialogues that were kept out of them."""
+    training = splits["train"] + splits["validation"]
+    if np.ptp(outcome.values(training)) == 0:
+        raise HeadwayError("The other dialogues all have the same outcome.")
+    with _refitted(recipe, splits, as_seen_in(training, outcome), corpus) as scorer:
+        readings = scorer.readings([dialogue.messages for dialogue in tested])
+        rule = scorer.require_forecaster().good_endings.rule(false_alarms)
+    return Baselines(training, outcome, false_alarms, recipe.seed).beside(tested, readings, rule)
+
+
 def cross_validate(
     recipe: AnyRecipe, corpus: Corpus, splits: Splits, outcome: Outcome, folds: int, false_alarms: float
 ) -> list[HeldOut]:
@@ -126,11 +139,8 @@ def cross_validate(
         tested = [dialogues[index] for index in np.flatnonzero(assigned == fold)]
         others = [dialogues[index] for index in np.flatnonzero(assigned != fold)]
         fold_splits = _fold_splits(recipe, others, validates)
-        training = fold_splits["train"] + fold_splits["validation"]
-        if np.ptp(outcome.values(training)) == 0:
-            raise HeadwayError(f"Without fold {fold + 1} of {folds}, every dialogue has the same outcome.")
-        with _refitted(recipe, fold_splits, as_seen_in(training, outcome), corpus) as scorer:
-            readings = scorer.readings([dialogue.messages for dialogue in tested])
-            rule = scorer.require_forecaster().good_endings.rule(false_alarms)
-        held_out += Baselines(training, outcome, false_alarms, recipe.seed).beside(tested, readings, rule)
+        try:
+            held_out += _forecast_fold(recipe, corpus, fold_splits, tested, outcome, false_alarms)
+        except HeadwayError as error:
+            raise HeadwayError(f"The model cannot be fitted without fold {fold + 1} of {folds}. {error}") from None
     return held_out

@@ -79,7 +79,7 @@ def _alert_table(figures: dict[str, Any], outcome: Outcome) -> CaptionedTable:
     limit = outcome.yes_above if outcome.is_yes_or_no else outcome.bad_up_to
     caption = (
         f"Alerts for a false-alarm rate of {rule['false_alarms']:g}. A chat ends badly if {outcome.name} is at most "
-        f"{limit:g}, and a share of {figures['bad_endings'] / figures['dialogues']:.3f} did."
+        f"{limit:g}, which {figures['bad_endings'] / figures['dialogues']:.0%} did."
     )
     if figures["folds"] and rule["threshold"] is not None:
         caption += f" The thresholds are the folds' median, and the model's own is {figure(rule['threshold'])}."

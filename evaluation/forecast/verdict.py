@@ -19,10 +19,14 @@ _MAX_LISTED = 10
 
 def _sentence(opening: str, against: dict[str, Any]) -> str:
     """Word the `verdict` and the `p` of the test against each baseline."""
-    findings = []
+    by_verdict: dict[str, list[str]] = {}
     for baseline, test in against.items():
         evidence = "" if test["p"] is None else f" (p = {p_value(test['p'])})"
-        findings.append(_FINDINGS[test["verdict"]].format(_NAMES[baseline]) + evidence)
+        by_verdict.setdefault(test["verdict"], []).append(_NAMES[baseline] + evidence)
+    findings = []
+    for verdict, baselines in by_verdict.items():
+        conjunction = " or " if verdict == "undecided" else " and "
+        findings.append(_FINDINGS[verdict].format(conjunction.join(baselines)))
     return f"{opening}, the model {', and '.join(findings)}."
 
 

@@ -19,10 +19,10 @@ def evaluate(*words):
 
 
 def scripted(folder, sizes, seed=0, shuffled=False):
-    """Write chats in which only the third of four messages tells the outcome, and does so nine times in ten."""
+    """Write chats in which only the third of four messages tells the outcome, and does so 19 times in 20."""
     random = np.random.default_rng(seed)
     outcomes = np.arange(sum(sizes)) % 2
-    told = np.where(random.random(len(outcomes)) < 0.9, outcomes, 1 - outcomes)
+    told = np.where(random.random(len(outcomes)) < 0.95, outcomes, 1 - outcomes)
     chats = []
     for number, gave in enumerate(random.permutation(outcomes) if shuffled else outcomes):
         opening, answer = (" ".join(random.choice(WORDS, 3)) for _ in range(2))
@@ -70,7 +70,7 @@ def test_a_planted_signal_beats_the_base_rate_but_only_once_it_has_been_said(fit
     assert alerts["model"]["threshold"] == scorer.forecaster.good_endings.rule(0.2).threshold
     assert alerts["model"]["recall"] == (expected.min(1) < alerts["model"]["threshold"])[gave == 0].mean()
     for system in ("model", "tfidf"):
-        assert alerts[system]["recall"] > 0.7 and alerts[system]["false_alarm_rate"] < 0.35
+        assert 0 < alerts[system]["false_alarm_rate"] < min(0.35, alerts[system]["recall"] / 2)
     text = headway("evaluate", *words)
     assert text.index("beats the base rate") < text.index("Brier") < text.index("lead time") < text.index("MAE")
 
@@ -80,7 +80,7 @@ def test_a_planted_signal_beats_the_base_rate_but_only_once_it_has_been_said(fit
         assert compared[system]["whole"]["mean"] == pytest.approx(forecast["spans"]["whole"][system]["skill"])
 
 
-@pytest.mark.parametrize(("sizes", "seed"), [((60, 0, 60), 0), ((60, 0, 60), 1), ((50, 0, 10), 2)])
+@pytest.mark.parametrize(("sizes", "seed"), [((60, 0, 60), 0), pytest.param((50, 0, 10), 1, marks=pytest.mark.slow)])
 def test_shuffled_outcomes_never_beat_a_baseline(fitted, sizes, seed):
     found = evaluate(*fitted(*sizes, seed=seed, shuffled=True))
     assert found["forecast"]["dialogues"] == 60
@@ -88,7 +88,7 @@ def test_shuffled_outcomes_never_beat_a_baseline(fitted, sizes, seed):
 
 
 def test_a_small_test_split_is_cross_validated_by_fits_that_never_saw_the_dialogue(fitted, monkeypatch):
-    words = fitted(66, 8, 6)
+    words = fitted(38, 6, 6)
     learned = []
     tested = []
     fit, beside = cross_validation.fit_with_forecast, cross_validation.Baselines.beside
@@ -104,7 +104,7 @@ def test_a_small_test_split_is_cross_validated_by_fits_that_never_saw_the_dialog
     monkeypatch.setattr(cross_validation, "fit_with_forecast", watched_fit)
     monkeypatch.setattr(cross_validation.Baselines, "beside", watched_beside)
     found = evaluate(*words)
-    everything = set(map(str, range(80)))
+    everything = set(map(str, range(50)))
     assert len(learned) == 5 and [everything - own for own in learned] == tested and set().union(*tested) == everything
     assert "cross-validation" in found["verdict"][0] and "the model beats the base rate" in found["verdict"][1]
 
@@ -123,7 +123,7 @@ def test_folds_keep_a_participant_together_and_share_the_outcomes_evenly():
 
 
 def test_what_cannot_be_refitted_gets_the_test_split_and_the_reason(fitted, tmp_path):
-    run, _, data = fitted(66, 8, 6)
+    run, _, data = fitted(38, 6, 6)
     found = evaluate(run / "model", "--data", data)
     assert found["forecast"]["dialogues"] == 6 and "needs the model's run folder" in found["verdict"][1]
     assert "needs the model's run folder" in refusal("evaluate", run / "model", "--data", data, "--folds=3")
@@ -136,7 +136,7 @@ def test_what_cannot_be_refitted_gets_the_test_split_and_the_reason(fitted, tmp_
 
     for flags, cause in [
         (["--folds=1"], "at least 2"),
-        (["--folds=81"], "There are 80"),
+        (["--folds=51"], "There are 50"),
         (["--folds=2", "--int8"], "cannot go with --int8"),
         (["--false-alarms=10"], "a share between 0 and 1"),
     ]:

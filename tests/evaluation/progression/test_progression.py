@@ -20,7 +20,7 @@ MARKUP = "</script><img src=x onerror=\"document.title='run'\"><b>bold</b> {{ 7 
 
 
 def evaluate(*words):
-    return json.loads(headway("evaluate", *words, "--json"))
+    return json.loads(headway("evaluate", *words, "--folds=0", "--json"))
 
 
 def test_the_scores_follow_from_the_printed_curves(frozen, sample):
@@ -36,7 +36,7 @@ def test_the_scores_follow_from_the_printed_curves(frozen, sample):
     assert all(found[f"{key}_interval"][0] < found[key] < found[f"{key}_interval"][1] for key in ("mae", "slope_r"))
     assert found["baselines"]["training_mean"]["mae"] == pytest.approx(np.abs(test - train.mean()).mean())
     assert found["baselines"]["tfidf_ridge"]["mae"] < found["baselines"]["training_mean"]["mae"]
-    assert "TF-IDF ridge" in headway("evaluate", frozen("best"), "--data", sample)
+    assert "TF-IDF ridge" in headway("evaluate", frozen("best"), "--data", sample, "--folds=0")
     assert "validation split too" in refusal("evaluate", frozen("best"), "--data", sample, "--split=validation")
 
 
@@ -62,7 +62,10 @@ def test_compare_trains_each_seed_once_and_pairs_them(frozen, tiny, sample, tmp_
     )
     assert found["tests"][0]["by_seed"]["mae"] == pytest.approx(stats.ttest_rel(few, many).pvalue) and len(ready) == 1
     written = (tmp_path / "few/seed-0/summary.json").stat().st_mtime_ns
-    assert "paired t-tests" in headway(*words) and (tmp_path / "few/seed-0/summary.json").stat().st_mtime_ns == written
+    text = headway(*words)
+    assert "paired t-tests" in text and (tmp_path / "few/seed-0/summary.json").stat().st_mtime_ns == written
+    skill = found["systems"][str(systems[0])]["forecast"]["model"]["last"]
+    assert f"{skill['mean']:.3f} (± {skill['sd']:.3f})" in text
     assert "makes no progression model" in refusal("compare", "generator/small", "--data", sample)
 
 

@@ -62,7 +62,7 @@ def test_a_value_depends_on_no_later_message_and_survives_export(model, sample, 
 def test_hdbscan_after_umap_is_fitted_again_from_what_is_stored(frozen, sample, tmp_path):
     run = frozen("unsupervised", *HDBSCAN)
     assert_causal_and_exportable(run, sample, tmp_path)
-    found = json.loads(headway("evaluate", run, "--data", sample, "--json"))
+    found = json.loads(headway("evaluate", run, "--data", sample, "--folds=0", "--json"))
     assert found["mae"] == pytest.approx(summary(run)["test"]["mae"], abs=1e-4)
 
 
@@ -98,7 +98,7 @@ def test_the_blend_learns_an_amount_that_it_has_never_seen(tiny, tmp_path):
     data = write_splits(tmp_path / "data", map(sale, range(2, 200, 3)), test=map(sale, range(3, 200, 12)))
     places = ["--data.path", data, "--output", tmp_path / "run", "--model.pretrained", tiny("roberta")]
     headway("train", "progression/best", *places, "--model.sentiment=null", "--blend.features=16")
-    found = json.loads(headway("evaluate", tmp_path / "run", "--data", data, "--json"))
+    found = json.loads(headway("evaluate", tmp_path / "run", "--data", data, "--folds=0", "--json"))
     assert found["mae_ratio"] < 0.3 and found["baselines"]["tfidf_ridge"]["mae_ratio"] > 0.9
     assert (magnitudes([numbers_in("1,200 or .50")])[0] == magnitudes([[1200], [0.5]]).max(0)).all()
 
