@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -42,13 +42,28 @@ def open_delimited(path: Path, keys: frozenset[str]) -> Iterator[tuple[Header, I
                 reader = csv.reader(io.StringIO(sample), delimiter=separator, skipinitialspace=True)
                 headers[separator] = likeliest_header(_numbered(path, reader), keys)
             best = max(headers, key=lambda separator: headers[separator].score)
-            yield headers[best], _rows(path, file, best, headers[best])
+            header = headers[best]._replace(separator=best)
+            yield header, _rows(path, file, header)
     except UnicodeDecodeError:
         read_text(path)  # This fails too, and names the line.
         raise
 
 
-def _rows(path: Path, file: TextIO, separator: str, header: Header) -> Iterator[Row]:
+def exact_lines(path: Path, header: Header) -> Iterator[Row]:
+    """Yield the rows that `open_delimited` gave, with the leading spaces and the carriage returns that it drops."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        lines = list(file)
+    with path.open(encoding="utf-8-sig") as file:
+        past_the_end: Row = (len(lines) + 1, [])
+        for (number, cells), (following, _) in pairwise(chain(_rows(path, file, header), [past_the_end])):
+            exact = next(csv.reader(lines[number - 1 : following - 1], delimiter=header.separator), [])
+            # A space before a quoted cell is no part of it, and hides the quoting from this reader.
+            is_same_row = list(map(str.split, exact)) == list(map(str.split, cells))
+            yield number, exact if is_same_row else cells
+
+
+def _rows(path: Path, file: TextIO, header: Header) -> Iterator[Row]:
+    separator = header.separator
     file.seek(0)
     is_unquoted = separator in "\t|" and _is_unquoted(islice(file, header.number, None), separator, len(header.names))
     file.seek(0)

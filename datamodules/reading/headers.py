@@ -25,12 +25,24 @@ def column_keys(names: Iterable[str]) -> frozenset[str]:
     return frozenset(map(column_key, names))
 
 
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Return a header's names with a number for each blank one, and with spaces after any that is repeated."""
+    distinct: dict[str, None] = {}
+    for index, name in enumerate(names, start=1):
+        name = name or f"column {index}"
+        while name in distinct:
+            name += " "  # Both columns are kept, and asking for either is refused as ambiguous.
+        distinct[name] = None
+    return list(distinct)
+
+
 class Header(NamedTuple):
     """A row that may be the header. The higher its `score`, the likelier that is."""
 
     number: int
     names: list[str]
     score: tuple[int, int]
+    separator: str = ""  # What stands between the cells of a text file.
 
 
 def likeliest_header(rows: Iterable[Row], keys: frozenset[str]) -> Header:

@@ -5,7 +5,7 @@ other source is a `ChatLog`.
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -37,11 +37,15 @@ class Input:
         dialogues: They can be iterated over once.
         total: How many there are, or None for a pipe, which is answered line by line.
         account: What was understood and what was left out, unless there is nothing to say.
+        parts: The files and sheets, if each of their records is one message, one exchange or one dialogue.
+        log: The log that they were made from, unless the source is a pipe or in Headway's own format.
     """
 
     dialogues: Iterable[Dialogue]
     total: int | None
     account: Account | None = None
+    parts: Sequence[Part] = ()
+    log: ChatLog | None = None
 
 
 def open_input(path: Path, stated: TableLayout, remembered: Layout | None = None) -> Input:
@@ -52,13 +56,14 @@ def open_input(path: Path, stated: TableLayout, remembered: Layout | None = None
     if files is None:
         log = ChatLog(path, stated, remembered)
         dialogues = [dialogue for _, dialogue in log.dialogues()]
-        return Input(dialogues, len(dialogues), log.account)
+        return Input(dialogues, len(dialogues), log.account, log.parts if log.has_rows() else (), log)
     total = sum(1 for file in files for _ in read_dialogues(file))
     if not total:
         raise HeadwayError(f"{path} holds no dialogue.")
     account = account_of_files(path, files)
     dialogues_in_files = (dialogue for file in files for dialogue in read_dialogues(file))
-    return Input(dialogues_in_files, total, account if account.understood else None)
+    parts = [Part(file.stem, str(file), "entry" if holds_a_list(file) else "line", file) for file in files]
+    return Input(dialogues_in_files, total, account if account.understood else None, parts)
 
 
 def piped_dialogues(

@@ -7,16 +7,26 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from headway.core.errors import HeadwayError
 from headway.core.files import atomic
 from headway.datamodules.reading.delimited import open_delimited
 from headway.datamodules.reading.headers import Header, Row, column_key, column_keys
-from headway.datamodules.reading.workbooks import WORKBOOK_SUFFIXES, open_workbook, unpacked_size
+from headway.datamodules.reading.workbooks import (
+    WORKBOOK_SUFFIXES,
+    StoredCell,
+    Tab,
+    open_workbook,
+    refuse_oversized,
+    unpacked_size,
+    write_workbook,
+    written_out,
+)
 
 MAX_TABLE_BYTES = 2**30  # For a workbook, the limit applies to its unpacked size too.
 
-_MAX_CELL_CHARACTERS = 32_767  # The limit is Excel's.
+_SIGNED_NUMBER = re.compile(r"[+-][0-9.,]+(e[+-]?[0-9]+)?%?", re.IGNORECASE)
 
 
 @dataclass
@@ -160,53 +170,29 @@ def write_table(path: Path, rows: Sequence[Sequence[str | int]], widths: Sequenc
         raise HeadwayError(f"{path}: a sheet's name must end in .xlsx or .csv.")
     with atomic(path) as draft:
         if suffix == ".xlsx":
-            _write_workbook(draft, rows, widths)
+            refuse_oversized(rows, lambda index: f"{path}, row {index + 1}")
+            write_workbook(draft, [Tab("Sheet", rows, widths, is_form=True)])
         else:
-            _write_csv(draft, rows)
+            write_csv(draft, rows)
 
 
-def _write_csv(path: Path, rows: Sequence[Sequence[str | int]]) -> None:
+def write_csv(path: Path, rows: Iterable[Sequence[Any]], separator: str = ",") -> None:
+    """Write a CSV file in which no text can run as a formula."""
     # Excel needs the byte-order mark to recognise UTF-8.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file)
-        for row in rows:
-            writer.writerow([as_csv_text(cell) if isinstance(cell, str) else cell for cell in row])
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows(map(_csv_cell, row) for row in rows)
 
 
-def _write_workbook(path: Path, rows: Sequence[Sequence[str | int]], widths: Sequence[int]) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-    from openpyxl.styles import Alignment
-    from openpyxl.utils import get_column_letter
-
-    book = Workbook()
-    sheet = book.worksheets[0]
-    wrapped = Alignment(wrap_text=True, vertical="top")
-    for number, row in enumerate(rows, start=1):
-        for column, value in enumerate(row, start=1):
-            if isinstance(value, str):
-                _refuse_long_cell(value)
-                cell = sheet.cell(number, column, ILLEGAL_CHARACTERS_RE.sub("", value))
-                cell.data_type = "s"  # Otherwise text that starts with "=" would be stored as a formula.
-            else:
-                cell = sheet.cell(number, column, value)
-            cell.alignment = wrapped
-    for column, width in enumerate(widths, start=1):
-        sheet.column_dimensions[get_column_letter(column)].width = width
-    sheet.freeze_panes = "A2"  # The header stays in view.
-    book.save(path)
-
-
-def _refuse_long_cell(text: str) -> None:
-    if len(text) > _MAX_CELL_CHARACTERS:
-        raise HeadwayError(
-            f"A cell of a workbook holds at most {_MAX_CELL_CHARACTERS:,} characters. Write a .csv file."
-        )
+def _csv_cell(cell: Any) -> str:
+    value = cell.plain() if isinstance(cell, StoredCell) else cell
+    if isinstance(value, bool):
+        return str(value).upper()  # Spreadsheet programs write it so.
+    return "" if value is None else as_csv_text(written_out(value))
 
 
 def as_csv_text(cell: str) -> str:
     """Put an apostrophe before text that a spreadsheet program would otherwise run as a formula."""
-    if cell.lstrip().startswith(("=", "+", "-", "@")):
+    if cell.lstrip().startswith(("=", "+", "-", "@")) and not _SIGNED_NUMBER.fullmatch(cell.strip()):
         return f"'{cell}"
     return cell
 
@@ -214,7 +200,7 @@ def as_csv_text(cell: str) -> str:
 def cell_text(cell: str) -> str:
     """Return text in a form that a trip through `write_table` and a spreadsheet program does not change.
 
-    That form lacks the apostrophe of `as_csv_text`, the control characters that a workbook cannot hold, and the white
+    That form lacks the apostrophe of `as_csv_text`, the control characters that such a program may drop, and the white
     space at either end.
     """
     text = re.sub(r"^'(?=\s*[=+@-])", "", cell.strip())

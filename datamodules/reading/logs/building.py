@@ -8,7 +8,7 @@ from html import unescape
 from typing import Any
 
 from headway.core.errors import HeadwayError
-from headway.datamodules.dialects import has_markup, without_markup
+from headway.datamodules.dialects import has_markup, one_result_a_message, without_markup
 from headway.datamodules.reading.account import Account, listing
 from headway.datamodules.reading.act_labels import ActLabels
 from headway.datamodules.reading.cells import is_blank
@@ -17,7 +17,7 @@ from headway.datamodules.reading.jsonl import dialogue_from
 from headway.datamodules.reading.logs import names as usual
 from headway.datamodules.reading.logs.columns import Columns, sample_of
 from headway.datamodules.reading.logs.frame import Column, Fields
-from headway.datamodules.reading.logs.grouping import Log
+from headway.datamodules.reading.logs.grouping import Log, Thread
 from headway.datamodules.reading.logs.outcomes import Joined, Values
 from headway.datamodules.reading.logs.records import REPLY_FIELD, parse_list
 from headway.datamodules.reading.logs.speakers import THINKERS, TOOL_CALLERS
@@ -166,13 +166,34 @@ class Builder:
             assert self._joined
             _copy_first(fields, name, column, self._joined.rows[index])
 
+        messages, _ = self._messages(thread)
+        values = {name: values[index] for name, values in self._values.items() if values[index] is not None}
+        fields |= {"id": thread.id, "messages": messages, "attributes": fields.get("attributes", {}) | values}
+        dialogue = dialogue_from(fields, log.place(thread))
+        # These are the messages that had no row, such as a system prompt.
+        self._account.messages.read += len(dialogue.messages) - len(thread.rows)
+        self._account.sides.update([message.role for message in dialogue.messages])
+        return dialogue
+
+    def message_rows(self, index: int) -> list[int | None]:
+        """Return the row of each message of `dialogue(index)`, or None for one that had none."""
+        messages, rows = self._messages(self._log.threads[index])
+        return [row for message, row in zip(messages, rows, strict=True) for _ in one_result_a_message([message])]
+
+    def _messages(self, thread: Thread) -> tuple[list[Fields], list[int | None]]:
+        """Return a dialogue's messages before they are validated, and the row of each."""
+        log = self._log
         messages = []
+        rows: list[int | None] = []
         for row in thread.rows:
             messages.append(self._message(row))
+            rows.append(row)
             if self._replies and not is_blank(self._replies.cells[row]):
                 messages.append({"role": "assistant", "content": self._content(self._replies.cells[row])})
+                rows.append(row)
         if thread.chosen:
             messages.append(thread.chosen)
+            rows.append(None)
         try:
             messages = [without_markup(message) if has_markup(message) else message for message in messages]
         except ValueError as error:
@@ -184,14 +205,8 @@ class Builder:
                 prompt["content"] = prompt["content"].removeprefix(_SYSTEM_LABEL)
             if "content" in prompt and self._content(prompt["content"]) != messages[0]["content"]:
                 messages.insert(0, prompt | {"content": self._content(prompt["content"])})
-
-        values = {name: values[index] for name, values in self._values.items() if values[index] is not None}
-        fields |= {"id": thread.id, "messages": messages, "attributes": fields.get("attributes", {}) | values}
-        dialogue = dialogue_from(fields, log.place(thread))
-        # These are the messages that had no row, such as a system prompt.
-        self._account.messages.read += len(dialogue.messages) - len(thread.rows)
-        self._account.sides.update([message.role for message in dialogue.messages])
-        return dialogue
+                rows.insert(0, None)
+        return messages, rows
 
     def _message(self, row: int) -> Fields:
         columns = self._columns

@@ -4,15 +4,16 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from headway.core.errors import HeadwayError
 from headway.datamodules.reading.account import listing
 from headway.datamodules.reading.cells import as_text, is_blank
-from headway.datamodules.reading.headers import column_key
+from headway.datamodules.reading.headers import Header, column_key
 
 MAX_COLUMNS = 2_000
 MAX_DEPTH = 32  # Messages and fields are looked for down to this depth of nesting.
@@ -32,11 +33,21 @@ class Part:
         name: A short name that no other part has.
         place: How an error message names it.
         unit: What its records' numbers count: "line", "row" or "entry".
+        file: The file from which its records can be read again, if there is one.
+        sheet: Its name in that file, if that is a workbook.
+        header: The row that names its columns, if it is a sheet or a delimited text.
     """
 
     name: str
     place: str
     unit: str
+    file: Path | None = field(default=None, compare=False)
+    sheet: str = field(default="", compare=False)
+    header: Header | None = field(default=None, compare=False)
+
+    def place_of(self, number: int) -> str:
+        """Name the record with this number."""
+        return f"{self.place}, {self.unit} {number}"
 
 
 @dataclass(eq=False)
@@ -133,8 +144,12 @@ class Frame:
 
     def place(self, row: int) -> str:
         """Name a row's file and line, to begin an error message."""
-        part = self.part(row)
-        return f"{part.place}, {part.unit} {self.numbers[row]}"
+        return self.part(row).place_of(self.numbers[row])
+
+    def has_one_row_a_record(self) -> bool:
+        """Return whether each row is a record of its own, and not one of several that a record wraps."""
+        repeats = (row for row in range(1, len(self)) if self.numbers[row] == self.numbers[row - 1])
+        return not any(self.part(row) is self.part(row - 1) for row in repeats)
 
     def find(self, *names: str) -> Column | None:
         """Return the column with the first of these names that the frame has. A dotted name reaches a nested field."""

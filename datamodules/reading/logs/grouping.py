@@ -142,7 +142,7 @@ def _entries(parts: Parts, reader: RecordReader) -> Iterator[tuple[Part, int, Co
                 for entry in reader.read(record):
                     yield part, number, entry
             except RecordError as error:
-                raise HeadwayError(f"{part.place}, {part.unit} {number}: {error}.") from None
+                raise HeadwayError(f"{part.place_of(number)}: {error}.") from None
 
 
 def _refuse_stray_messages(single: Frame, names: Names) -> None:

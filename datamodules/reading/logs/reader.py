@@ -18,6 +18,7 @@ from headway.datamodules.reading.logs.columns import (
     split_transcripts,
 )
 from headway.datamodules.reading.logs.filters import drop_repeated_rows, keep_messages, private_rows
+from headway.datamodules.reading.logs.frame import Part
 from headway.datamodules.reading.logs.grouping import (
     exchanges_as_rows,
     group_rows,
@@ -46,6 +47,8 @@ class ChatLog:
         counts: The numbers of rows and dialogues after each step.
         layout: How it was read, for reading others like it.
         is_flat: Whether the source has one record a message.
+        has_lists: Whether each dialogue's record holds a list of its messages.
+        parts: The files and sheets that were read.
         values: The outcome and the other attributes, with one value a dialogue.
     """
 
@@ -67,7 +70,8 @@ class ChatLog:
             needed = [names.speakers, names.texts]
             header_names = [*names.in_header, *stated.numeric_columns]
             parts = SourceReader(header_names, needed, account, apart=stated.outcomes).parts(source)
-        log = self._log = load_log(str(source), parts, names, account)
+        self.parts: list[Part] = []
+        log = self._log = load_log(str(source), self._noted(parts), names, account)
         if exchanges_share_dialogues(log, names):
             exchanges_as_rows(log)
         split_transcripts(log, names)
@@ -75,6 +79,7 @@ class ChatLog:
         columns = self._columns = find_columns(log, names, account)
         account.messages.read += len(log.messages)
         self.is_flat = log.is_flat
+        self.has_lists = bool(log.list_name) and not log.is_transcribed
 
         if log.is_flat:
             group_rows(log, columns.ids, columns.text, account)
@@ -123,6 +128,25 @@ class ChatLog:
 
     def __len__(self) -> int:
         return len(self._log.threads)
+
+    def _noted(self, parts: Parts) -> Parts:
+        for part, records in parts:
+            self.parts.append(part)
+            yield part, records
+
+    def has_rows(self) -> bool:
+        """Return whether each record of the source is one message, one exchange or one dialogue, and wraps no more."""
+        frame = self._log.messages if self.is_flat else self._log.conversations
+        return all(part.file for part in self.parts) and frame.has_one_row_a_record()
+
+    def message_places(self, index: int) -> list[str | None]:
+        """Name the record of each message of the dialogue with this index, or give None for one that had none."""
+        return [None if row is None else self._log.messages.place(row) for row in self._builder.message_rows(index)]
+
+    def assistants(self, index: int) -> list[str]:
+        """Return the names under which the assistant speaks in the dialogue with this index."""
+        speakers = (self._columns.speaker.texts[row] for row in self._log.threads[index].rows)
+        return sorted({speaker for speaker in speakers if self._sides.roles[speaker] == "assistant"})
 
     def _refuse_one_row_each(self, stated: TableLayout) -> None:
         log = self._log

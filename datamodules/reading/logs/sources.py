@@ -9,12 +9,13 @@ from typing import Any
 from headway.core.errors import HeadwayError, import_extra
 from headway.core.files import read_json, read_text
 from headway.datamodules.reading.account import Account
-from headway.datamodules.reading.headers import column_keys
+from headway.datamodules.reading.delimited import exact_lines
+from headway.datamodules.reading.headers import column_keys, distinct_names
 from headway.datamodules.reading.json_entries import parse_entries, parse_lines
 from headway.datamodules.reading.logs.frame import Part
 from headway.datamodules.reading.logs.transcripts import opens_with_speaker
 from headway.datamodules.reading.tables import Sheet, open_sheets, refuse_if_large
-from headway.datamodules.reading.workbooks import WORKBOOK_SUFFIXES
+from headway.datamodules.reading.workbooks import WORKBOOK_SUFFIXES, exact_cells
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _SUFFIXES = (*JSON_SUFFIXES, *WORKBOOK_SUFFIXES, ".csv", ".tsv", ".txt", ".parquet")
@@ -47,7 +48,7 @@ class SourceReader:
         elif (path / "utterances.jsonl").exists():
             file = path / "utterances.jsonl"
             refuse_if_large(file, file.stat().st_size)
-            yield Part(file.stem, str(file), "line"), _convokit_records(file)
+            yield Part(file.stem, str(file), "line", file), _convokit_records(file)
         else:
             files = self._files_in(path)
             refuse_if_large(path, sum(file.stat().st_size for file in files))
@@ -76,10 +77,10 @@ class SourceReader:
         if suffix in _UNREADABLE_SUFFIXES:
             raise HeadwayError(f"{path}: a {suffix} file cannot be read. Unpack it, or save it as .xlsx or .csv.")
         if suffix == ".parquet":
-            yield Part(name, str(path), "row"), enumerate(_parquet_records(path), start=1)
+            yield Part(name, str(path), "row", path), enumerate(_parquet_records(path), start=1)
         elif is_json(path):
             unit, records = parse_entries(path)
-            yield Part(name, str(path), unit), records
+            yield Part(name, str(path), unit, path), records
         elif suffix == ".txt" and opens_with_speaker(_start_of(path)) and not self._has_header(path):
             yield Part(name, str(path), "line"), [(1, {"transcript": read_text(path)})]
         else:
@@ -108,22 +109,28 @@ class SourceReader:
                 if is_used:
                     self.account.sheets.read += bool(sheet.name)
                     part_name = f"{name}/{sheet.name}" if len(sheets) > 1 else name
-                    yield Part(part_name, sheet.place, sheet.unit), self._sheet_records(sheet)
+                    part = Part(part_name, sheet.place, sheet.unit, path, sheet.name, sheet.header)
+                    yield part, self._sheet_records(sheet)
                 else:
                     self.account.sheets.skip("with other columns")
                     self.account.note("not read", f"the sheet {sheet.name!r} ({sum(1 for _ in sheet.all_rows):,} rows)")
 
     def _sheet_records(self, sheet: Sheet) -> Records:
-        names: dict[str, None] = {}
-        for index, name in enumerate(sheet.header.names, start=1):
-            name = name or f"column {index}"
-            while name in names:
-                name += " "  # Both columns are kept, and asking for either is refused as ambiguous.
-            names[name] = None
+        names = distinct_names(sheet.header.names)
         for number, cells in sheet.rows():
             yield number, dict(zip(names, cells, strict=True))
         for reason, count in sheet.skipped.items():
             self.account.messages.skip(reason, count)
+
+
+def exact_records(part: Part) -> Records:
+    """Read a part's file again, and change or leave out nothing. A part with a header gives lists of cells."""
+    assert part.file is not None
+    if part.header:
+        return exact_cells(part.file, part.sheet) if part.sheet else exact_lines(part.file, part.header)
+    if part.file.suffix.lower() == ".parquet":
+        return enumerate(_parquet_records(part.file), start=1)
+    return parse_entries(part.file)[1]
 
 
 def visible_files(folder: Path) -> list[Path]:

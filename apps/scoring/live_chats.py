@@ -1,0 +1,78 @@
+"""Scoring chats that are sent again and again, each time with a message more."""
+
+import hashlib
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headway.datamodules.schema import Message
+from headway.evaluation.reports.outlook import Outlook, alert_rule
+from headway.models.scorers.base import Bookmark, History, Reading, Rows, Scorer
+
+REMEMBERED = 512  # The model can read on from the ends of so many of the latest histories.
+
+
+def _digests(history: History) -> list[bytes]:
+    """Return a digest of each beginning of a history, from that of no messages to that of all."""
+    running = hashlib.sha256()
+    digests = [running.digest()]
+    for message in history:
+        running.update(message.model_dump_json().encode())
+        digests.append(running.digest())
+    return digests
+
+
+def _joined(first: Rows, rest: Rows) -> Rows:
+    return type(rest)(*(np.concatenate(pair) for pair in zip(first, rest, strict=True)))
+
+
+class _ReadSoFar(NamedTuple):
+    """What is kept of a history. `masked` holds, by index, only the messages that masking changed."""
+
+    reading: Reading
+    bookmark: Bookmark
+    masked: dict[int, Message]
+
+
+class LiveChats:
+    """Scores any history, and has the model read only what follows a recent one. Call it from one thread.
+
+    Args:
+        scorer: The progression model.
+        false_alarms: The share of chats that end well which may raise an alert, or None for the default.
+    """
+
+    def __init__(self, scorer: Scorer, false_alarms: float | None = None) -> None:
+        self._scorer = scorer
+        self._rule = alert_rule(scorer, false_alarms)
+        self._recent: OrderedDict[bytes, _ReadSoFar] = OrderedDict()
+
+    def score(self, history: History) -> dict[str, Any]:
+        """Return the fields of `Outlook.as_json`."""
+        digests = _digests(history)
+        known = max((length for length, digest in enumerate(digests) if digest in self._recent), default=0)
+        read = self._read_on(self._recent.get(digests[known]), history, known)
+        self._recent[digests[-1]] = read
+        self._recent.move_to_end(digests[-1])
+        if len(self._recent) > REMEMBERED:
+            self._recent.popitem(last=False)
+
+        as_read = [read.masked.get(index, message) for index, message in enumerate(history)]
+        return Outlook(self._scorer, as_read, read.reading, self._rule, is_masked=True).as_json()
+
+    def _read_on(self, earlier: _ReadSoFar | None, history: History, known: int) -> _ReadSoFar:
+        """Read the messages that follow the first `known`, of which `earlier` tells."""
+        new = history[known:]
+        start = earlier.bookmark if earlier else Bookmark()
+        (trace, forecast), bookmark = self._scorer.follow(new, start)
+        # The states are by far the largest part of a reading, and no answer holds them.
+        trace = trace._replace(states=np.empty((len(new), 0)))
+        masker = self._scorer.masker
+        as_read = masker.further_messages(new, start.masked_text)[0] if masker else new
+        masked = {index: message for index, message in enumerate(as_read, known) if message is not history[index]}
+        if earlier:
+            trace = _joined(earlier.reading.trace, trace)
+            forecast = forecast and earlier.reading.forecast and _joined(earlier.reading.forecast, forecast)
+            masked = earlier.masked | masked
+        return _ReadSoFar(Reading(trace, forecast), bookmark, masked)
