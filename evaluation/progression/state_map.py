@@ -9,6 +9,7 @@ import numpy as np
 from headway.datamodules.preparation.acceptability import targets
 from headway.datamodules.schema import Dialogue
 from headway.evaluation.progression.scores import traces_of
+from headway.evaluation.reports.pages import rounded
 from headway.models.scorers.base import Scorer
 from headway.models.scorers.clusters import ClusterScorer, cluster_values
 from headway.models.scorers.state_space import Centroids, Reduction
@@ -16,11 +17,6 @@ from headway.models.scorers.state_space import Centroids, Reduction
 MAX_POINTS = 2000
 _DIMENSIONS = (2, 3)
 _MAX_CLUSTERS = 21  # This is the k of the paper's final unsupervised model.
-
-
-def _rounded(array: np.ndarray) -> list[Any]:
-    """Return the array as JSON with three decimals, which keeps a page small."""
-    return array.astype(float).round(3).tolist()
 
 
 def _cluster(scorer: Scorer, states: np.ndarray, acceptability: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,7 +50,7 @@ class StateMap:
 
     def path(self, states: np.ndarray) -> dict[int, list[list[float]]]:
         """Place one dialogue's [messages, state size] states on the map. The key is the number of dimensions."""
-        return {size: _rounded(reduction(states)) for size, reduction in self.reductions.items()}
+        return {size: rounded(reduction(states)) for size, reduction in self.reductions.items()}
 
     def drawing(self) -> dict[str, Any]:
         """Return the JSON from which a page draws the map.
@@ -67,12 +63,12 @@ class StateMap:
         points = {}
         centres = {}
         for size, reduction in self.reductions.items():
-            points[size] = _rounded(reduction.layout)
-            centres[size] = [_rounded(np.median(reduction.layout[members], axis=0)) for members in member_masks]
+            points[size] = rounded(reduction.layout)
+            centres[size] = [rounded(np.median(reduction.layout[members], axis=0)) for members in member_masks]
         return {
             "points": points,
-            "acceptability": _rounded(self.targets),
+            "acceptability": rounded(self.targets),
             "centres": centres,
-            "values": _rounded(self.values[shown_labels]),
+            "values": rounded(self.values[shown_labels]),
             "sizes": [int(members.sum()) for members in member_masks],
         }

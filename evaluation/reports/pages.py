@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, FileSystemLoader
 
@@ -10,10 +11,18 @@ from headway.core.errors import HeadwayError
 from headway.core.files import atomic, would_overwrite_other_file
 from headway.evaluation.reports.tables import CaptionedTable
 
+if TYPE_CHECKING:
+    import numpy as np
+
 log = logging.getLogger(__name__)
 TEMPLATES = Path(__file__).with_name("templates")
-# Every page that Headway writes begins with these bytes, which come from head.html.
+# Every page that Headway writes begins with these bytes, which come from meta.html.
 _OPENING = b'<!doctype html>\n<meta name="generator" content="Headway">'
+
+
+def rounded(array: "np.ndarray", decimals: int = 3) -> list[Any]:
+    """Return an array as JSON with few decimals, which keeps a page small."""
+    return array.astype(float).round(decimals).tolist()
 
 
 def check_page(path: Path) -> None:

@@ -1,6 +1,8 @@
-"""The HTML report of maps, curves and transcripts. It holds the text of the dialogues that it shows."""
+"""The HTML reports that have a map: those of `evaluate` and `selfplay`. They hold the text of the dialogues shown."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,13 @@ import numpy as np
 from headway.core.errors import import_extra
 from headway.evaluation.progression.scores import EvaluationSet
 from headway.evaluation.progression.state_map import StateMap
-from headway.evaluation.reports.pages import TEMPLATES, check_page, write_page
+from headway.evaluation.progression.summary import EvaluationSummary
+from headway.evaluation.reports.chats import ChatList
+from headway.evaluation.reports.outlook import Outlook
+from headway.evaluation.reports.pages import TEMPLATES, check_page, rounded, write_page
 from headway.evaluation.reports.tables import CaptionedTable
-from headway.models.scorers.base import History, Scorer, Trace
+from headway.models.scorers.base import History, Reading, Scorer, Trace
 
-MAX_CASES = 200
 MAX_TURNING_POINTS = 3
 # A case is one entry of the report's menu: a label, and the results of `track` that are drawn together.
 Case = tuple[str, list[dict[str, Any]]]
@@ -28,8 +32,7 @@ def check_report(path: Path) -> None:
 def chart_scripts() -> list[str]:
     """Return the JavaScript of Plotly and of Headway's charts, which a page embeds so that it needs no network."""
     plotly = import_extra("plotly.offline", "maps").get_plotlyjs()
-    charts = (TEMPLATES / "charts.js").read_text(encoding="utf-8")
-    return [plotly, charts]
+    return [plotly, *((TEMPLATES / name).read_text(encoding="utf-8") for name in ("elements.js", "charts.js"))]
 
 
 def turning_points(values: np.ndarray) -> list[int]:
@@ -53,7 +56,7 @@ def track(name: str, history: History, trace: Trace, state_map: StateMap, contex
     return {
         "name": name,
         "messages": [[message.role, message.content] for message in history],
-        "curve": trace.values.astype(float).round(3).tolist(),
+        "curve": rounded(trace.values),
         "turns": turning_points(trace.values),
         "path": state_map.path(trace.states),
         "context": context,
@@ -73,35 +76,47 @@ def covariances(manifest: dict[str, Any]) -> list[tuple[str, float]]:
 
 
 def write_report(
-    path: Path,
-    title: str,
-    tables: Sequence[CaptionedTable],
-    state_map: StateMap,
-    cases: Sequence[Case],
-    weights: Sequence[tuple[str, float]] = (),
+    path: Path, title: str, tables: Sequence[CaptionedTable], state_map: StateMap, cases: Sequence[Case]
 ) -> None:
-    """Write a report with the tables, the map and a menu of cases. `weights`, from `covariances`, add a bar chart."""
-    content = {"map": state_map.drawing(), "cases": cases, "weights": weights}
+    """Write a report with the tables, the map and a menu of cases."""
+    content = {"map": state_map.drawing(), "cases": cases}
     write_page(path, "report.html", title, tables, content=content, scripts=chart_scripts())
 
 
-def _evaluation_cases(evaluation_set: EvaluationSet, traces: Sequence[Trace], state_map: StateMap) -> list[Case]:
-    """Make a case of each of the first `MAX_CASES` dialogues, ordered from the highest acceptability to the lowest."""
-    shown = list(zip(evaluation_set.dialogues[:MAX_CASES], traces, strict=False))
-    shown.sort(key=lambda pair: pair[0].acceptability or 0, reverse=True)
-    cases = []
-    for dialogue, trace in shown:
-        label = f"{dialogue.id}: acceptability {dialogue.acceptability:+.2f}, predicted {trace.values[-1]:+.2f}"
-        cases.append((label, [track("dialogue", dialogue.messages, trace, state_map)]))
-    return cases
-
-
 def write_evaluation(
-    path: Path, evaluation_set: EvaluationSet, scorer: Scorer, traces: Sequence[Trace], table: CaptionedTable
+    path: Path, evaluation_set: EvaluationSet, scorer: Scorer, readings: Sequence[Reading], summary: EvaluationSummary
 ) -> None:
-    """Write the report of `headway evaluate`, given the scorer's trace of each dialogue and its table of scores."""
+    """Write the report of `headway evaluate`, given the scorer's reading of each of the set's dialogues."""
     state_map = StateMap(scorer, evaluation_set.splits["train"])
-    cases = _evaluation_cases(evaluation_set, traces, state_map)
-    # The manifest's weights belong to the corpus's own outcome, so they say nothing about a model that names another.
-    weights = [] if evaluation_set.outcome else covariances(evaluation_set.corpus.manifest)
-    write_report(path, "Progression report", [table], state_map, cases, weights)
+    dialogues = evaluation_set.dialogues
+    outcomes = scorer.forecaster.outcome.values(dialogues) if scorer.forecaster else evaluation_set.targets
+    chats = ChatList(scorer, summary.alert_rule)
+    for dialogue, reading, outcome in zip(dialogues, readings, outcomes.tolist(), strict=True):
+        known = {
+            "outcome": None if math.isnan(outcome) else outcome,
+            "curve": rounded(reading.trace.values),
+            "path": state_map.path(reading.trace.states),
+        }
+        if reading.forecast is None:
+            known["moves"] = [[index, ""] for index in turning_points(reading.trace.values)]
+        chats.add(dialogue, Outlook(scorer, dialogue.messages, reading, summary.alert_rule), known=known)
+
+    measured = {
+        "skill": summary.skill and asdict(summary.skill),
+        "calibration": summary.calibration and asdict(summary.calibration),
+        "map": state_map.drawing(),
+        # The manifest's weights belong to the corpus's own outcome, so they say nothing about a model of another.
+        "weights": [] if evaluation_set.outcome else covariances(evaluation_set.corpus.manifest),
+    }
+    write_page(
+        path,
+        "evaluation.html",
+        "Evaluation",
+        summary.tables,
+        model=summary.model,
+        source=summary.data,
+        summary=summary,
+        overview=chats.overview(),
+        content=chats.content() | measured,
+        scripts=chart_scripts(),
+    )

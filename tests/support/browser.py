@@ -1,18 +1,30 @@
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE = 120_000  # In milliseconds. A busy machine draws a map slowly.
+expect.set_options(timeout=PATIENCE)
 
 
 @contextmanager
-def opened(url):
-    """A page in headless Chromium. A console error fails the test, and so does any request to another place."""
+def chromium():
+    """Headless Chromium. Only one can be open at a time, so share it within a module and no further."""
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("chromium is not on PATH")
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=program, args=["--enable-unsafe-swiftshader"])
-        page, faults = browser.new_page(viewport={"width": 1300, "height": 900}), []
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def opened(url, browser=None, width=1300, height=900):
+    """A page in a browser. A console error fails the test, and so does any request to another place."""
+    with nullcontext(browser) if browser else chromium() as browser:
+        page, faults = browser.new_page(viewport={"width": width, "height": height}), []
+        page.set_default_timeout(PATIENCE)
         page.route(
             lambda asked: not asked.startswith((url, "data:", "blob:")),
             lambda route: faults.append(route.request.url) or route.abort(),
@@ -21,5 +33,5 @@ def opened(url):
         page.on("pageerror", lambda error: faults.append(error))
         page.goto(url)
         yield page
-        browser.close()
-    assert not faults
+        page.close()
+    assert not faults, faults

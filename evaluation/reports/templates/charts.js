@@ -3,8 +3,10 @@ const plain = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;");
 const INKS = ["#1f2937", "#d97706", "#7c3aed", "#0f766e", "#be185d", "#4d7c0f"];
 const SCALE = [[0, "#c2410c"], [0.5, "#e7e5e4"], [1, "#1d4ed8"]];
 const signed = (value) => (value < 0 ? "" : "+") + value.toFixed(2);
+// Without `scrollZoom: false`, the 3D map would take the wheel, and the page would stop scrolling over it.
+const SETTINGS = { displayModeBar: false, responsive: true, scrollZoom: false };
 const draw = (target, traces, layout) =>
-  Plotly.react(target, traces, { margin: { t: 10, r: 10, b: 40, l: 45 }, ...layout }, { displayModeBar: false, responsive: true });
+  Plotly.react(target, traces, { margin: { t: 10, r: 10, b: 40, l: 45 }, ...layout }, SETTINGS);
 
 function drawMap(target, map, tracks, size) {
   const solid = size === 3;
@@ -47,8 +49,8 @@ function drawCurves(target, tracks) {
   draw(target, lines, { xaxis: { title: { text: "message" } }, yaxis: { title: { text: "progression" } }, legend: { orientation: "h", y: 1.12 } });
 }
 
-function element(tag, className, text, ...children) {
-  const made = Object.assign(document.createElement(tag), { className, textContent: text });
-  made.append(...children);
-  return made;
+function drawWeights(target, weights) {
+  const bars = { type: "bar", x: weights.map(([name]) => plain(name)), y: weights.map(([, weight]) => weight) };
+  bars.marker = { color: bars.y.map((weight) => SCALE[weight < 0 ? 0 : 2][1]) };
+  draw(target, [bars], { xaxis: { type: "category", automargin: true, dtick: 1 } });
 }

@@ -124,7 +124,7 @@ function drawCurve() {
   if (interval) {
     plot.line("interval", [...points(interval.map(([low]) => low)), ...points(interval.map(([, high]) => high)).reverse()]);
   }
-  if (scale.threshold !== null) plot.level("threshold", scale.threshold, `alert below ${inUnits(scale.threshold)}`);
+  if (scale.threshold !== null) plot.level("threshold", scale.threshold, `- - alert below ${inUnits(scale.threshold)}`);
   plot.line("model", points(values));
   const moved = new Map(moves);
   const alerting = new Set(alerts);

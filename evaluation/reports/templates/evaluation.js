@@ -17,11 +17,11 @@ function drawCalibration({ forecast, outcome }) {
   for (const [x, y] of zip(forecast, outcome)) plot.dot("point", x, y, 4);
 }
 
-// The maps are slow to draw, so they follow the chosen chat only while they are in view.
-let mapsInView = true;
+// The maps are slow to draw, so they follow the chosen chat only while they are in view or being printed.
+let mapsInView = false;
 let mapped;
 function drawMaps() {
-  if (!mapsInView || !chosen || mapped === chosen) return;
+  if (!chosen || mapped === chosen) return;
   mapped = chosen;
   for (const size of [2, 3]) drawMap(`map-${size}`, content.map, [{ ...chosen, name: chosen.id }], size);
 }
@@ -29,9 +29,9 @@ function drawMaps() {
 if (content.skill) new ResizeObserver(() => drawSkill(content.skill)).observe(byId("skill"));
 if (content.calibration) new ResizeObserver(() => drawCalibration(content.calibration)).observe(byId("calibration"));
 if (content.weights.length) drawWeights("weights", content.weights);
-drawMaps();
-addEventListener("chosen", drawMaps);
+addEventListener("beforeprint", drawMaps);
+addEventListener("chosen", () => mapsInView && drawMaps());
 new IntersectionObserver((changes) => {
   mapsInView = changes.at(-1).isIntersecting;
-  drawMaps();
+  if (mapsInView) drawMaps();
 }).observe(byId("maps"));

@@ -1,5 +1,5 @@
 // Line charts in plain SVG. They are drawn in pixels, so that their text keeps its size on a narrow screen.
-const MARGIN = { top: 10, right: 12, bottom: 34, left: 48 };
+const MARGIN = { top: 10, right: 12, bottom: 36, left: 48 };
 
 // Return about `count` round numbers between `low` and `high`, at least `leastStep` apart.
 function ticks([low, high], count, leastStep = 0) {
@@ -23,6 +23,7 @@ class Plot {
     const { clientWidth: width, clientHeight: height } = target;
     const onto = ([low, high], start, end) => (value) => start + ((value - low) / (high - low)) * (end - start);
     this.range = x.range;
+    this.bottom = height - 4;
     this.x = onto(x.range, MARGIN.left, width - MARGIN.right);
     this.y = onto(y.range, height - MARGIN.bottom, MARGIN.top);
     this.svg = document.createElementNS("http://www.w3.org/2000/svg", "svg");
@@ -32,12 +33,12 @@ class Plot {
 
     for (const value of ticks(y.range, 5)) {
       this.level("grid", value);
-      this.add("text", "tick end", { x: MARGIN.left - 6, y: this.y(value) + 4 }, y.text(value));
+      this.add("text", "tick end value", { x: MARGIN.left - 6, y: this.y(value) + 4 }, y.text(value));
     }
-    for (const value of ticks(x.range, width / 70, x.leastStep)) {
+    for (const value of ticks(x.range, Math.max(2, width / 70), x.leastStep)) {
       this.add("text", "tick", { x: this.x(value), y: height - MARGIN.bottom + 16 }, x.text(value));
     }
-    this.add("text", "tick", { x: (MARGIN.left + width) / 2, y: height - 3 }, x.title);
+    this.add("text", "tick end", { x: width - MARGIN.right, y: this.bottom }, x.title);
   }
 
   add(tag, className, attributes, text = "") {
@@ -53,9 +54,10 @@ class Plot {
     return this.add("polyline", className, { points: points.join(" ") });
   }
 
+  // Draw a horizontal line. Its label stands below the axis, where no curve can cover it.
   level(className, y, label) {
     this.line(className, this.range.map((x) => [x, y]));
-    if (label) this.add("text", `${className} label`, { x: MARGIN.left + 4, y: this.y(y) + 13 }, label);
+    if (label) this.add("text", `${className} label`, { x: MARGIN.left, y: this.bottom }, label);
   }
 
   dot(className, x, y, radius) {

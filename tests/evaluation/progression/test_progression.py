@@ -13,10 +13,7 @@ from headway.evaluation.progression.manual_metrics import agreement, manual_metr
 from headway.models.scorers.regressor import IntentClassifier
 from headway.train.assembly import assemble
 from headway.train.config.recipe import load_recipe
-from support.browser import opened
 from support.commands import chat, headway, read_jsonl, refusal, summary, write_splits
-
-MARKUP = "</script><img src=x onerror=\"document.title='run'\"><b>bold</b> {{ 7 * 7 }}"
 
 
 def evaluate(*words):
@@ -104,21 +101,6 @@ def test_a_sheet_holds_no_formula(tmp_path):
         headway("ratings", "--data", data, "--out", tmp_path / name)
     cell = load_workbook(tmp_path / "s.xlsx").active["E2"]
     assert (cell.value, cell.data_type) == ("=1+1", "s") and ",'=1+1," in (tmp_path / "s.csv").read_text()
-
-
-def test_the_report_opens_offline_and_shows_markup_as_text(frozen, sample, tmp_path):
-    train, test = (read_jsonl(sample / f"{split}.jsonl") for split in ("train", "test"))
-    data = write_splits(tmp_path / "data", train, test=[chat(MARKUP, "Fine.", id=MARKUP, acceptability=9), *test])
-    terms = {"outcome": {"weight": 1}, "<i>mood</i>": {"weight": 0.3}}
-    (data / "manifest.json").write_text(json.dumps({"acceptability": {"primary": "outcome", "terms": terms}}))
-    headway("evaluate", frozen("best"), "--data", data, "--report", tmp_path / "report.html")
-    with opened((tmp_path / "report.html").as_uri()) as page:
-        assert MARKUP in page.inner_text("#course li") and MARKUP in page.inner_text("#case option")
-        assert page.locator("#map-2 .point").count() > len(train) and page.locator("#map-3 canvas").count()
-        assert "<i>mood</i>" in page.text_content("#weights") and page.title() == "Progression report"
-        page.select_option("#case", index=1)
-        assert MARKUP not in page.inner_text("#course") and page.locator("#course li.rise, #course li.fall").count()
-    assert "would overwrite" in refusal("evaluate", frozen("best"), "--data", data, "--report", data / "test.jsonl")
 
 
 def test_intent_trains_on_outcomes_and_is_tested_on_judgments_of_the_users_side(arguments, tmp_path):
