@@ -2,7 +2,7 @@
 
 `pipeline` goes from a corpus to an agent, and `demo` is a small pipeline. `assistant` is the Python API, on which the
 terminal and browser `chat` and the `server` are built. `preparing`, `previewing`, `judging` and `comparing_agents`
-hold the steps of the commands that they are named after.
+hold the steps of the commands that they are named after, and so does the package `scoring`.
 
 This package may import every other one but `cli`.
 """

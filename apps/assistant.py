@@ -7,7 +7,7 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -24,6 +24,7 @@ from headway.agents.rollouts import RolloutPlanner
 from headway.agents.settings import DEFAULT_EMBEDDER, VARIANTS, Lookahead, Parts
 from headway.agents.steering import Steering
 from headway.apps.pipeline import products_of
+from headway.apps.scoring.live_chats import LiveChats
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Message, Plan, turns
 from headway.datamodules.tasks import Task, load_task
@@ -31,9 +32,9 @@ from headway.models.scorers.base import Scorer
 from headway.models.scoring import load_scorer
 from headway.models.settings import DECODINGS
 
-# Each open conversation holds its history's keys and values. An older one is read again from the store.
 log = logging.getLogger(__name__)
 
+# Each open conversation holds its history's keys and values. An older one is read again from the store.
 OPEN_CONVERSATIONS = 64
 
 Messages = Sequence[Message | Mapping[str, Any]]
@@ -54,6 +55,7 @@ class Turn:
         candidates: The replies that were considered, best first, each with its text, score, rollouts and plan.
         safety: Whether the safety guard replied in place of the agent.
         states: The dialogue's state after each message, each of shape [features]. They give its path on the map.
+        forecast: The expected outcome after each message so far, in its own units or as a probability.
     """
 
     reply: str
@@ -65,6 +67,7 @@ class Turn:
     candidates: list[dict[str, Any]]
     safety: bool
     states: list[np.ndarray]
+    forecast: list[float] = field(default_factory=list)
 
 
 class Assistant:
@@ -72,7 +75,7 @@ class Assistant:
 
     Give a pipeline's folder, or the models. Whatever is named takes the place of the pipeline's. The work runs on an
     event loop in a thread of its own, so `reply` and `score` may be called from several threads. Use the assistant in
-    a `with` block, or call `close`.
+    a `with` block, or call `close`. With only a progression model, it scores and forecasts, and cannot reply.
 
     Args:
         pipeline: The output folder of a finished pipeline.
@@ -80,6 +83,7 @@ class Assistant:
         generator: The model that plays the rollouts. Without an agent, it also replies.
         progression: The model that scores the dialogue and chooses among replies.
         rollouts: How far to look ahead, as candidates x rollouts x utterances.
+        false_alarms: The share of chats that end well in which `forecast` may raise an alert. The default is 0.1.
         task: A shipped task's name, or a YAML file. The default is `support`.
         goal: A goal in place of the task's.
         region: The region whose help lines the safety guard names.
@@ -99,6 +103,7 @@ class Assistant:
         generator: str | None = None,
         progression: str | None = None,
         rollouts: str = "3x2x3",
+        false_alarms: float | None = None,
         task: str | None = None,
         goal: str | None = None,
         region: str | None = None,
@@ -117,8 +122,14 @@ class Assistant:
             log.warning("%s was tuned with a system prompt of its own, so it is not told the task's goal.", agent)
         task = task or products.get("task") or "support"
         goal = goal or products.get("goal")
-        if not (agent or generator) or (generator and not progression):
-            raise HeadwayError("Name a pipeline's folder, an --agent, or a --generator with its --progression model.")
+        if not (agent or progression) or (generator and not progression):
+            raise HeadwayError(
+                "Name a pipeline's folder, an --agent, or a --generator with its --progression model. "
+                "A --progression model alone can only score."
+            )
+        if false_alarms is not None and not progression:
+            raise HeadwayError("--false-alarms needs a --progression model.")
+        self.has_agent = bool(agent or generator)
         chosen_task = _with_goal(load_task(task, region), goal)
         if not agent or _tuned_on_bare_replies(agent):
             # Neither such a model nor a generator can plan or keep a memory.
@@ -128,11 +139,14 @@ class Assistant:
         self.progression = progression
         self.scorer = load_scorer(progression, cache=cache_until_first_message) if progression else None
         self._scorer_caches = cache_until_first_message
-        steering = _steering(self.scorer, generator, lookahead, has_agent=bool(agent)) if self.scorer else None
-        backend = self.backends[agent] if agent else Backend(self.backends.options)
-        self._agent = Agent(backend, chosen_task, parts, MemoryStore(memory), embedder or DEFAULT_EMBEDDER, steering)
-        # Dialogues that name no user go to a store of their own, which is never on disk.
-        self._anonymous_agent = self._agent.with_store(MemoryStore())
+        self._live_chats = LiveChats(self.scorer, false_alarms) if self.scorer else None
+        if self.has_agent:
+            steering = _steering(self.scorer, generator, lookahead, has_agent=bool(agent)) if self.scorer else None
+            backend = self.backends[agent] if agent else Backend(self.backends.options)
+            store = MemoryStore(memory)
+            self._agent = Agent(backend, chosen_task, parts, store, embedder or DEFAULT_EMBEDDER, steering)
+            # Dialogues that name no user go to a store of their own, which is never on disk.
+            self._anonymous_agent = self._agent.with_store(MemoryStore())
         self._conversations: OrderedDict[str, Conversation] = OrderedDict()
 
         self._loop = asyncio.new_event_loop()
@@ -150,8 +164,25 @@ class Assistant:
         """Return the progression after each message of any dialogue. Nothing is stored."""
         return self.submit(self.curve(messages)).result()
 
+    def forecast(self, messages: Messages) -> dict[str, Any]:
+        """Return what `headway score` prints for any dialogue: its forecast, alerts and reasons. Nothing is stored.
+
+        If the messages begin with those of a recent call, the model reads only the new ones.
+        """
+        if self.scorer:
+            self.scorer.require_forecaster()
+        return self.submit(self.outlook(messages)).result()
+
+    def require_agent(self) -> None:
+        """Say how to get an assistant that can reply, unless this one can."""
+        if not self.has_agent:
+            raise HeadwayError(
+                "No agent is loaded, only a progression model, which scores chats and cannot reply. "
+                "For replies, name an --agent or a --generator too."
+            )
+
     def submit(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
-        """Start a call of `answer` or `curve` on the assistant's event loop, without waiting for it."""
+        """Start a call of `answer`, `curve` or `outlook` on the assistant's event loop, without waiting for it."""
         release_workers()
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
@@ -161,6 +192,7 @@ class Assistant:
         For a user whose dialogue is stored, only the last message is read. For a new user, the earlier messages
         become the history. Without a user, nothing is kept.
         """
+        self.require_agent()
         self._stop_caching()
         history = [Message.model_validate(message) for message in messages]
         spoken = turns(history)
@@ -182,12 +214,15 @@ class Assistant:
 
     async def curve(self, messages: Messages) -> list[float]:
         """Return the progression after each message. Run this through `submit`."""
-        if self.scorer is None:
+        return (await self.outlook(messages))["curve"]
+
+    async def outlook(self, messages: Messages) -> dict[str, Any]:
+        """Return the curve, and the forecast with its alerts and reasons, as JSON. Run this through `submit`."""
+        if self._live_chats is None:
             raise HeadwayError("Scoring needs a progression model.")
         self._stop_caching()
         history = [Message.model_validate(message) for message in messages]
-        curves = await on_models_thread(self.scorer.curves, [history])
-        return curves[0]
+        return await on_models_thread(self._live_chats.score, history)
 
     def close(self) -> None:
         """Wait for the memory updates that are under way, and then close the chat model and stop the event loop."""
@@ -263,4 +298,5 @@ def _turn_of(reply: Message, conversation: Conversation) -> Turn:
         candidates=candidates,
         safety=reply.by_guard,
         states=list(steering_state.states) if steering_state else [],
+        forecast=list(steering_state.forecasts) if steering_state else [],
     )

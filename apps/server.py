@@ -132,7 +132,7 @@ class _Api:
         if refusal:
             return refusal
         model = {"id": MODEL, "object": "model", "created": 0, "owned_by": MODEL}
-        return JSONResponse({"object": "list", "data": [model]})
+        return JSONResponse({"object": "list", "data": [model] if self.assistant.has_agent else []})
 
     async def home(self, request: Request) -> Response:
         # A browser cannot send a key when it opens a page. So the page is served without one, and asks for it.
@@ -185,8 +185,8 @@ class _Api:
             self.under_way.remove(place)
 
     async def _score(self, asked: _ChatRequest) -> Response:
-        scoring = self.assistant.submit(self.assistant.curve(asked.plain_messages()))
-        return JSONResponse({"curve": await asyncio.wrap_future(scoring)})
+        scoring = self.assistant.submit(self.assistant.outlook(asked.plain_messages()))
+        return JSONResponse(await asyncio.wrap_future(scoring))
 
     async def _complete(self, asked: _ChatRequest) -> Response:
         header = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
@@ -247,7 +247,7 @@ def build_app(
     """Build the web application.
 
     Args:
-        assistant: The agent that answers.
+        assistant: The agent that answers. If it has only a progression model, the chat route says so.
         key: The key that clients must send. If it is empty, they must address the server as localhost instead.
         queue: How many requests may be under way at once. Any more get the status 429.
         page: The HTML to serve at `/`.

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from headway.cli.values import DistinctPaths, comma_separated
+from headway.cli.values import DistinctPaths, comma_separated, share
 
 # This is a parser or one of its groups. Their common base class has no public name.
 FlagGroup = argparse._ActionsContainer
@@ -58,6 +58,13 @@ def add_ratings_flag(group: FlagGroup) -> None:
 def add_int8_flag(group: FlagGroup) -> None:
     """Add `--int8`, which quantises progression models and generators."""
     group.add_argument("--int8", action="store_true", help="faster on a CPU, and approximate")
+
+
+def add_false_alarms_flag(group: FlagGroup) -> None:
+    """Add `--false-alarms`, which chooses the forecast below which an alert stands."""
+    group.add_argument(
+        "--false-alarms", type=share, metavar="RATE", help="the share of good chats that may alert (default: 0.1)"
+    )
 
 
 def add_output_flag(group: FlagGroup, default: str) -> None:

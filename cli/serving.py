@@ -1,6 +1,6 @@
 """What `chat` and `serve` share: the flags that describe an assistant, and opening and serving it."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,8 @@ from headway.cli.values import port_number, positive_number
 
 if TYPE_CHECKING:
     from headway.apps.assistant import Assistant
+
+_USED_WITHOUT_AGENT = ("pipeline", "progression", "host", "port", "queue")
 
 
 def add_assistant_flags(group: FlagGroup) -> None:
@@ -44,15 +46,17 @@ def add_assistant_flags(group: FlagGroup) -> None:
 
 
 def open_assistant(options: Namespace, cache_until_first_message: bool = False) -> "Assistant":
-    """Load the assistant that the flags describe."""
+    """Load the assistant that the flags describe. Only `serve` has a use for one that cannot reply."""
     from headway.apps.assistant import Assistant
+    from headway.core.errors import HeadwayError
 
-    return Assistant(
+    assistant = Assistant(
         options.pipeline,
         agent=options.agent,
         generator=options.generator,
         progression=options.progression,
         rollouts=options.rollouts,
+        false_alarms=getattr(options, "false_alarms", None),
         task=options.task,
         goal=options.goal,
         region=options.region,
@@ -62,6 +66,26 @@ def open_assistant(options: Namespace, cache_until_first_message: bool = False) 
         options=backend_options_of(options),
         cache_until_first_message=cache_until_first_message,
     )
+    try:
+        if options.command == "chat":
+            assistant.require_agent()
+        elif not assistant.has_agent:
+            _refuse_agent_flags(options)
+    except HeadwayError:
+        assistant.close()
+        raise
+    return assistant
+
+
+def _refuse_agent_flags(options: Namespace) -> None:
+    """Refuse the flags that only an agent would heed."""
+    from headway.core.errors import HeadwayError
+
+    parser = ArgumentParser()
+    add_assistant_flags(parser)
+    for action in parser._actions:
+        if action.dest not in _USED_WITHOUT_AGENT and getattr(options, action.dest, action.default) != action.default:
+            raise HeadwayError(f"{action.option_strings[0]} needs an --agent or a --generator.")
 
 
 def serve_assistant(options: Namespace, with_page: bool) -> None:

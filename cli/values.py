@@ -25,6 +25,14 @@ def positive_number(text: str) -> int:
     return number
 
 
+def share(text: str) -> float:
+    """Read a number between 0 and 1."""
+    number = float(text)
+    if not 0 < number < 1:
+        raise ArgumentTypeError("it must lie between 0 and 1, as 0.1 does")
+    return number
+
+
 def port_number(text: str) -> int:
     """Read a TCP port. With 0, the system chooses a free one."""
     number = whole_number(text)

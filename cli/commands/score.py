@@ -1,35 +1,35 @@
 """The `headway score` command."""
 
+import sys
 from argparse import ArgumentParser, Namespace
-from itertools import islice
+from pathlib import Path
 
 from headway.cli import flags, inputs
 
-HELP = "print each dialogue's progression curve"
-BATCH_SIZE = 16  # This many dialogues of a file are scored together.
+HELP = "forecast each dialogue's outcome at every message, with alerts and reasons"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """Declare the model and the dialogues."""
+    """Declare the model, the dialogues and the forms of the result."""
     flags.add_progression_model(parser)
     flags.add_dialogue_file(parser)
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="write your own rows with their forecasts: .xlsx, .csv or .jsonl"
+    )
+    parser.add_argument("--report", type=Path, metavar="FILE", help="write the chats by risk as one HTML page")
+    flags.add_false_alarms_flag(parser)
     flags.add_int8_flag(parser)
 
 
 def run(options: Namespace) -> None:
-    """Print one JSON line for each dialogue, with one value a message."""
+    """Print one JSON line for each dialogue, and write the files that were asked for."""
+    from headway.apps.scoring.log_file import ScoreJob
     from headway.core.console import print_json
 
+    job = ScoreJob(options.model, options.file, options.out, options.report, options.false_alarms, options.int8)
     source = inputs.open_dialogues(options, options.model)
-
-    from headway.core.progress_bars import progress_bar
-    from headway.models.scoring import load_scorer
-
-    scorer = load_scorer(options.model, options.int8)
-    dialogues = iter(progress_bar(source.dialogues, total=source.total, unit="dialogue"))
-    # A pipe has no total, and gets each answer before it sends more.
-    batch_size = BATCH_SIZE if source.total else 1
-    while batch := list(islice(dialogues, batch_size)):
-        curves = scorer.curves([dialogue.messages for dialogue in batch])
-        for dialogue, curve in zip(batch, curves, strict=True):
-            print_json({"id": dialogue.id, "curve": curve}, indent=None)
+    # Someone who asks for a file has no use for a terminal full of JSON.
+    is_quiet = (options.out or options.report) and sys.stdout.isatty()
+    for dialogue, outlook in job.run(source):
+        if not is_quiet:
+            print_json({"id": dialogue.id} | outlook.as_json(), indent=None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import re
 import signal
 import sys
@@ -10,6 +11,7 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import openai
@@ -23,7 +25,7 @@ from headway.core.files import cache_folder
 from headway.models.scorers.base import Scorer, Trace
 from headway.models.scoring import load_scorer
 from support.browser import opened
-from support.commands import finish, headway, refusal, start
+from support.commands import chat, finish, headway, refusal, start, write_jsonl
 from support.servers import events
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
@@ -66,6 +68,7 @@ def test_the_best_of_several_plans_is_sent_and_the_curve_is_the_models(assistant
     ]
     scores = [candidate["score"] for candidate in second.candidates]
     assert second.progression == pytest.approx(assistant.score(said), abs=1e-5)
+    assert second.forecast == pytest.approx(assistant.forecast(said)["forecast"], abs=1e-5)
     assert len(scores) == 3 and scores[0] == max(scores) == pytest.approx(second.progression[-1], abs=1e-5)
     assert (second.reply, second.plan) == (second.candidates[0]["text"], second.candidates[0]["plan"])
 
@@ -119,6 +122,33 @@ def test_the_openai_client_talks_to_the_command(endpoint, frozen, tiny, tmp_path
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in finish(process, check=False).stderr
     assert b"lion" in (stored := (tmp_path / "memory.db").read_bytes()) and b"zebra" not in stored
+
+
+def test_a_progression_model_is_served_alone(frozen, tmp_path, monkeypatch):
+    texts = ("Where is my parcel?", "It left today.", "This is outrageous. Write to ann@example.org.")
+    messages = [{"role": message["role"], "content": message["content"]} for message in chat(*texts)["messages"]]
+    file = write_jsonl(tmp_path / "chat.jsonl", [{"messages": messages}])
+    printed = json.loads(headway("score", frozen("best"), file, "--false-alarms=0.3"))
+    answers = []
+
+    def talk(app, _listener):
+        with served(app) as url:
+            client = client_of(url)
+            answers.extend(client.post("/score", body={"messages": messages[:n]}, cast_to=object) for n in (1, 2, 3))
+            with pytest.raises(openai.BadRequestError, match="No agent is loaded"):
+                say(client, "Hello.")
+            with pytest.raises(openai.BadRequestError, match="No agent is loaded"):
+                say(client, "Hello.", stream=True)
+            assert not list(client.models.list())
+
+    monkeypatch.setattr("headway.apps.server.serve", talk)
+    alone = ["--progression", frozen("best"), "--port=0"]
+    headway("serve", *alone, "--false-alarms=0.3")
+    assert answers[-1].keys() == printed.keys() - {"id"} and printed["threshold"] is not None
+    for key in ("curve", "forecast", "threshold", "alert", "unfamiliar", "reason"):
+        assert answers[-1][key] == pytest.approx(printed[key], abs=1e-5)
+    assert "--memory needs an --agent" in refusal("serve", *alone, "--memory", tmp_path / "memory.db")
+    assert "No agent is loaded" in refusal("chat", *alone) and not (tmp_path / "memory.db").exists()
 
 
 def test_a_stream_starts_before_the_turn_ends_and_a_broken_one_stores_nothing(endpoint, tiny):
@@ -242,6 +272,6 @@ def test_without_a_key_only_a_host_header_that_names_this_machine_is_answered():
 
     own = ["localhost", "LocalHost:8000", "127.0.0.1:80", "[::1]:8000"]
     others = ["a{b.other.test", "a_b.other.test:x", "localhost.other.test", "a@localhost", "", "host.docker.internal"]
-    with served(build_app(None, "", 1)) as url:
+    with served(build_app(SimpleNamespace(has_agent=True), "", 1)) as url:
         assert {answer(url, host) for host in own} == {200}
         assert {answer(url, host) for host in others} == {(403, True)}
