@@ -15,9 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--report", type=Path, metavar="FILE", help="write the map, curves and transcripts as HTML")
     flags.add_json_flag(parser)
     flags.add_corpus_flags(parser)
-    parser.add_argument(
-        "--false-alarms", type=float, metavar="RATE", help="the share of good chats that may alert (default: 0.1)"
-    )
+    flags.add_false_alarms_flag(parser)
     parser.add_argument(
         "--folds",
         type=whole_number,

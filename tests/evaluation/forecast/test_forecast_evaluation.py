@@ -138,7 +138,6 @@ def test_what_cannot_be_refitted_gets_the_test_split_and_the_reason(fitted, tmp_
         (["--folds=1"], "at least 2"),
         (["--folds=51"], "There are 50"),
         (["--folds=2", "--int8"], "cannot go with --int8"),
-        (["--false-alarms=10"], "a share between 0 and 1"),
     ]:
         assert cause in refusal("evaluate", run, "--data", data, *flags)
 
