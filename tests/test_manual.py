@@ -39,6 +39,7 @@ def briefly(words):
     if words[0] != "train":
         return BRIEFLY.get(words[0], [])
     more = {"planner": ["--data.generated_plans=0"], "clusters": ["--clusters.k=3", "--clusters.recency=0"]}
+    more["reinforce"] = ["--data.batch_size=1", "--method.group_size=3", "--method.max_new_tokens=3", "--env.turns=1"]
     return [*_ONE_STEP, *more.get(load_recipe(words[1]).family, [])]
 
 

@@ -71,6 +71,10 @@ class Arena:
         with _as_environment_failure():
             return self.environment.scenarios(split, required=split == "train")
 
+    def user(self, partner: Partner) -> Speaker:
+        """Return a partner's speaker."""
+        return self._speaker_of(partner) if partner else self.environment.user
+
     def generator_speaker(self, model: LoadedModel, max_tokens: int | None) -> GeneratorSpeaker:
         """Return the speaker of a generator that is being trained."""
         sampling = self.environment.sampling
@@ -98,11 +102,12 @@ class Arena:
             failed.append(start)
 
         async def against(partner: Partner) -> list[Played]:
-            user: Speaker = self._speaker_of(partner) if partner else self.environment.user
-            at_once = min(len(starts[partner]), learner.dialogues_at_once)
+            user = self.user(partner)
             return await self.environment.play(learner, starts[partner], user, on_failure=leave_out, at_once=at_once)
 
         assert learner.decoder is not None
+        # On a GPU a partner keeps its cache within a budget, so it need not limit the dialogues that are under way.
+        at_once = learner.dialogues_at_once if learner.decoder.network.device.type == "cuda" else None
         with _as_environment_failure(), learner.decoder.current_weights():
             by_partner = self._runner.run(all_of(against(partner) for partner in starts if starts[partner]))
         return [played for dialogues in by_partner for played in dialogues], failed

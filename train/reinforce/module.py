@@ -131,11 +131,13 @@ class ReinforceModule(PolicyModule):
         return speaker
 
     def on_fit_start(self) -> None:
-        """Have the loss take the distribution that the decoder draws from."""
+        """Have the loss take the distribution that the decoder draws from, and load the partners."""
         super().on_fit_start()
         assert self.learner.decoder is not None
         self.vocabulary = self.learner.decoder.vocabulary
         self.temperature = self.data.arena.environment.sampling.temperature
+        for partner in self.data.arena.training_partners:  # One that cannot be loaded then fails before any step.
+            self.data.arena.user(partner)
         if not self.data.arena.settings.validation_user:
             log.warning(_NO_HELD_OUT_PARTNER)
 

@@ -18,6 +18,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from headway.models.architectures import is_narrow, sliding_window
 from headway.models.decoding.readers.base import Pass, TreeReader, Work, path_bits
+from headway.models.decoding.readers.direct_llama import DirectLlama, is_plain_llama
 from headway.models.decoding.token_tree import Leaf, TokenTree
 from headway.models.kernels.attention.hook import tree_inputs
 from headway.models.kernels.attention.masked import AttentionOptions
@@ -172,6 +173,7 @@ class PagedReader(TreeReader):
     def __init__(self, network: PreTrainedModel) -> None:
         super().__init__(network)
         self._cache = _PagedCache()
+        self._direct = DirectLlama(network) if is_plain_llama(network) else None
 
     def passes(self, leaves: Work) -> Iterator[Pass]:
         """Read these leaves and their unread ancestors."""
@@ -183,8 +185,11 @@ class PagedReader(TreeReader):
     def _read(self, tokens: Sequence[Leaf]) -> Pass:
         attention = _ListAttention(self._cache, tokens)
         ids = self._indices([node.token for _, node in tokens])
-        inputs = tree_inputs(ids[None], torch.from_numpy(attention.depths)[None], attention)
-        states = self._body(**inputs).last_hidden_state[0]
+        depths = torch.from_numpy(attention.depths)
+        if self._direct:
+            states = self._direct(ids, depths, attention)
+        else:
+            states = self._body(**tree_inputs(ids[None], depths[None], attention)).last_hidden_state[0]
         for tree, node in tokens:
             node.read_in = tree.generation
         return Pass(states, {node: index for index, (_, node) in enumerate(tokens)})

@@ -132,18 +132,18 @@ def test_an_adapter_is_trained_further_and_asked_as_its_start_is(words, runs, tm
     )
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_names() if name.startswith("reinforce/")])
-def test_each_recipe_trains_on_a_corpus_against_a_held_out_partner(name, tiny, runs, frozen, sample, tmp_path):
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if "qwen" in name else pytest.mark.slow)  # The manual runs the small one.
+        for name in shipped_names()
+        if name.startswith("reinforce/")
+    ],
+)
+def test_each_recipe_trains_on_a_corpus(name, tiny, runs, frozen, sample, endpoint, tmp_path):
     start = tiny("qwen2") if "qwen" in name else runs("generator")
-    models = [
-        "--model.pretrained",
-        start,
-        "--env.progression",
-        frozen("best"),
-        "--env.validation_user",
-        runs("planner"),
-    ]
-    few = ["--env.turns=1", "--method.group_size=3", "--env.user", runs("generator")]
+    models = ["--model.pretrained", start, "--env.progression", frozen("best"), "--env.user", runs("generator")]
+    few = ["--env.turns=1", "--method.group_size=3", "--env.validation_user", endpoint.model]
     headway("train", name, *models, "--env.path", sample, "--output", tmp_path, *ONE_STEP, *few)
     result = summary(tmp_path)
     assert result["held_out_partner"] and "warning" not in result
