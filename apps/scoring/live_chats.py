@@ -2,12 +2,15 @@
 
 import hashlib
 from collections import OrderedDict
+from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from headway.datamodules.schema import Message
 from headway.evaluation.reports.outlook import Outlook, alert_rule
+from headway.models.forecast.alerts import AlertRule
 from headway.models.scorers.base import Bookmark, History, Reading, Rows, Scorer
 
 REMEMBERED = 512  # The model can read on from the ends of so many of the latest histories.
@@ -24,7 +27,8 @@ def _digests(history: History) -> list[bytes]:
 
 
 def _joined(first: Rows, rest: Rows) -> Rows:
-    return type(rest)(*(np.concatenate(pair) for pair in zip(first, rest, strict=True)))
+    pairs: Iterable[Any] = zip(first, rest, strict=True)
+    return type(rest)(*map(np.concatenate, pairs))
 
 
 class _ReadSoFar(NamedTuple):
@@ -45,8 +49,15 @@ class LiveChats:
 
     def __init__(self, scorer: Scorer, false_alarms: float | None = None) -> None:
         self._scorer = scorer
-        self._rule = alert_rule(scorer, false_alarms)
+        if false_alarms is not None:
+            scorer.require_forecaster()
+        self._false_alarms = false_alarms
         self._recent: OrderedDict[bytes, _ReadSoFar] = OrderedDict()
+
+    @cached_property
+    def _rule(self) -> AlertRule | None:
+        # This may warn that there is no threshold, which does not concern an agent that is only chatted with.
+        return alert_rule(self._scorer, self._false_alarms)
 
     def score(self, history: History) -> dict[str, Any]:
         """Return the fields of `Outlook.as_json`."""
@@ -66,8 +77,8 @@ class LiveChats:
         new = history[known:]
         start = earlier.bookmark if earlier else Bookmark()
         (trace, forecast), bookmark = self._scorer.follow(new, start)
-        # The states are by far the largest part of a reading, and no answer holds them.
-        trace = trace._replace(states=np.empty((len(new), 0)))
+        # The states are by far the largest part of a reading, and no answer needs them or `off_topic`.
+        trace = trace._replace(states=np.empty((len(new), 0)), off_topic=np.empty(0))
         masker = self._scorer.masker
         as_read = masker.further_messages(new, start.masked_text)[0] if masker else new
         masked = {index: message for index, message in enumerate(as_read, known) if message is not history[index]}

@@ -1,5 +1,6 @@
 """The file of `headway score --out`: the user's own rows, with a forecast, an alert and a reason added to each."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, count
@@ -21,9 +22,11 @@ from headway.evaluation.reports.outlook import Outlook
 
 SUFFIXES = (".xlsx", ".csv", ".jsonl")
 
+_NUMBERS = ("forecast", "forecast_low", "forecast_high")
 # These are the columns that may be added, in their order. Those that no row needs are left out.
-_ADDED = ("source", "forecast", "forecast_low", "forecast_high", "alert", "first_alert", "unfamiliar", "reason")
+_ADDED = ("source", *_NUMBERS, "alert", "first_alert", "unfamiliar", "reason")
 _DIGITS = 6
+_WITH_DECIMAL_COMMA = re.compile(r"-?[0-9.]+,[0-9]{1,2}")
 _WIDTHS = (12, 70)  # A column's width in characters lies between these, and follows its first cells.
 _MEASURED_ROWS = 100
 
@@ -83,9 +86,7 @@ class ScoredRows:
             if self._suffix == ".xlsx":
                 write_workbook(draft, [self._tab(table, added) for table in self._tables])
             elif self._suffix == ".csv":
-                # Excel expects semicolons in some countries, and the user's own file shows that this is one.
-                has_semicolons = table.part.header and table.part.header.separator == ";"
-                write_csv(draft, self._grid(table, added), ";" if has_semicolons else ",")
+                self._write_csv(draft, table, added)
             else:
                 self._write_lines(draft, table, added)
 
@@ -115,6 +116,15 @@ class ScoredRows:
             longest = max(len(written_out(_plain(cell))) for cell in cells)
             widths.append(int(np.clip(longest + 3, *_WIDTHS)))
         return Tab(table.part.sheet or "Chats", grid, widths, header=table.above_header + 1)
+
+    def _write_csv(self, path: Path, table: OwnTable, added: Sequence[str]) -> None:
+        """Write semicolons and decimal commas where the user's file has them, since Excel then expects them."""
+        has_semicolons = table.part.header and table.part.header.separator == ";"
+        own_cells = (cell for row in table.rows for cell in row.cells.values())
+        if has_semicolons and any(_WITH_DECIMAL_COMMA.fullmatch(str(cell)) for cell in own_cells):
+            for row in table.rows:
+                row.added |= {name: str(row.added[name]).replace(".", ",") for name in _NUMBERS if name in row.added}
+        write_csv(path, self._grid(table, added), ";" if has_semicolons else ",")
 
     def _write_lines(self, path: Path, table: OwnTable, added: Sequence[str]) -> None:
         with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
@@ -163,5 +173,5 @@ def _values_at(outlook: Outlook, index: int) -> dict[str, Any]:
     forecast = outlook.forecast
     numbers = [forecast.expected[index], *forecast.interval[index]]
     rounded = (float(f"{number:.{_DIGITS}g}") for number in numbers)
-    values: dict[str, Any] = dict(zip(("forecast", "forecast_low", "forecast_high"), rounded, strict=False))
+    values: dict[str, Any] = dict(zip(_NUMBERS, rounded, strict=False))
     return values | {"alert": bool(outlook.alerts[index]), "unfamiliar": bool(forecast.unfamiliar[index])}

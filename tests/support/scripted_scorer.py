@@ -6,8 +6,9 @@ from headway.datamodules.preparation.outcome import Outcome
 from headway.datamodules.schema import Message
 from headway.models.encoders.ngrams import Tfidf, count_ngrams
 from headway.models.forecast.alerts import GoodEndings
+from headway.models.forecast.anger import Anger
 from headway.models.forecast.calibration import Calibration
-from headway.models.forecast.familiarity import Familiarity
+from headway.models.forecast.familiarity import UsualWords
 from headway.models.forecast.forecaster import Forecaster
 from headway.models.forecast.word_model import WordModel
 from headway.models.scorers.base import Scorer, Trace
@@ -34,8 +35,8 @@ class ScriptedScorer(Scorer):
             words=WordModel(buckets=tfidf.buckets, idf=tfidf.idf, weights=0 * tfidf.idf, mean_score=0, intercept=0),
             calibration=Calibration(knots=[1], intercepts=[0.5], slopes=[[1, 0]]),
             margins=[] if yes_or_no else [[-0.1, 0.1]],
-            learned_cues=[],
-            familiarity=Familiarity(usual_share=0, limit=1),
+            anger=Anger(learned_cues=[], ceiling=0.4),
+            usual_words=UsualWords(usual_share=0),
             good_endings=GoodEndings(lowest_forecasts=[0.25, 0.45, *[0.5] * 8], angry=[False] * 10),
             held_out=10,
         )

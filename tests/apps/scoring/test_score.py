@@ -122,7 +122,7 @@ def test_a_csv_file_keeps_every_cell_and_runs_no_formula(scorer, tmp_path):
     written = read_csv(tmp_path / "scored.csv", ";")
     assert [row[: len(own)] for row, own in zip(written[:5], lines, strict=False)] == lines[:5]
     assert written[2][6:] == [f"headway_{name}" for name in ADDED] and written[4][6:] == [""] * 4
-    assert written[5][:8] == ["007", "agent", "'=1+1\x0b", "", "", "'@SUM(A1)", "0.2", "TRUE"]
+    assert written[5][:8] == ["007", "agent", "'=1+1\x0b", "", "", "'@SUM(A1)", "0,2", "TRUE"]
     reason = "Message 1, from the user (“It is broken. Write to [EMAIL]”), lowered the forecast from 50% to 20%."
     assert written[3][-1] == written[5][-1] == f'{reason} Why: meaning ("broken").'
     sheet = load_workbook(tmp_path / "scored.xlsx").active
