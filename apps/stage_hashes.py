@@ -9,7 +9,7 @@ from typing import Any
 from headway.core.files import sha256, short_hash
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.settings import PrepareOptions
-from headway.models.loading.location import identity
+from headway.models.loading.location import identity, locate_start
 from headway.train.config.identity import RETIRED, result_settings
 from headway.train.config.recipe import flatten
 from headway.train.config.settings import AnyRecipe
@@ -36,7 +36,7 @@ _ALSO_HASHED = {
     "hub.merge": False,
 }
 # These settings came after format version 1, and count only once they differ from the default that is given here.
-_ADDED = {"data.threshold": None}
+_ADDED = {"data.threshold": None, "clusters.whiten": [False]}
 # Format version 1 hashes these options of `prepare` even at their defaults. Any other counts only once it is changed.
 _FIRST_PREPARE_OPTIONS = {
     *"corpus seed outcome attributes sentiment_model sentiment_labels split_by keep_broken_pledges".split(),
@@ -55,7 +55,8 @@ def data_hash(options: PrepareOptions) -> str:
 
 def training_hash(recipe: AnyRecipe) -> str:
     """Hash a recipe's settings, the model that it starts from, and its corpus."""
-    starting_model = identity(recipe.model.pretrained)
+    pretrained = recipe.model.pretrained
+    starting_model = identity(pretrained) if locate_start(pretrained) else pretrained
     corpus = Corpus(recipe.data.path).checksums()
     return short_hash([hashed_settings(recipe), starting_model, corpus])
 

@@ -69,7 +69,7 @@ def test_the_best_of_several_plans_is_sent_and_the_curve_is_the_models(assistant
     scores = [candidate["score"] for candidate in second.candidates]
     assert second.progression == pytest.approx(assistant.score(said), abs=1e-5)
     assert second.forecast == pytest.approx(assistant.forecast(said)["forecast"], abs=1e-5)
-    assert len(scores) == 3 and scores[0] == max(scores) == pytest.approx(second.progression[-1], abs=1e-5)
+    assert len(scores) == 3 and scores[0] == max(scores) == pytest.approx(second.forecast[-1], abs=1e-5)
     assert (second.reply, second.plan) == (second.candidates[0]["text"], second.candidates[0]["plan"])
 
 
