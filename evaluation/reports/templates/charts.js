@@ -3,10 +3,12 @@ const plain = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;");
 const INKS = ["#1f2937", "#d97706", "#7c3aed", "#0f766e", "#be185d", "#4d7c0f"];
 const SCALE = [[0, "#c2410c"], [0.5, "#e7e5e4"], [1, "#1d4ed8"]];
 const signed = (value) => (value < 0 ? "" : "+") + value.toFixed(2);
-// Without `scrollZoom: false`, the 3D map would take the wheel, and the page would stop scrolling over it.
-const SETTINGS = { displayModeBar: false, responsive: true, scrollZoom: false };
+const SETTINGS = { displayModeBar: false, responsive: true };
 const draw = (target, traces, layout) =>
   Plotly.react(target, traces, { margin: { t: 10, r: 10, b: 40, l: 45 }, ...layout }, SETTINGS);
+
+// A 3D map takes the wheel even with `scrollZoom` off, so the event is kept from it. The page then scrolls as usual.
+addEventListener("wheel", (event) => event.target.closest?.("#map-3") && event.stopPropagation(), { capture: true });
 
 function drawMap(target, map, tracks, size) {
   const solid = size === 3;
