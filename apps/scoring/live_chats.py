@@ -2,7 +2,6 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from headway.datamodules.schema import Message
 from headway.evaluation.reports.outlook import Outlook, alert_rule
 from headway.models.forecast.alerts import AlertRule
-from headway.models.scorers.base import Bookmark, History, Reading, Rows, Scorer
+from headway.models.scorers.base import Bookmark, History, Reading, Scorer, joined
 
 REMEMBERED = 512  # The model can read on from the ends of so many of the latest histories.
 
@@ -24,11 +23,6 @@ def _digests(history: History) -> list[bytes]:
         running.update(message.model_dump_json().encode())
         digests.append(running.digest())
     return digests
-
-
-def _joined(first: Rows, rest: Rows) -> Rows:
-    pairs: Iterable[Any] = zip(first, rest, strict=True)
-    return type(rest)(*map(np.concatenate, pairs))
 
 
 class _ReadSoFar(NamedTuple):
@@ -78,12 +72,11 @@ class LiveChats:
         start = earlier.bookmark if earlier else Bookmark()
         (trace, forecast), bookmark = self._scorer.follow(new, start)
         # The states are by far the largest part of a reading, and no answer needs them or `off_topic`.
-        trace = trace._replace(states=np.empty((len(new), 0)), off_topic=np.empty(0))
+        trace = trace._replace(states=np.empty((len(new), 0)), off_topic=None)
         masker = self._scorer.masker
         as_read = masker.further_messages(new, start.masked_text)[0] if masker else new
         masked = {index: message for index, message in enumerate(as_read, known) if message is not history[index]}
+        reading = Reading(trace, forecast)
         if earlier:
-            trace = _joined(earlier.reading.trace, trace)
-            forecast = forecast and earlier.reading.forecast and _joined(earlier.reading.forecast, forecast)
-            masked = earlier.masked | masked
-        return _ReadSoFar(Reading(trace, forecast), bookmark, masked)
+            return _ReadSoFar(joined(earlier.reading, reading), bookmark, earlier.masked | masked)
+        return _ReadSoFar(reading, bookmark, masked)

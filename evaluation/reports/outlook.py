@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -163,9 +162,7 @@ class Outlook:
 
     @cached_property
     def _explanation(self) -> Explanation:
-        without_masker = copy(self._scorer)
-        without_masker.masker = None  # Otherwise the whole history would be masked once more.
-        return Explanation(without_masker, self.as_read, self.reading)
+        return Explanation(self._scorer, self.as_read, self.reading)
 
     @cached_property
     def _blamed(self) -> list[int]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # These need scikit-learn, which a command should not wait fo
 History = Sequence[Message]
 # Whatever a model needs of a dialogue's earlier messages. Only that model knows its type, and never changes it.
 Past: TypeAlias = Any
+_ALL_ROWS = slice(None)
 
 
 class Trace(NamedTuple):
@@ -55,16 +56,16 @@ class Bookmark(NamedTuple):
 Rows = TypeVar("Rows", Trace, "Forecast")
 
 
-def _rows_after(first: Rows, rest: Rows, rows: np.ndarray) -> Rows:
-    """Join two traces or two forecasts, and return copies of these rows of the result."""
+def _joined_rows(first: Rows, rest: Rows, rows: np.ndarray | slice) -> Rows:
     pairs: Iterable[Any] = zip(first, rest, strict=True)
     fields: list[Any] = [None if pair[0] is None else np.concatenate(pair)[rows] for pair in pairs]
     return type(rest)(*fields)
 
 
-def _reading_rows(first: Reading, rest: Reading, rows: np.ndarray) -> Reading:
-    forecast = first.forecast and rest.forecast and _rows_after(first.forecast, rest.forecast, rows)
-    return Reading(_rows_after(first.trace, rest.trace, rows), forecast)
+def joined(first: Reading, rest: Reading, rows: np.ndarray | slice = _ALL_ROWS) -> Reading:
+    """Return the reading of one run of messages followed by another, or a copy of some of its rows."""
+    forecast = first.forecast and rest.forecast and _joined_rows(first.forecast, rest.forecast, rows)
+    return Reading(_joined_rows(first.trace, rest.trace, rows), forecast)
 
 
 class Scorer:
@@ -204,9 +205,9 @@ class Scorer:
                         forecast = forecast._replace(unfamiliar=forecast.unfamiliar | trace.off_topic)
                 spoken = Reading(trace, forecast)
             assert spoken is not None
-            last = _reading_rows(spoken, spoken, np.array([-1]))
+            last = joined(spoken, spoken, np.array([-1]))
             if len(speech) < len(messages) or not messages:
                 # Row 0 is the one from before these messages.
                 rows = np.cumsum([not message.is_backstage for message in messages], dtype=int)
-                spoken = _reading_rows(before or last, spoken, rows)
+                spoken = joined(before or last, spoken, rows)
             yield spoken, Bookmark(masked_text, model_past, forecast_past, last)

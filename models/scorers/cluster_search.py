@@ -20,11 +20,11 @@ from headway.models.scorers.clusters import ClusterScorer, Hyperparameters, prog
 from headway.models.scorers.curve_metrics import curve_scores
 from headway.models.scorers.frozen import Fit, by_message
 from headway.models.scorers.state_space import (
+    AnyReduction,
     Centroids,
     Clusters,
     Densities,
     Reduction,
-    AnyReduction,
     Unclusterable,
     Whitening,
     pool,

@@ -13,7 +13,15 @@ from headway.datamodules.batching.tree import Arrays
 from headway.models.encoders.embedding import Embedder
 from headway.models.scorers.base import History, Scorer, Trace
 from headway.models.scorers.frozen import by_message, read_fitted, require_same_encoders
-from headway.models.scorers.state_space import Centroids, Clusters, Densities, Reduction, AnyReduction, Whitening, pool_prefixes
+from headway.models.scorers.state_space import (
+    AnyReduction,
+    Centroids,
+    Clusters,
+    Densities,
+    Reduction,
+    Whitening,
+    pool_prefixes,
+)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Why a forecast moved: at which messages, and by which words and features."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from headway.models.scorers.base import History, Reading, Scorer
 _MAX_WORDS = 3
 _MAX_FEATURES = 2
 _LEAST_SHARE = 0.25  # A word or feature is named only if it pushed at least this share as hard as the strongest.
+_SAY_NOTHING_ALONE = set("an the and or of to in on at for is are was be it that this my your you we as with".split())
 ANGER = "anger that the training data lacked"
 EARLIER = "the chat so far"  # As a chat goes on, what has and has not been said counts for more.
 
@@ -44,12 +46,21 @@ def _strongest(pushes: Counter[str]) -> list[str]:
     return [name for name, push in pushes.most_common() if push > 0 and push >= _LEAST_SHARE * strongest]
 
 
+def _as_written(ngram: str, text: str) -> str:
+    """Return the whole words of the text in which an n-gram occurs, such as "don't" for "don", without punctuation."""
+    tokens = r"\s*".join(map(re.escape, ngram.split()))
+    starts_a_word = r"(?<![^\W\d\u3400-\u9fff])" if ngram[0].isalpha() else ""
+    ends_a_word = r"(?![^\W\d\u3400-\u9fff])" if ngram[-1].isalpha() else ""
+    found = re.search(rf"(?:[a-z]{{1,20}}['’]?)?{starts_a_word}{tokens}{ends_a_word}(?:['’]?[a-z]+)?", text)
+    return " ".join(found[0].split()).strip(".,;:!?'\"()- ") if found else ""
+
+
 class Explanation:
     """Explains the forecast of one whole dialogue.
 
     Args:
         scorer: The model, which must have a forecaster.
-        history: The dialogue, from its first message.
+        history: The dialogue from its first message, masked by the scorer's masker if it has one.
         reading: What `scorer.readings` gave for it.
 
     Attributes:
@@ -59,7 +70,7 @@ class Explanation:
     def __init__(self, scorer: Scorer, history: History, reading: Reading) -> None:
         self._scorer = scorer
         self._forecaster = scorer.require_forecaster()
-        self._history = scorer.masker.messages(history) if scorer.masker else history
+        self._history = history
         assert reading.forecast is not None
         self._forecast = reading.forecast
         self._evidence = reading.trace.evidence
@@ -111,9 +122,13 @@ class Explanation:
         for effects, slope in zip(both, slopes, strict=True):
             for ngram, effect in effects.items():
                 pushes[ngram] += slope * effect
+        text = message.content.lower()
         chosen: list[str] = []
         for ngram in _strongest(pushes):
-            is_new = all(set(ngram.split()).isdisjoint(earlier.split()) for earlier in chosen)
-            if is_new and all(any(map(str.isalnum, token)) for token in ngram.split()):
-                chosen.append(ngram)
-        return chosen[:_MAX_WORDS]
+            phrase = _as_written(ngram, text)
+            is_new = all(set(phrase.split()).isdisjoint(earlier.split()) for earlier in chosen)
+            if is_new and len(phrase) > 1 and phrase not in _SAY_NOTHING_ALONE:
+                chosen.append(phrase)
+            if len(chosen) == _MAX_WORDS:
+                break
+        return chosen

@@ -15,7 +15,7 @@ from headway.models.forecast.alerts import GoodEndings
 from headway.models.forecast.anger import cues_in
 from headway.models.forecast.calibration import Calibration
 from headway.models.forecast.fitting import fit_forecaster
-from headway.models.scorers.reasons import ANGER, Explanation
+from headway.models.scorers.reasons import ANGER, Explanation, _as_written
 from headway.models.scoring import load_scorer
 from support.commands import headway, refusal, write_splits
 
@@ -66,6 +66,13 @@ def test_the_reason_names_the_message_and_its_words(sales):
     (reason,) = Explanation(sales, history, sales.readings([history])[0]).largest_moves(1)
     assert (reason.index, reason.change < -0.2) == (3, True)
     assert "pricey" in reason.cause and "wording" in reason.features
+
+
+@pytest.mark.parametrize(
+    ("ngram", "phrase"), [("don", "don't"), ("t want", "don't want"), ("want .", "want"), ("$ 5", "$5"), ("贵", "贵")]
+)
+def test_a_reason_quotes_whole_words(ngram, phrase):
+    assert _as_written(ngram, "london is $5, and i don't want. 太贵了") == phrase
 
 
 def test_anger_that_the_logs_lacked_is_never_good_news(sales):

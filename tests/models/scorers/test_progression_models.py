@@ -25,6 +25,7 @@ from headway.models.forecast.block_ridge import block_ridges
 from headway.models.kernels.first_token import keep_first_token
 from headway.models.loading.for_inference import prepare_for_inference
 from headway.models.scorers.cluster_search import Stages, choices
+from headway.models.scorers.state_space import Whitening
 from headway.models.scoring import load_scorer
 from headway.models.settings import ClusterGrid
 from support.commands import chat, headway, read_jsonl, refusal, summary, write_jsonl, write_splits
@@ -64,6 +65,15 @@ def test_hdbscan_after_umap_is_fitted_again_from_what_is_stored(frozen, sample, 
     assert_causal_and_exportable(run, sample, tmp_path)
     found = json.loads(headway("evaluate", run, "--data", sample, "--folds=0", "--json"))
     assert found["mae"] == pytest.approx(summary(run)["test"]["mae"], abs=1e-4)
+
+
+def test_whitened_components_have_unit_variance_and_are_stored(frozen, sample, tmp_path):
+    points = np.random.default_rng(0).normal(5, [30, 10, 1, 0.1], (200, 4))
+    assert np.cov(Whitening.fit(points, 3)(points).T) == pytest.approx(np.eye(3), abs=1e-6)
+    run = frozen("unsupervised", "--clusters.dimensions=3", "--clusters.whiten=true")
+    test = Corpus(sample).read()["test"]
+    errors = np.subtract(load_scorer(run).final_values([d.messages for d in test]), [d.acceptability for d in test])
+    assert summary(run)["chosen"]["whiten"] and np.abs(errors).mean() == pytest.approx(summary(run)["test"]["mae"])
 
 
 def test_odd_dialogues_get_finite_curves(model, tmp_path):
