@@ -53,7 +53,10 @@ class StockPlay:
         self.environment = environment
         self.scenarios = environment.scenarios("train")
         # Headway's generators only write the prompts here.
-        self.writers = {"assistant": environment.generator(start), "user": environment.generator(environment.user_model)}
+        self.writers = {
+            "assistant": environment.generator(start),
+            "user": environment.generator(environment.user_model),
+        }
         self.user = AutoModelForCausalLM.from_pretrained(locate(environment.user_model)).to(DEVICE).eval()
 
     def generate(self, network, prompts, stop):

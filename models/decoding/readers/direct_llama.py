@@ -45,7 +45,7 @@ class DirectLlama:
     def __call__(self, tokens: Tensor, depths: Tensor, attention: TreeAttention) -> Tensor:
         """Take tokens and their positions, both [token], and return the last layer's output, [token, hidden]."""
         states = self._embed(tokens)
-        cos, sin = self._rotary(states, depths[None])
+        cos, sin = self._rotary(states, position_ids=depths[None])
         half = self._head_width // 2
         sin[..., :half].neg_()  # A rotation then only has to swap the two halves of a head.
 

@@ -132,7 +132,7 @@ def test_branches_keep_the_earlier_turns_and_no_model_reads_those_again(dealer):
         lowest[module] = min(lowest.get(module, 1000), inputs["position_ids"].min().item())
 
     for speaker in (assistant, user):
-        speaker.generator.decoder.network.base_model.register_forward_pre_hook(note, with_kwargs=True)
+        speaker.generator.decoder.network.base_model.rotary_emb.register_forward_pre_hook(note, with_kwargs=True)
     branches = played(trunk.branches(4, 5), assistant, user, limit=8)
     assert all(branch.turns[:4] == trunk.turns[:4] for branch in branches)
     assert len({dialogue.messages[4].content for dialogue in (trunk, *branches)}) == 6

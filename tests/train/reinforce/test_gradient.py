@@ -7,7 +7,6 @@ from itertools import product
 
 import pytest
 import torch
-from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from headway.agents.environments.loop import Fork, Outcome, Played, Scenario, Start, Turn
@@ -15,6 +14,7 @@ from headway.models.decoding.search import Sample
 from headway.train.reinforce.arena import Arena
 from headway.train.reinforce.credit import credit_group, plan_group, samples_in, weight_of
 from headway.train.reinforce.module import ReinforceModule
+from headway.train.reinforce.scenarios import ScenarioData
 from headway.train.reinforce.settings import MethodSettings
 from support.commands import headway, summary
 
@@ -72,7 +72,9 @@ def test_without_credit_by_turn_it_equals_a_plain_computation(kind, words, selle
     for dialogues in steps:
         outcomes = torch.tensor([played.outcome.value for played in dialogues]).view(2, 4)
         advantages = (outcomes - (outcomes.sum(1, keepdim=True) - outcomes) / 3).flatten()
-        turns = [(a, sample) for a, played in zip(advantages, dialogues, strict=True) for sample in samples_in(played.turns)]
+        turns = [
+            (a, sample) for a, played in zip(advantages, dialogues, strict=True) for sample in samples_in(played.turns)
+        ]
         spread = spread or torch.stack([advantage for advantage, _ in turns]).square().mean().sqrt()
         loss = kl = 0
         for advantage, sample in turns:
@@ -141,6 +143,24 @@ def test_the_expected_gradient_is_the_true_one(forks):
             share = chance * weight / sum(map(weight_of, stems))
             expected[sample.prompt] += share * advantage * score_function(sample.prompt, sample.tokens[0])
     assert dict(expected) == pytest.approx(dict(true)) and all(abs(value) > 0.1 for value in true.values())
+
+
+def test_turns_are_learned_once_from_pairs_that_share_them(words, tmp_path, monkeypatch):
+    laid_out = []
+    segments_of = ScenarioData.segments_of
+
+    def recording(data, credits):
+        laid_out.append((credits, segments_of(data, credits)))
+        return laid_out[-1][1]
+
+    monkeypatch.setattr(ScenarioData, "segments_of", recording)
+    headway("train", *words(tmp_path / "run", "--trainer.limit_val_batches=0", "--trainer.limit_test_batches=0"))
+    assert {credit.weight for credits, _ in laid_out for credit in credits} == {1, 2}
+    for credits, (tree,) in laid_out:
+        opening = min(len(credit.sample.prompt) for credit in credits)
+        assert sum(credit.weight for credit in credits if len(credit.sample.prompt) == opening) == 4
+        read = [(*credit.sample.prompt, *credit.sample.tokens[:-1]) for credit in credits]
+        assert len(tree) == len({tokens[: end + 1] for tokens in read for end in range(len(tokens))})
 
 
 def test_a_group_has_its_size_and_forks_only_before_the_assistant_speaks():

@@ -5,7 +5,9 @@ import re
 
 import pytest
 
+from headway.agents.generator import Generator
 from headway.core.errors import HeadwayError
+from headway.models.settings import Sampling
 from headway.train.config.recipe import load_recipe, shipped_names
 from headway.train.distributed.launch import Launch
 from headway.train.fit import fit
@@ -152,6 +154,15 @@ def test_each_recipe_trains_on_a_corpus(name, tiny, runs, frozen, sample, endpoi
     assert "/" not in json.dumps(notes(tmp_path)["recipe"])
 
 
+def test_a_generator_plays_deal_by_the_rule(dealer, deal, tmp_path):
+    run = tmp_path / "run"
+    headway("train", "reinforce/deal", "--model.pretrained", dealer, "--env.path", deal, "--output", run, *ONE_STEP)
+    assert {"agreed", "user_outcome", "perplexity", "gain"} <= summary(run)["test"].keys()
+    assert all(notes(run)[key] == notes(dealer)[key] for key in ("briefs", "endings", "context_tokens"))
+    assert Generator(run, Sampling()).reads_briefs
+
+
+@pytest.mark.slow
 def test_each_group_meets_one_of_the_partners(words, endpoint, tmp_path):
     more = ["--env.partners", endpoint.model, "--env.turns=1", "--data.batch_size=8", "--trainer.max_steps=2"]
     headway("train", *words(tmp_path / "run", *more, *UNVALIDATED, "--method.credit_by_turn=false"))
