@@ -3,7 +3,8 @@
 python benchmarks/reinforce.py [--sides headway whole trl] [--peer KEY=VALUE ...] [--recipe R] [--section.key VALUE ...]
 
 `headway` has credit by turn, and `whole` has none. TRL takes the recipe's sizes, rate, schedule and KL weight, and
-`--peer` changes any of its settings. Every side is validated on the same dialogues, which is not timed.
+`--peer` changes any of its settings. Every side is validated on the same dialogues, which is not timed. It takes at
+least two steps.
 """
 
 import argparse
@@ -14,6 +15,8 @@ import sys
 import tempfile
 import time
 from contextlib import redirect_stdout
+from itertools import pairwise
+from statistics import median
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -30,6 +33,7 @@ from headway.datamodules.schema import OTHER_SIDE, Message
 from headway.evaluation.reports.tables import markdown
 from headway.models.loading.for_inference import LoadedModel
 from headway.models.loading.location import locate, read_info
+from headway.train.callbacks.progress import Progress
 from headway.train.config.recipe import load_recipe
 from headway.train.reinforce.validation import Result, measure
 from headway.train.training import train
@@ -38,12 +42,20 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def run_headway(name, overrides, clock):
-    """Return the seconds and the dialogues of training, and each validation's metrics."""
+    """Return the seconds and the dialogues of each step, and each validation's metrics."""
+    totals = [(0.0, 0)]
+    end_step = Progress.on_train_batch_end
+
+    def end_and_note(progress, trainer, module, *more):
+        end_step(progress, trainer, module, *more)
+        totals.append((progress.seconds, module.step_figures()["dialogues_played"]))
+
     timed = patch("headway.train.callbacks.progress.time", SimpleNamespace(perf_counter=clock))
-    with tempfile.TemporaryDirectory() as folder, timed:
+    with tempfile.TemporaryDirectory() as folder, timed, patch.object(Progress, "on_train_batch_end", end_and_note):
         quiet = ["--trainer.limit_test_batches=0", "--trainer.enable_checkpointing=false", "--wandb.mode=disabled"]
         summary = train(load_recipe(name, [*overrides, *quiet, f"--output={folder}"]))
-    return {"seconds": summary["train_seconds"], "dialogues": summary["dialogues_played"], "curve": summary["history"]}
+    steps = [(after[0] - before[0], after[1] - before[1]) for before, after in pairwise(totals)]
+    return {"steps": steps, "curve": summary["history"]}
 
 
 class StockPlay:
@@ -130,7 +142,8 @@ class TimeAndValidate(TrainerCallback):
         self.environment = environment
         self.tokenizer = tokenizer
         self.clock = clock
-        self.seconds = 0.0
+        self.started = 0.0
+        self.steps = []
         self.curve = []
         self.validates = recipe.trainer.limit_val_batches != 0
         self.a_step = recipe.data.batch_size * recipe.method.group_size
@@ -154,10 +167,10 @@ class TimeAndValidate(TrainerCallback):
             self.validate(model, 0)
 
     def on_step_begin(self, *_, **__):
-        self.seconds -= self.clock()
+        self.started = self.clock()
 
     def on_step_end(self, args, state, control, model, **_):
-        self.seconds += self.clock()
+        self.steps.append((self.clock() - self.started, self.a_step))
         step = state.global_step
         if self.validates and (step % self.recipe.trainer.val_check_interval == 0 or step == state.max_steps):
             self.validate(model, step)
@@ -206,20 +219,28 @@ def run_trl(name, overrides, clock, changes):
             callbacks=[watch],
         )
         trainer.train()
-    return {"seconds": watch.seconds, "dialogues": trainer.state.global_step * a_step, "curve": watch.curve}
+    return {"steps": watch.steps, "curve": watch.curve}
+
+
+def rate_of(result):
+    """Dialogues a second. The first step is left out, since it may load or compile something."""
+    seconds, dialogues = map(sum, zip(*result["steps"][1:], strict=True))
+    return dialogues / seconds
 
 
 def report(results):
     peer = results.get("trl")
-    rows = [["Side", "Dialogues", "Seconds", "Dialogues a second", "Times TRL's", "Dialogues to TRL's final score"]]
+    rows = [
+        ["Side", "Dialogues", "Median step, s", "Dialogues a second", "Times TRL's", "Dialogues to TRL's final score"]
+    ]
     for side, result in results.items():
-        rate = result["dialogues"] / result["seconds"]
-        ratio = f"{rate * peer['seconds'] / peer['dialogues']:.2f}" if peer else ""
+        seconds, dialogues = zip(*result["steps"], strict=True)
+        ratio = f"{rate_of(result) / rate_of(peer):.2f}" if peer else ""
         needed = ""
         if peer and peer["curve"]:
             enough = [point for point in result["curve"] if point["outcome"] >= peer["curve"][-1]["outcome"]]
             needed = f"{enough[0]['dialogues_played']:,}" if enough else "not reached"
-        rows.append([side, f"{result['dialogues']:,}", f"{result['seconds']:.1f}", f"{rate:.0f}", ratio, needed])
+        rows.append([side, f"{sum(dialogues):,}", f"{median(seconds):.2f}", f"{rate_of(result):.0f}", ratio, needed])
     curves = [["Side", "Step", "Dialogues", "Outcome", "Variety"]]
     for side, result in results.items():
         for point in result["curve"]:
