@@ -22,6 +22,7 @@ COMMANDS = (
     "export",
     "score",
     "evaluate",
+    "trial",
     "compare",
     "ratings",
     "reply",

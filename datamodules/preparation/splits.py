@@ -1,11 +1,15 @@
 """Dividing dialogues into training, validation and test splits."""
 
 import random
+from collections.abc import Sequence
+from typing import TypeVar
 
 from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import SPLITS
 from headway.datamodules.preparation.packed import PackedDialogue, PackedSplits
+from headway.datamodules.schema import Dialogue
 
+AnyDialogue = TypeVar("AnyDialogue", Dialogue, PackedDialogue)
 VALIDATION_SHARE = 0.1  # This is a share of what the test split leaves, as in the progression paper.
 
 
@@ -36,7 +40,7 @@ def split_at_random(dialogues: list[PackedDialogue], test_share: float, seed: in
     return _split_groups([[dialogue] for dialogue in dialogues], test_share, seed)
 
 
-def _linked_groups(dialogues: list[PackedDialogue]) -> list[list[PackedDialogue]]:
+def linked_groups(dialogues: Sequence[AnyDialogue]) -> list[list[AnyDialogue]]:
     """Group the dialogues that are linked by a chain of shared participants."""
     from scipy.cluster.hierarchy import DisjointSet
 
@@ -58,7 +62,7 @@ def _linked_groups(dialogues: list[PackedDialogue]) -> list[list[PackedDialogue]
 
 def split_by_participant(dialogues: list[PackedDialogue], test_share: float, seed: int) -> PackedSplits:
     """Split at random, but keep together the dialogues that share a participant, so that nobody is in two splits."""
-    groups = _linked_groups(dialogues)
+    groups = linked_groups(dialogues)
     splits = _split_groups(groups, test_share, seed)
     if not all(splits.values()):
         largest = max(map(len, groups), default=0)
