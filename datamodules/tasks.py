@@ -38,6 +38,12 @@ class Task(Settings):
     region: str = "international"
     contact: Text | None = None
 
+    def with_goal(self, goal: str | None) -> "Task":
+        """Return the task with another goal. Its first agenda goes too, because that was written for its own goal."""
+        if not goal or goal == self.goal:
+            return self
+        return self.model_copy(update={"goal": goal, "agenda": Task.model_fields["agenda"].default})
+
 
 def load_task(name: str, region: str | None = None) -> Task:
     """Load a shipped task or a YAML file. A `region` replaces both the task's region and its contact."""

@@ -60,9 +60,10 @@ class Half:
         train(recipe.model_copy(update=own_settings))
 
 
-def usual_folder(corpus: Corpus) -> Path:
-    """Return where a corpus's halves are kept by default. A corpus that has changed gets another folder."""
-    return Path("checkpoints", "halves", f"{corpus.folder.absolute().name}-{short_hash(corpus.checksums())[:6]}")
+def usual_folder(corpus: Corpus, recipes: Sequence[str | None]) -> Path:
+    """Return where a corpus's halves are kept by default. Other dialogues, or other named recipes, get another."""
+    version = short_hash([corpus.checksums(), recipes])[:6]
+    return Path("checkpoints", "halves", f"{corpus.folder.absolute().name}-{version}")
 
 
 def halves_in(folder: Path) -> tuple[Half, Half]:

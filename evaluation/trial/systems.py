@@ -74,6 +74,11 @@ def _split(text: str) -> tuple[str, str]:
     return "", text
 
 
+def is_chat_model(model: str | None) -> bool:
+    """Say whether a model is asked through a back end, as all but generators are."""
+    return model is not None and used_as(training_info(model)) != "generator"
+
+
 def model_version(model: str | None) -> str | None:
     """Return a text that changes when a model does.
 
