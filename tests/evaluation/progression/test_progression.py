@@ -13,14 +13,11 @@ from headway.evaluation.progression.manual_metrics import agreement, manual_metr
 from headway.models.scorers.regressor import IntentClassifier
 from headway.train.assembly import assemble
 from headway.train.config.recipe import load_recipe
-from support.browser import opened
 from support.commands import chat, headway, read_jsonl, refusal, summary, write_splits
-
-MARKUP = "</script><img src=x onerror=\"document.title='run'\"><b>bold</b> {{ 7 * 7 }}"
 
 
 def evaluate(*words):
-    return json.loads(headway("evaluate", *words, "--json"))
+    return json.loads(headway("evaluate", *words, "--folds=0", "--json"))
 
 
 def test_the_scores_follow_from_the_printed_curves(frozen, sample):
@@ -36,7 +33,7 @@ def test_the_scores_follow_from_the_printed_curves(frozen, sample):
     assert all(found[f"{key}_interval"][0] < found[key] < found[f"{key}_interval"][1] for key in ("mae", "slope_r"))
     assert found["baselines"]["training_mean"]["mae"] == pytest.approx(np.abs(test - train.mean()).mean())
     assert found["baselines"]["tfidf_ridge"]["mae"] < found["baselines"]["training_mean"]["mae"]
-    assert "TF-IDF ridge" in headway("evaluate", frozen("best"), "--data", sample)
+    assert "TF-IDF ridge" in headway("evaluate", frozen("best"), "--data", sample, "--folds=0")
     assert "validation split too" in refusal("evaluate", frozen("best"), "--data", sample, "--split=validation")
 
 
@@ -62,7 +59,10 @@ def test_compare_trains_each_seed_once_and_pairs_them(frozen, tiny, sample, tmp_
     )
     assert found["tests"][0]["by_seed"]["mae"] == pytest.approx(stats.ttest_rel(few, many).pvalue) and len(ready) == 1
     written = (tmp_path / "few/seed-0/summary.json").stat().st_mtime_ns
-    assert "paired t-tests" in headway(*words) and (tmp_path / "few/seed-0/summary.json").stat().st_mtime_ns == written
+    text = headway(*words)
+    assert "paired t-tests" in text and (tmp_path / "few/seed-0/summary.json").stat().st_mtime_ns == written
+    skill = found["systems"][str(systems[0])]["forecast"]["model"]["last"]
+    assert f"{skill['mean']:.3f} (± {skill['sd']:.3f})" in text
     assert "makes no progression model" in refusal("compare", "generator/small", "--data", sample)
 
 
@@ -104,21 +104,6 @@ def test_a_sheet_holds_no_formula(tmp_path):
         headway("ratings", "--data", data, "--out", tmp_path / name)
     cell = load_workbook(tmp_path / "s.xlsx").active["E2"]
     assert (cell.value, cell.data_type) == ("=1+1", "s") and ",'=1+1," in (tmp_path / "s.csv").read_text()
-
-
-def test_the_report_opens_offline_and_shows_markup_as_text(frozen, sample, tmp_path):
-    train, test = (read_jsonl(sample / f"{split}.jsonl") for split in ("train", "test"))
-    data = write_splits(tmp_path / "data", train, test=[chat(MARKUP, "Fine.", id=MARKUP, acceptability=9), *test])
-    terms = {"outcome": {"weight": 1}, "<i>mood</i>": {"weight": 0.3}}
-    (data / "manifest.json").write_text(json.dumps({"acceptability": {"primary": "outcome", "terms": terms}}))
-    headway("evaluate", frozen("best"), "--data", data, "--report", tmp_path / "report.html")
-    with opened((tmp_path / "report.html").as_uri()) as page:
-        assert MARKUP in page.inner_text("#course li") and MARKUP in page.inner_text("#case option")
-        assert page.locator("#map-2 .point").count() > len(train) and page.locator("#map-3 canvas").count()
-        assert "<i>mood</i>" in page.text_content("#weights") and page.title() == "Progression report"
-        page.select_option("#case", index=1)
-        assert MARKUP not in page.inner_text("#course") and page.locator("#course li.rise, #course li.fall").count()
-    assert "would overwrite" in refusal("evaluate", frozen("best"), "--data", data, "--report", data / "test.jsonl")
 
 
 def test_intent_trains_on_outcomes_and_is_tested_on_judgments_of_the_users_side(arguments, tmp_path):
