@@ -1,77 +1,123 @@
-"""The whole pipeline, small: prepare the sample, train three models, and try each on a dialogue that none has seen."""
+"""The whole story in a few minutes: chat logs go in, and a forecast, a better agent and the evidence come out."""
 
-import asyncio
-from collections.abc import Sequence
+import shlex
+import shutil
+import textwrap
 from pathlib import Path
 
-from headway.agents.backend import Backends
-from headway.agents.backends.base import BackendOptions
-from headway.agents.dycop import Agent, Situation
-from headway.agents.rollouts import RolloutPlanner
-from headway.agents.settings import Parts
-from headway.apps.pipeline import Pipeline, score_lines
+import yaml
+
+from headway.apps.demo_logs import write_logs
+from headway.apps.pipeline import Pipeline
 from headway.core.console import printable
+from headway.core.errors import HeadwayError
+from headway.core.files import SHIPPED, atomic
+from headway.core.yaml_entries import read_yaml
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.schema import Dialogue, Message
-from headway.datamodules.tasks import load_task
-from headway.datamodules.text.prompts import Prompt, plan_text
+from headway.datamodules.schema import Message
+from headway.evaluation.trial.presenting import Trial, trial_text
+from headway.evaluation.trial.store import Entry
 from headway.models.scoring import load_scorer
 
-PIPELINE = Path("demo")  # This names the shipped recipes/pipelines/demo.yaml.
-NEXT_STEPS = """
-The sample is model-written and tiny, so expect curves that miss and odd replies. For real corpora:
+PIPELINE = SHIPPED / "pipelines" / "demo.yaml"
+ENVIRONMENT = SHIPPED / "environments" / "helpdesk.py"
+_SPEAKERS = {"assistant": "agent", "user": "customer"}
+_NEXT_STEPS = """\
+The customer is a script, so this shows that the parts work, and not how people would respond. To go on:
 
-  headway prepare p4g --out data/p4g
-  headway prepare esconv --out data/esconv
-  headway train progression/best
-  headway train generator/small
-  headway train planner/small --data.max_dialogues 100
+  headway chat {folder}
 
-and on GPUs:
-
-  accelerate launch --multi_gpu -m headway.train planner/qwen2.5-7b-lora"""
+{report} has every transcript. {environment} is the environment, and an example for your own.
+{pipeline} is the pipeline, and docs/tutorial.md has one for your own chats."""
 
 
 def demo(folder: Path) -> None:
-    """Train the demo's models in `folder`, unless they are there already, and show what each of them does."""
-    scores = Pipeline(PIPELINE, folder).run()
-    print(f"\n{score_lines(scores)}")
+    """Run the demo's pipeline in `folder`, which keeps what is there already, and show what each step gave."""
+    environment = folder / ENVIRONMENT.name
+    table = folder / "chats.csv"
+    pipeline_file = folder / "pipeline.yaml"
+    # The user may have edited any of these three to try something, so none is written twice.
+    if not environment.exists():
+        with atomic(environment) as draft:
+            shutil.copyfile(ENVIRONMENT, draft)
+    if not table.exists():
+        write_logs(environment, table)
+    if not pipeline_file.exists():
+        _write_pipeline(pipeline_file, table, environment)
 
-    dialogue = Corpus(folder / "data").read()["test"][0]
-    # The history ends with the user's second message, so that the assistant speaks next.
-    history_length = 3 if dialogue.messages[0].role == "user" else 4
-    history = dialogue.messages[:history_length]
-    _show_curve(folder / "progression", dialogue)
-    _show_planned_turn(folder / "planner", dialogue.goal or "", history)
-    _show_rollouts(folder, history)
-    print(NEXT_STEPS)
+    pipeline = Pipeline(pipeline_file, folder)
+    pipeline.run()
+    if pipeline.trial is None or not {"progression", "reinforce"} <= pipeline.stages.keys():
+        raise HeadwayError(f"{pipeline_file} lacks a stage that the demo shows. Delete it to have it written again.")
 
-
-def _show_curve(run: Path, dialogue: Dialogue) -> None:
-    print(f"\nProgression through a held-out dialogue, whose true acceptability is {dialogue.acceptability:+.2f}:\n")
-    curve = load_scorer(run).curves([dialogue.messages])[0]
-    for value, message in zip(curve, dialogue.messages, strict=True):
-        print(f"  {value:+.2f}  {message.role}: {message.content}")
-
-
-def _show_planned_turn(run: Path, goal: str, history: Sequence[Message]) -> None:
-    # The dialogue is the sample's own and not a user's, so it needs no safety guard.
-    task = load_task("support").model_copy(update={"goal": goal, "safety": False})
-    backends = Backends(BackendOptions(temperature=0, max_tokens=80))
-    agent = Agent(backends[str(run)], task, Parts(memory=False, retriever=False))
-    conversation = agent.talk_to("demo")
-    situation = Situation(Prompt("plan", goal, history), {})
-    turn = asyncio.run(conversation.respond(situation))
-
-    plan = plan_text(turn.plan) if turn.plan else ""
-    print(f"\nAfter message {len(history)}, the planner's plan and its reply:\n")
-    print(f"  {printable(plan)}\n  {printable(turn.content)}")
+    corpus = Corpus(folder / "data")
+    _show_logs(corpus, table)
+    _show_forecast(corpus, folder / "progression")
+    _say("3. Online training. The generator imitates the logs, and `reinforce` then trains it on its own chats' outcomes.")
+    print(trial_text(pipeline.trial.results))
+    _show_transcripts(pipeline.trial)
+    report = folder / "trial" / "report.html"
+    places = {"report": report, "environment": environment, "pipeline": pipeline_file}
+    print(f"\n{_NEXT_STEPS.format(folder=shlex.quote(str(folder)), **places)}")
 
 
-def _show_rollouts(folder: Path, history: Sequence[Message]) -> None:
-    planner = RolloutPlanner.load(folder / "generator", folder / "progression", "3x2x3")
-    decision = planner.decide(history)
-    print("\nAt the same point, the generator's candidates, by the mean progression at the end of their rollouts:\n")
-    for rank, candidate in enumerate(decision.candidates):
-        verdict = "chosen" if rank == 0 else "rejected"
-        print(f"  {candidate.score:+.2f}  {verdict:<8}  {printable(candidate.text)}")
+def _write_pipeline(file: Path, table: Path, environment: Path) -> None:
+    """Write the shipped pipeline, with its files' places in this folder."""
+    settings = read_yaml(PIPELINE)
+    settings["output"] = str(file.parent.absolute())
+    settings["prepare"]["source"] = str(table.absolute())
+    settings["reinforce"]["env.path"] = str(environment.absolute())
+    with atomic(file) as draft:
+        draft.write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
+
+
+def _say(paragraph: str) -> None:
+    print(f"\n{textwrap.fill(paragraph, 116, break_on_hyphens=False)}\n")
+
+
+def _line(message: Message) -> str:
+    return f"{_SPEAKERS[message.role]:>8}: {printable(message.content)}"
+
+
+def _show_logs(corpus: Corpus, table: Path) -> None:
+    outcomes = [dialogue.attributes["stayed"] for split in corpus.read().values() for dialogue in split]
+    _say(
+        f"1. Logs in. {table} holds scripted chats, which no person wrote: a customer wants to cancel, and agents of "
+        f"mixed skill try to keep them. The customer stayed in {outcomes.count(1) / len(outcomes):.0%} of its "
+        f"{len(outcomes):,} distinct chats."
+    )
+
+
+def _show_forecast(corpus: Corpus, run: Path) -> None:
+    """Show the forecast on the first test chat that failed, and say how typical its course is."""
+    lost = [dialogue for dialogue in corpus.read()["test"] if not dialogue.attributes["stayed"]]
+    if not lost:
+        _say("2. A forecast. No chat of the test split failed, so there is none to show.")
+        return
+    curves = load_scorer(run).forecasts([dialogue.messages for dialogue in lost])
+    # The last two messages are the customer's decision and the agent's goodbye, which need no forecast.
+    warned = sum(curve[:-2][-1] < curve[0] for curve in curves if len(curve) > 2)
+    _say(
+        "2. A forecast. This is the chance that the customer stays, after each message of the first test chat that "
+        f"failed. In {warned} of the {len(lost)} that failed, it had fallen before the customer said that they leave."
+    )
+    for chance, message in zip(curves[0], lost[0].messages, strict=True):
+        print(f"  {chance:4.0%}  {_line(message)}")
+
+
+def _show_transcripts(trial: Trial) -> None:
+    """Show both agents in the first scenario that the untrained one lost, whatever the trained one made of it."""
+    names = [system["name"] for system in trial.figures["systems"]]
+    before = trial.dialogues[0]
+    after = trial.dialogues[names.index("reinforce")]
+    lost = [index for index, entry in enumerate(before) if not entry.trial.outcome]
+    which = "the first test scenario that the generator lost" if lost else "the first test scenario"
+    _say(f"4. One chat of each, in {which}.")
+    index = lost[0] if lost else 0
+    print(_transcript("Before training", before[index]))
+    print(f"\n{_transcript('After training', after[index])}")
+
+
+def _transcript(title: str, entry: Entry) -> str:
+    lines = [f"  {_line(message)}" for message in entry.messages]
+    return "\n".join([f"{title}, the customer {'stays' if entry.trial.outcome else 'leaves'}:", *lines])

@@ -3,21 +3,28 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from headway.apps.pipeline_file import TRAINED_STAGES, PipelineFile
+from headway.agents.settings import EnvironmentSettings
+from headway.apps.pipeline_file import OWN_CORPUS, TRAINED_STAGES, PipelineFile
 from headway.apps.preparing import prepare_corpus
 from headway.apps.stage_folders import StageFolders, record_checksums
-from headway.apps.stage_hashes import data_hash, evaluation_hash, training_hash
+from headway.apps.stage_hashes import data_hash, evaluation_hash, halves_hash, training_hash, trial_hash
+from headway.apps.trial_stage import run_trial_stage, trial_environment
 from headway.core.errors import HeadwayError, import_extra
 from headway.core.files import exclusive, read_json, read_versioned, short_hash, write_json
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.tasks import load_task
-from headway.models.loading.location import locate_start
+from headway.evaluation.trial.halves import Half, cross_fit, halves_in
+from headway.evaluation.trial.measuring import corpus_of, needs_outcome_model, outcome_recipe_named, user_recipe_named
+from headway.models.loading.location import locate, locate_start, read_info, used_as
 from headway.models.loading.weights_digest import weights_changed, weights_digest
 from headway.train.config.settings import AnyRecipe
 from headway.train.runs.run_folder import RunFolder
 from headway.train.training import train
+
+if TYPE_CHECKING:
+    from headway.evaluation.trial.presenting import Trial
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
@@ -31,7 +38,7 @@ _HEADLINES = {
 
 
 class Pipeline:
-    """Prepares a corpus, trains the models that a YAML file asks for, and evaluates the progression model.
+    """Prepares a corpus, trains the models that a YAML file asks for, and measures them.
 
     Making a pipeline checks the whole file, so a mistyped setting fails before the first stage.
 
@@ -43,6 +50,7 @@ class Pipeline:
         folder: The pipeline's folder.
         stages: The folder of each stage that `run` has reached.
         goal: The agent's goal. It is the file's, or else the corpus's once that is prepared, or else the task's.
+        trial: The trial, once `run` has made one.
     """
 
     def __init__(self, file: Path, output: Path | None = None) -> None:
@@ -52,6 +60,7 @@ class Pipeline:
         self._folders = StageFolders(self.folder)
         self.stages: dict[str, Path] = {}
         self.goal = self._settings.goal or load_task(self._settings.task).goal
+        self.trial: Trial | None = None
         for stage in self._file.trained_stages:
             self._file.recipe(stage)
 
@@ -81,13 +90,31 @@ class Pipeline:
         results = {stage: _test_scores(self.stages[stage]) for stage in self._file.trained_stages}
         if "progression" in self.stages:
             results["evaluation"] = self._evaluate(corpus)
-        self._write_notes()
+        self._write_notes()  # The agent can be used even if its trial fails.
+        if self._settings.trial:
+            self.trial = self._try_agents(corpus)
+            results["trial"] = self.trial.results
+            self._write_notes()
         return results
 
     def _check_before_starting(self) -> None:
-        self._folders.refuse_other_files()
+        stages = ["data", "evaluation", *self._file.trained_stages]
+        if self._settings.trial or "reinforce" in stages:
+            stages += ["halves", "trial"]
+        self._folders.refuse_other_files(stages)
+        for env in self._named_environments():
+            if env.path != OWN_CORPUS and not corpus_of(env) and not env.location.is_file():
+                raise HeadwayError(f"{self._file.path}: there is no environment {env.path}.")
         if self._settings.evaluation.report and "progression" in self._file.trained_stages:
             import_extra("plotly", "maps")  # The report comes last, which is too late to find this missing.
+
+    def _named_environments(self) -> list[EnvironmentSettings]:
+        """Return the environments of `reinforce` and `trial`, as the file states them."""
+        trial = self._settings.trial
+        environments: list[EnvironmentSettings] = [trial.env] if trial else []
+        if "reinforce" in self._file.trained_stages:
+            environments.append(self._file.training_environment())
+        return environments
 
     def _prepare(self) -> Corpus:
         options = self._settings.prepare
@@ -114,10 +141,22 @@ class Pipeline:
         base = locate_start(recipe.model.pretrained)
         if base and weights_changed(base, RunFolder(self._folders.folder(stage, inputs_hash)).base_weights()):
             inputs_hash = short_hash([inputs_hash, weights_digest(base)])
+        if stage == "progression" and self._lacks_needed_forecast(self._folders.folder(stage, inputs_hash), corpus):
+            inputs_hash = short_hash([inputs_hash, "with a forecast"])
         self._ensure_stage(stage, inputs_hash, "summary.json", make)
+
+    def _lacks_needed_forecast(self, run: Path, corpus: Corpus) -> bool:
+        """Say whether a progression stage is one that Headway 0.1.0 stored, and a later stage needs its forecast."""
+        if not RunFolder(run).summary() or "forecast" in read_info(locate(run)):
+            return False
+        link = (self.folder / "progression").absolute()
+        outcome_models = [Path(env.progression).absolute() for env in self._named_environments() if env.progression]
+        return link in outcome_models or self._guides_the_trial(corpus)
 
     def _connected_recipe(self, stage: str, corpus: Corpus) -> AnyRecipe:
         """Return the stage's recipe, with what the earlier stages made as its defaults."""
+        if stage == "reinforce":
+            return self._file.recipe(stage, self._training_defaults(corpus))
         defaults = [f"--data.path={corpus.folder}"]
         if stage == "progression" and "adapt" in self.stages:
             if self._file.recipe(stage).family != "progression":
@@ -129,6 +168,78 @@ class Pipeline:
             has_plans = bool(corpus.manifest["with_plans"])
             defaults += [f"--data.goal={self.goal}", f"--data.plans={has_plans}"]
         return self._file.recipe(stage, defaults)
+
+    def _start_of_training(self) -> str | None:
+        """Return the stage that `reinforce` improves, unless the file names another model."""
+        if self._file.sets("reinforce", "model.pretrained"):
+            return None
+        return "generator" if "generator" in self._file.trained_stages else "planner"
+
+    def _training_defaults(self, corpus: Corpus) -> list[str]:
+        """Connect `reinforce` to its start. On the corpus it meets the first half alone, so the second can measure."""
+        start = self._start_of_training()
+        defaults = [f"--model.pretrained={self.stages[start]}"] if start else []
+        env = self._file.training_environment()
+        if env.path != OWN_CORPUS:
+            return defaults
+        first, _ = self._halves(corpus)
+        if self._learns_outcome(corpus):
+            defaults += [f"--env.path={first.data}", f"--env.progression={env.progression or first.outcome}"]
+        else:
+            defaults.append(f"--env.path={corpus.folder}")
+        if env.user is None:
+            defaults.append(f"--env.user={first.user}")
+            if "generator" in self.stages and env.validation_user is None and not env.partners:
+                defaults.append(f"--env.validation_user={self.stages['generator']}")
+        return defaults
+
+    def _learns_outcome(self, corpus: Corpus) -> bool:
+        trial = self._settings.trial
+        return needs_outcome_model(corpus, logs_only=bool(trial and trial.logs_only))
+
+    def _halves(self, corpus: Corpus) -> tuple[Half, Half]:
+        """Make the `halves` stage, whose models have the recipes of the `generator` and `progression` stages."""
+        if "halves" in self.stages:
+            return halves_in(self.stages["halves"])
+        own = {stage: self._connected_recipe(stage, corpus) for stage in ("generator", "progression") if stage in self.stages}
+        user = own.get("generator") or user_recipe_named(None, corpus)
+        outcome = None
+        if self._learns_outcome(corpus):
+            outcome = own.get("progression") or outcome_recipe_named(None, corpus)
+
+        def make(folder: Path) -> None:
+            cross_fit(corpus, folder, user, outcome, for_training=True)
+
+        inputs_hash = halves_hash(corpus, [user, outcome])
+        return halves_in(self._ensure_stage("halves", inputs_hash, "first/user/summary.json", make))
+
+    def _guides_the_trial(self, corpus: Corpus) -> bool:
+        """Say whether the trial's rollouts choose by the `progression` stage, as they do outside a corpus."""
+        trial = self._settings.trial
+        return bool(trial and trial.rollouts) and corpus_of(trial_environment(self._file, corpus)) is None
+
+    def _try_agents(self, corpus: Corpus) -> "Trial":
+        """Run the `trial` stage. It is never skipped, since its journals know best what is still to be played."""
+        env = trial_environment(self._file, corpus)
+        speakers = {stage: str(self.stages[stage]) for stage in ("generator", "planner", "reinforce") if stage in self.stages}
+        if "reinforce" in self.stages and not self._start_of_training():
+            speakers = {"start": self._file.recipe("reinforce").model.pretrained} | speakers
+
+        models = {}
+        is_cross_fitted = env.user is None or (env.progression is None and self._learns_outcome(corpus))
+        if env.location == corpus.folder and is_cross_fitted:
+            self._halves(corpus)
+            models["halves"] = str(self.stages["halves"])
+        if self._guides_the_trial(corpus) and "progression" in self.stages:
+            models["guide"] = str(self.stages["progression"])
+
+        read = [folder for stage, folder in self.stages.items() if stage not in ("evaluation", "trial")]
+        folder = self._folders.folder("trial", trial_hash(read))
+        log.info("\ntrial")
+        trial = run_trial_stage(self._file, env, speakers, folder, **models)
+        self.stages["trial"] = folder
+        self._folders.use("trial", folder)
+        return trial
 
     def _evaluate(self, corpus: Corpus) -> dict[str, Any]:
         model = self.stages["progression"]
@@ -183,16 +294,26 @@ class Pipeline:
 
 
 def products_of(folder: Path) -> dict[str, str]:
-    """Return the folder of each stage of a finished pipeline by its name, with the agent's "task" and "goal"."""
+    """Return the folder of each stage of a finished pipeline by its name, with the agent's "task" and "goal".
+
+    The model that online training made takes the place of the "generator" or the "planner". A planner speaks wherever
+    there is one, so it is left out if the generator is what was improved.
+    """
     if not (folder / "pipeline.json").exists():
         raise HeadwayError(f"{folder} is not the folder of a finished pipeline. Name a model with --agent instead.")
     notes = read_versioned(folder / "pipeline.json", FORMAT_VERSION)
     stages = {stage: str(folder / path) for stage, path in notes["stages"].items()}
+    if "reinforce" in stages:
+        stages.pop("planner", None)
+        stages[used_as(read_info(locate(stages["reinforce"])))] = stages["reinforce"]
+    if "halves" in stages and "progression" not in stages:
+        guide = halves_in(Path(stages["halves"]))[0].outcome
+        stages |= {"progression": str(guide)} if guide.exists() else {}
     return stages | notes["agent"]
 
 
 def score_lines(results: dict[str, Any]) -> str:
-    """Sum up the results of `Pipeline.run` in one line for each trained stage, and then the evaluation's verdict."""
+    """Sum up the results of `Pipeline.run` in one line for each trained stage, and then the evaluation and the trial."""
     lines = ["On the test split, each beside a trivial baseline:\n"]
     for stage, baselines in _HEADLINES.items():
         scores = results.get(stage, {})
@@ -204,6 +325,10 @@ def score_lines(results: dict[str, Any]) -> str:
     if verdict:
         lines.append("\nThe progression model:\n")
         lines += [f"  {sentence}" for sentence in verdict]
+    if "trial" in results:
+        from headway.evaluation.trial.presenting import trial_text
+
+        lines.append(f"\n{trial_text(results['trial'])}")
     return "\n".join(lines)
 
 

@@ -4,30 +4,64 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError, field_validator
 
+from headway.agents.settings import EnvironmentSettings, Lookahead
 from headway.core.errors import HeadwayError, first_problem, suggest
 from headway.core.files import SHIPPED
 from headway.core.yaml_entries import Entry, entry_at_fault, read_entries
 from headway.datamodules.settings import PrepareOptions, Settings
+from headway.evaluation.trial.settings import TrialOptions
 from headway.models.scoring import SCORER_FAMILIES
 from headway.train.config.recipe import load_recipe
 from headway.train.config.settings import AnyRecipe
+from headway.train.reinforce.recipe import ReinforceRecipe
+from headway.train.reinforce.settings import TrainingEnvironment
 
+OWN_CORPUS = "<the prepared corpus>"  # The environment, unless the file names another.
 # These are the stages that train a model, in the order in which they run, each with the families that it accepts.
 TRAINED_STAGES = {
     "adapt": ("adapt",),
     "progression": SCORER_FAMILIES,
     "generator": ("generator",),
     "planner": ("planner",),
+    "reinforce": ("reinforce",),
 }
-_SECTIONS = ("prepare", "evaluation")  # The pipeline's other settings are single values.
-# As on the command line, these options of `prepare` may be written as names with commas between them.
-_LIST_OPTIONS = ("attributes", "sentiment_labels", "assistant", "user")
+_SECTIONS = ("prepare", "evaluation", "trial")  # The pipeline's other settings are single values.
+# As on the command line, these options may be written as names with commas between them.
+_LIST_OPTIONS = ("attributes", "sentiment_labels", "assistant", "user", "rollouts")
+# The earlier stages supply these later. Until then, they let the recipe be checked.
+_PLACEHOLDERS = {"reinforce": ["--model.pretrained=generator", f"--env.path={OWN_CORPUS}"]}
 
 
 class _Evaluation(Settings):
     report: bool = True
+
+
+class _TrialEnvironment(EnvironmentSettings):
+    path: str = Field(OWN_CORPUS, min_length=1)
+
+
+class TrialStage(TrialOptions):
+    """The settings of the `trial` stage.
+
+    Attributes:
+        env: The environment. What it leaves unset follows the `reinforce` stage, except for the user and the outcome
+            model, which should be held out.
+        rollouts: The modes in which each generator also plays with rollouts.
+    """
+
+    env: _TrialEnvironment = _TrialEnvironment()
+    rollouts: list[str] = []
+
+    @field_validator("rollouts")
+    @classmethod
+    def _are_modes(cls, modes: list[str]) -> list[str]:
+        try:
+            lookaheads = [Lookahead.parse(mode) for mode in modes]
+        except HeadwayError as error:
+            raise ValueError(str(error).rstrip(".")) from None
+        return [mode for mode in dict.fromkeys(map(str, lookaheads)) if mode != "none"]
 
 
 class PipelineSettings(Settings):
@@ -39,6 +73,7 @@ class PipelineSettings(Settings):
         goal: The agent's goal. The default is the corpus's goal, or else the task's.
         prepare: The options of `headway prepare`.
         evaluation: Whether the progression model's evaluation includes an HTML report.
+        trial: The trial of the agents that the pipeline makes, if there is one.
     """
 
     output: Path
@@ -46,6 +81,7 @@ class PipelineSettings(Settings):
     goal: str | None = None
     prepare: PrepareOptions
     evaluation: _Evaluation = _Evaluation()
+    trial: TrialStage | None = None
 
 
 class PipelineFile:
@@ -74,6 +110,23 @@ class PipelineFile:
                 raise entry.error(f"a pipeline has no key '{section}'. {hint}")
         self.settings = _validated_settings(own_entries, self.path, output)
         self.trained_stages = list(self._stage_entries)
+        self._refuse_stages_without_a_model(own_entries)
+
+    def _refuse_stages_without_a_model(self, own_entries: Sequence[Entry]) -> None:
+        stages = set(self.trained_stages)
+        reinforce = self._stage_entries.get("reinforce", [])
+        if reinforce and not self.sets("reinforce", "model.pretrained") and not stages & {"generator", "planner"}:
+            raise reinforce[0].error("`reinforce` needs a `generator` or a `planner` stage to improve.")
+        if self.settings.trial:
+            trial = next(entry for entry in own_entries if entry.key.partition(".")[0] == "trial")
+            if not stages & {"generator", "planner", "reinforce"}:
+                raise trial.error("`trial` needs a `generator` or a `planner` stage to try.")
+            if self.settings.trial.rollouts and "generator" not in stages:
+                raise trial.error("`trial.rollouts` needs a `generator` stage.")
+
+    def sets(self, stage: str, key: str) -> bool:
+        """Say whether the file itself gives one of a trained stage's settings."""
+        return any(entry.key == key for entry in self._stage_entries.get(stage, []))
 
     def recipe(self, stage: str, defaults: Sequence[str] = ()) -> AnyRecipe:
         """Load a trained stage's recipe, which is STAGE/small unless the file names another.
@@ -86,10 +139,16 @@ class PipelineFile:
         named = next((entry.value for entry in entries if entry.key == "recipe"), None)
         name = str(named or f"{stage}/small")
         settings = [entry for entry in entries if entry.key != "recipe"]
-        recipe = load_recipe(name, defaults, settings)
+        recipe = load_recipe(name, [*_PLACEHOLDERS.get(stage, []), *defaults], settings)
         if recipe.family not in TRAINED_STAGES[stage]:
             raise entries[0].error(f"{name} is no recipe for the {stage} stage.")
         return recipe
+
+    def training_environment(self) -> TrainingEnvironment:
+        """Return the `env` of the `reinforce` stage as the file states it."""
+        recipe = self.recipe("reinforce")
+        assert isinstance(recipe, ReinforceRecipe)
+        return recipe.env
 
 
 def _validated_settings(entries: Sequence[Entry], file: Path, output: Path | None) -> PipelineSettings:
@@ -104,7 +163,13 @@ def _validated_settings(entries: Sequence[Entry], file: Path, output: Path | Non
                 raise entry.error(f"'{section}' takes one value, and has no key '{key}'.")
             if not isinstance(settings.setdefault(section, {}), dict):
                 raise entry.error(f"'{section}' is set twice.")
-            settings[section][key] = value
+            if section == "trial" and key.partition(".")[0] == "env":
+                # `env: NAME` is short for `env: {path: NAME}`.
+                settings[section].setdefault("env", {})[key.partition(".")[2] or "path"] = value
+            else:
+                settings[section][key] = value
+        elif section == "trial" and value is None:
+            settings.setdefault(section, {})  # The heading alone asks for a trial with the defaults.
         elif section == "prepare":
             settings[section] = {"corpus": value}  # `prepare: NAME` is short for `prepare: {corpus: NAME}`.
         else:

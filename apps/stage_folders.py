@@ -8,7 +8,7 @@ from headway.apps.pipeline_file import TRAINED_STAGES
 from headway.core.errors import HeadwayError
 from headway.core.files import discard, read_json, remove, sha256, write_json
 
-STAGES = ("data", *TRAINED_STAGES, "evaluation")
+STAGES = ("data", *TRAINED_STAGES, "evaluation", "halves", "trial")
 _STAGE_FOLDER = re.compile(rf"\.?({'|'.join(STAGES)})-[0-9a-f]{{12}}(\.partial)?")  # It matches their drafts too.
 _CHECKSUMS = ".checksums.json"
 _COPYING_SECONDS = 2  # Files that were copied together may differ in age by this much.
@@ -24,9 +24,9 @@ class StageFolders:
         """Return the folder of a stage that has these inputs."""
         return self.root / "stages" / f"{stage}-{inputs_hash}"
 
-    def refuse_other_files(self) -> None:
-        """Refuse a root in which something of the user's has the name of a link."""
-        for stage in STAGES:
+    def refuse_other_files(self, stages: Collection[str]) -> None:
+        """Refuse a root in which something of the user's has the name of a link that these stages need."""
+        for stage in stages:
             link = self.root / stage
             if link.exists() and not link.is_symlink():
                 raise HeadwayError(f"{link} exists, and no pipeline made it. Choose another `output`.")

@@ -3,6 +3,7 @@
 Users keep these folders, and a stage whose name changes is made again. So what goes into each hash is a stored format.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,16 @@ def training_hash(recipe: AnyRecipe) -> str:
 def evaluation_hash(progression_stage: Path, corpus: Corpus, with_report: bool) -> str:
     """Hash what an evaluation depends on. The name of the model's stage stands for the model."""
     return short_hash([progression_stage.name, corpus.checksums(), with_report])
+
+
+def halves_hash(corpus: Corpus, recipes: Iterable[AnyRecipe | None]) -> str:
+    """Hash the corpus that is split in two, and the recipes of the models that each half gets."""
+    return short_hash([corpus.checksums(), [recipe and training_hash(recipe) for recipe in recipes]])
+
+
+def trial_hash(stages: Iterable[Path]) -> str:
+    """Hash the names of the stages that a trial reads. Its own journals tell environments and options apart."""
+    return short_hash([stage.name for stage in stages])
 
 
 def hashed_settings(recipe: AnyRecipe) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from headway.cli import flags
 
-HELP = "train three small models on the bundled sample and try them"
+HELP = "turn scripted chat logs into a forecast and a better agent, in a few minutes"
 
 
 def add_arguments(parser: ArgumentParser) -> None:

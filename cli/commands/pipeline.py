@@ -5,7 +5,7 @@ from pathlib import Path
 
 from headway.cli import flags
 
-HELP = "prepare, train and evaluate by one YAML file, skipping what has not changed"
+HELP = "prepare, train, evaluate and try agents by one YAML file, skipping what has not changed"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,6 +21,7 @@ def run(options: Namespace) -> None:
     import logging
 
     from headway.apps.pipeline import Pipeline, score_lines
+    from headway.cli.jobs import require_no_failure
     from headway.core.console import print_json
 
     pipeline = Pipeline(options.file, options.output)
@@ -29,5 +30,7 @@ def run(options: Namespace) -> None:
         print_json(results)
     else:
         print(score_lines(results))
-    if "generator" in pipeline.stages or "planner" in pipeline.stages:
+    if pipeline.stages.keys() & {"generator", "planner", "reinforce"}:
         logging.getLogger(__name__).info("Talk to it: headway chat %s", pipeline.folder)
+    if pipeline.trial:
+        require_no_failure(results["trial"]["failed_scenarios"])

@@ -6,7 +6,7 @@ learned of one half's errors then earns it nothing.
 
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from headway.datamodules.corpus import Corpus, Splits, write_corpus
 from headway.datamodules.preparation.splits import linked_groups
 from headway.datamodules.schema import Dialogue
 from headway.train.config.settings import AnyRecipe, HubSettings
+from headway.train.runs.run_folder import RunFolder
 from headway.train.training import train
 
 log = logging.getLogger(__name__)
@@ -71,7 +72,36 @@ def halves_in(folder: Path) -> tuple[Half, Half]:
     return Half(folder / NAMES[0]), Half(folder / NAMES[1])
 
 
-def split_in_two(corpus: Corpus, folder: Path) -> tuple[Half, Half]:
+def cross_fit(
+    corpus: Corpus,
+    folder: Path,
+    user: AnyRecipe | None,
+    outcome: AnyRecipe | None,
+    for_training: bool,
+    insist: Collection[str] = (),
+) -> tuple[Half, Half]:
+    """Split a corpus, and fit the models that its halves still lack.
+
+    Args:
+        corpus: The whole corpus.
+        folder: The folder of the halves.
+        user: The recipe of the users, if any are wanted.
+        outcome: The recipe of the outcome models, if any are wanted.
+        for_training: Whether the first half gets a user too. Only online training needs that one.
+        insist: Which of "user" and "outcome" must be of these very recipes. Otherwise a finished run is kept.
+    """
+    first, second = _split_in_two(corpus, folder)
+    # The outcome models come first, as they are quicker to fit and fail on a corpus without outcomes.
+    wanted = [(second, second.outcome, outcome), (first, first.outcome, outcome), (second, second.user, user)]
+    if for_training:
+        wanted.append((first, first.user, user))
+    for half, run, recipe in wanted:
+        if recipe and (run.name in insist or not RunFolder(run).summary()):
+            half.fit(run, recipe)
+    return first, second
+
+
+def _split_in_two(corpus: Corpus, folder: Path) -> tuple[Half, Half]:
     """Write the two halves' corpora, unless they are there. The same corpus is always split in the same way."""
     halves = halves_in(folder)
     checksums = corpus.checksums()
@@ -114,9 +144,9 @@ def _divided(corpus: Corpus) -> list[Splits]:
 
 
 def _two_parts(dialogues: Sequence[Dialogue], by_participant: bool) -> tuple[list[Dialogue], list[Dialogue]]:
-    groups = linked_groups(dialogues) if by_participant else [[dialogue] for dialogue in dialogues]
+    groups = linked_groups(dialogues) if by_participant else [[index] for index in range(len(dialogues))]
     random.Random(0).shuffle(groups)
     parts: tuple[list[Dialogue], list[Dialogue]] = ([], [])
     for group in sorted(groups, key=len, reverse=True):  # The small groups come last, and even the two out.
-        min(parts, key=len).extend(group)
+        min(parts, key=len).extend(dialogues[index] for index in group)
     return parts

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from headway.agents.environments.base import Environment
+from headway.core.files import short_hash
 from headway.evaluation.trial.records import Used, share_dialogues, training_of
 from headway.evaluation.trial.systems import System
 
@@ -58,7 +59,7 @@ def standing_of(system: System, environment: Environment, guide: str | None) -> 
         if any(partner.identity == user.identity for partner in training.validation_partners):
             standing.remark("Its checkpoint was chosen by its score against this very user.", held_out=False)
     elif training.in_files:
-        _check_file(standing, environment.identity().get("file") in training.in_files)
+        _check_file(standing, short_hash(environment.identity().get("file")) in training.in_files)
     _check_outcome_models(standing, environment.settings.progression or environment.settings.judge, outcome_models)
     return standing
 

@@ -7,14 +7,13 @@ from pathlib import Path
 from headway.agents.settings import DEAL, EnvironmentSettings
 from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import Corpus
-from headway.evaluation.trial.halves import split_in_two, usual_folder
+from headway.evaluation.trial.halves import cross_fit, usual_folder
 from headway.evaluation.trial.records import Run, lineage, training_of
 from headway.evaluation.trial.settings import TrialSettings
 from headway.evaluation.trial.systems import System
 from headway.models.scoring import SCORER_FAMILIES, require_scorer
 from headway.train.config.recipe import load_recipe
 from headway.train.config.settings import AnyRecipe
-from headway.train.runs.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -63,15 +62,8 @@ def choose_measures(settings: TrialSettings, systems: Sequence[System]) -> Measu
     user_recipe = _user_recipe(settings, systems, corpus) if fits_user else None
     outcome_recipe = _outcome_recipe(settings, systems, corpus) if fits_outcome else None
     folder = settings.halves or usual_folder(corpus, [settings.user_recipe, settings.outcome_recipe])
-    first, second = split_in_two(corpus, folder)
-    # The outcome models come first, as they are quicker to fit and fail on a corpus without outcomes.
-    for half in (second, first):
-        if outcome_recipe and (settings.outcome_recipe or not RunFolder(half.outcome).summary()):
-            half.fit(half.outcome, outcome_recipe)
-    # The first half's user is there for online training from the logs. A trial by the rule has no use for it.
-    for half in (second, first) if fits_outcome else (second,):
-        if user_recipe and (settings.user_recipe or not RunFolder(half.user).summary()):
-            half.fit(half.user, user_recipe)
+    named = [name for name, recipe in (("user", settings.user_recipe), ("outcome", settings.outcome_recipe)) if recipe]
+    first, second = cross_fit(corpus, folder, user_recipe, outcome_recipe, for_training=fits_outcome, insist=named)
 
     filled = {"user": env.user or str(second.user)}
     guide = settings.guide or env.progression
@@ -122,14 +114,24 @@ def _named_recipe(name: str, families: Sequence[str], corpus: Corpus) -> AnyReci
     return recipe
 
 
+def user_recipe_named(name: str | None, corpus: Corpus) -> AnyRecipe:
+    """Load a recipe for the users of a corpus's halves, or the usual one."""
+    usual = "generator/deal" if corpus.manifest.get("corpus") == DEAL else "generator/small"
+    return _named_recipe(name or usual, ["generator"], corpus)
+
+
+def outcome_recipe_named(name: str | None, corpus: Corpus) -> AnyRecipe:
+    """Load a recipe for the outcome models of a corpus's halves, or the usual one."""
+    return _named_recipe(name or "progression/best", SCORER_FAMILIES, corpus)
+
+
 def _user_recipe(settings: TrialSettings, systems: Sequence[System], corpus: Corpus) -> AnyRecipe:
     """By default a user is trained as the systems' generator was, from a model that has not read the corpus."""
     runs = [] if settings.user_recipe else _generator_runs(systems)
     if runs:
         on_this_corpus = [run for run in runs if run.has_read(corpus)]
         return (on_this_corpus[-1] if on_this_corpus else runs[0]).recipe()
-    usual = "generator/deal" if corpus.manifest.get("corpus") == DEAL else "generator/small"
-    return _named_recipe(settings.user_recipe or usual, ["generator"], corpus)
+    return user_recipe_named(settings.user_recipe, corpus)
 
 
 def _outcome_recipe(settings: TrialSettings, systems: Sequence[System], corpus: Corpus) -> AnyRecipe:
@@ -140,4 +142,4 @@ def _outcome_recipe(settings: TrialSettings, systems: Sequence[System], corpus: 
             runs = [run for run in lineage(model) if run.family in SCORER_FAMILIES]
             if runs:
                 return runs[-1].recipe()
-    return _named_recipe(settings.outcome_recipe or "progression/best", SCORER_FAMILIES, corpus)
+    return outcome_recipe_named(settings.outcome_recipe, corpus)

@@ -8,19 +8,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from headway.agents.backend import backend_identity, kind_of, training_info
 from headway.core.errors import HeadwayError
+from headway.core.files import short_hash
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.preparation.packed import text_digest
 from headway.datamodules.reading.jsonl import read_dialogues
-from headway.models.loading.location import locate
+from headway.models.loading.location import FROM_SCRATCH, locate
 from headway.models.loading.weights_digest import weights_changed
 from headway.train.config.identity import without_retired
 from headway.train.config.settings import AnyRecipe
 from headway.train.families import FAMILIES
+from headway.train.reinforce.settings import ENVIRONMENT_FILE
 from headway.train.runs.run_folder import RunFolder
 
 
@@ -29,19 +32,26 @@ def _dialogues_in(corpus: Corpus) -> set[bytes]:
     return {text_digest(chat) for split in ("train", "validation") for chat in read_dialogues(corpus.file(split))}
 
 
+def _is_unfinished(folder: Path) -> bool:
+    return (folder / "run.json").exists() and not RunFolder(folder).summary()
+
+
 class Run:
     """A finished run.
 
     Attributes:
         folder: Its folder.
         family: The family of its model.
+        settings: Its recipe, as it was stored.
+        inputs: The checksum of each of its inputs, by name.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._description = RunFolder(folder).description()
-        self._recipe: dict[str, Any] = self._description["recipe"]
-        self.family: str = self._recipe["family"]
+        self.settings: dict[str, Any] = self._description["recipe"]
+        self.inputs: dict[str, str] = self._description["data"]
+        self.family: str = self.settings["family"]
 
     @classmethod
     def of(cls, model: str | Path) -> "Run | None":
@@ -64,32 +74,59 @@ class Run:
     @cached_property
     def corpus(self) -> Corpus | None:
         """The corpus that it learned from, if that is still here and unchanged."""
-        recorded = self._recipe.get("data", {}).get("path")
+        recorded = self.settings.get("data", {}).get("path")
         for place in self.places_of(recorded) if recorded else ():
             with suppress(HeadwayError):
-                if Corpus(place).checksums() == self._description["data"]:
+                if Corpus(place).checksums() == self.inputs:
                     return Corpus(place)
         return None
 
     @cached_property
     def start(self) -> Path | None:
         """The local model that it began from, if that is still here and unchanged."""
-        for place in self.places_of(self._recipe["model"]["pretrained"]):
+        for place in self.places_of(self.settings["model"]["pretrained"]):
             with suppress(HeadwayError):
                 if not weights_changed(locate(place), self._description.get("base_weights")):
                     return place
         return None
 
+    @property
+    def has_lost_its_start(self) -> bool:
+        """Whether it began from a local model that cannot be found as it was. Its notes name one from the Hub."""
+        pretrained = self.settings["model"]["pretrained"]
+        is_local = pretrained != training_info(str(self.folder)).get("base_model")
+        return is_local and not pretrained.startswith(FROM_SCRATCH) and self.start is None
+
+    def checksum_of(self, part: str) -> str | None:
+        """Return what online training recorded of a part of its environment, such as the "user", if it had one."""
+        checksum = self.inputs.get(f"the environment's {part}")
+        return None if checksum == short_hash(None) else checksum
+
+    def models_at(self, recorded: str) -> list[str]:
+        """Return the models that a name in its records may have meant, without asking the Hub about a lost path."""
+        if not kind_of(recorded).local:
+            return [recorded]
+        places = {place.resolve(): str(place) for place in reversed(list(self.places_of(recorded)))}
+        return [place for place in places.values() if not _is_unfinished(Path(place))]
+
+    def used(self, part: str, recorded: str | None) -> "Used | None":
+        """Return the model that was this part of its environment, if there was one, with its place if it is found."""
+        checksum = self.checksum_of(part)
+        if checksum is None:
+            return None
+        found = (Used.of(model) for model in (self.models_at(recorded) if recorded else []))
+        return next((model for model in found if model.identity == checksum), Used(checksum, None))
+
     def recipe(self) -> AnyRecipe:
         """Return its recipe, with the starting model named so that it is found from here."""
-        stored = without_retired(self._recipe)
+        stored = without_retired(self.settings)
         if self.start:
             stored["model"]["pretrained"] = str(self.start)
         return FAMILIES[self.family].recipe.model_validate(stored)
 
     def has_read(self, corpus: Corpus) -> bool:
         """Say whether it is known to have learned from any of a corpus's dialogues."""
-        if self._description["data"] == corpus.checksums():
+        if self.inputs == corpus.checksums():
             return True
         return self.corpus is not None and not _dialogues_in(self.corpus).isdisjoint(_dialogues_in(corpus))
 
@@ -108,7 +145,7 @@ class Used(NamedTuple):
     """A model that something was optimised against, or is measured with.
 
     Attributes:
-        identity: What tells it apart from other models, wherever it is kept.
+        identity: What tells it apart from other models, wherever it is kept, in the form that runs record.
         path: Where it is, if it is on this machine. An endpoint has none, so no text goes to one that was not named.
     """
 
@@ -118,7 +155,7 @@ class Used(NamedTuple):
     @classmethod
     def of(cls, model: str) -> "Used":
         """Describe a model that the user has named."""
-        return cls(backend_identity(model), model if kind_of(model).local else None)
+        return cls(short_hash(backend_identity(model)), model if kind_of(model).local else None)
 
 
 def share_dialogues(first: Used, second: Used) -> bool | None:
@@ -155,5 +192,39 @@ class Training:
 
 def training_of(model: str) -> Training:
     """Read from a model's records what it was optimised against."""
-    training_info(model)
-    return Training()
+    training = Training()
+    runs = lineage(model)
+    for run in runs:
+        if run.family == "reinforce":
+            _add_online_training(training, run)
+
+    # The runs end at a pretrained model, at an export, or at a model that is gone.
+    origin = runs[-1].start if runs else model
+    notes = training_info(str(origin)) if origin else {}
+    if not runs and not notes:
+        training.gaps.append("Headway has no record of how it was trained.")
+    if notes.get("family") == "reinforce":
+        training.gaps.append("It was trained online, and only its run, not an export, records against what.")
+    if runs and runs[-1].has_lost_its_start:
+        training.gaps.append("A model that it was made from is gone or has changed, so its records are incomplete.")
+    if "preference" in (notes.get("family"), *(run.family for run in runs)):
+        training.gaps.append("It was tuned on preferences, and its records do not say which model chose them.")
+    return training
+
+
+def _add_online_training(training: Training, run: Run) -> None:
+    env = run.settings["env"]
+    if ENVIRONMENT_FILE in run.inputs:
+        training.in_files.append(run.inputs[ENVIRONMENT_FILE])
+    user = run.used("user", env["user"] or run.settings["model"]["pretrained"])
+    training.partners += filter(None, [user])
+    training.validation_partners += filter(None, [run.used("validation user", env["validation_user"])])
+    training.outcome_models += filter(None, [run.used(name, env[name]) for name in ("progression", "judge")])
+
+    # The further partners have one checksum between them.
+    candidates = product(*(run.models_at(partner) for partner in env["partners"]))
+    for partners in candidates:
+        if short_hash([backend_identity(partner) for partner in partners]) == run.checksum_of("partners"):
+            training.partners += map(Used.of, partners)
+            return
+    training.gaps.append("A partner that it trained against is gone or has changed, so its records are incomplete.")

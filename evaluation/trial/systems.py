@@ -7,7 +7,7 @@ from pathlib import Path
 from headway.agents.backend import backend_identity, kind_of, training_info
 from headway.agents.settings import VARIANTS, Lookahead, Parts
 from headway.core.errors import HeadwayError, suggest
-from headway.models.loading.location import locate, used_as
+from headway.models.loading.location import knows_plans, locate, used_as
 from headway.models.loading.weights_digest import weights_digest
 
 _LOOKS_AHEAD = re.compile(r"none|best-of-\d*|\d+[x×]\d.*", re.IGNORECASE)
@@ -53,7 +53,7 @@ class System:
                 raise HeadwayError(f"{text}: rollouts need a generator that Headway trained, which {model} is not.")
             return cls(name, model, is_generator, Lookahead.parse(how))
         # A model that learned to plan each reply is asked as it was trained.
-        learned_plans = info.get("family") == "planner" and info["recipe"]["data"].get("plans", True)
+        learned_plans = family == "planner" and knows_plans(info)
         return cls(name, model, is_generator, parts=_PLANS_ALONE if learned_plans else None)
 
 

@@ -1,16 +1,23 @@
 # headway demo
 #
-# The sample is a tenth of a real corpus, so the recipes get more and smaller steps.
-prepare: sample
+# The demo first writes the two files that are named here. A tiny generator from scratch is enough for their few phrases.
+goal: Keep a customer who wants to cancel.
+prepare:
+  source: checkpoints/demo/chats.csv
+  outcome: stayed
 progression:
   recipe: progression/best
+  model.sentiment: null
   wandb.mode: offline
 generator:
-  data.batch_size: 2
-  trainer.max_epochs: 2
+  model.pretrained: scratch:2x64
+  data.batch_size: 8
+  optimizer.lr: 0.005
+  trainer.max_epochs: 5
   wandb.mode: offline
-planner:
-  data: {batch_size: 1, generated_plans: 12}
+reinforce:
+  env.path: checkpoints/demo/helpdesk.py
   wandb.mode: offline
+trial:
 evaluation:
   report: false
