@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from filelock import FileLock
 
+from headway.apps.demo import ENVIRONMENT
+from headway.apps.pipeline import products_of
 from support.commands import chat, headway, read_jsonl, refusal, summary, write_jsonl
 from support.weights import retrain
 
@@ -67,6 +69,11 @@ def test_a_spreadsheet_goes_to_a_chat_and_only_changed_stages_run_again(tiny, sa
         ("prepare:\n  sauce: x.csv", "line 2: prepare.sauce"),
         ("prepare: sample\noutput: {a: b}", "line 2: 'output' takes one value"),
         ("prepare: sample\nevaluation: no\nevaluation.report: no", "line 3: 'evaluation' is set twice"),
+        ("prepare: sample\nreinforce:", "line 2: `reinforce` needs a `generator`"),
+        ("prepare: sample\ntrial:", "line 2: `trial` needs a `generator`"),
+        ("prepare: sample\ngenerator:\ntrial:\n  rollouts: 2x2", "line 4: trial.rollouts: '2x2' is no way"),
+        ("prepare: sample\ngenerator:\ntrial:\n  env.turn: 2", "line 4: trial.env.turn"),
+        ("prepare: sample\ngenerator:\nreinforce: {env.path: shop.py}", "there is no environment shop.py"),
         ("goal: x", "prepare: Field required"),
     ],
 )
@@ -134,3 +141,56 @@ def test_a_stage_is_trained_again_on_a_changed_base_and_pruning_spares_a_base(cu
     assert second != first
     headway(*customers(range(10), f"generator: {{model.pretrained: {second}, trainer.max_steps: 1}}"), "--prune")
     assert second.exists() and not first.exists()
+
+
+@pytest.fixture
+def online(tiny, sample, tmp_path, monkeypatch):
+    """Return a function that runs a pipeline with these further stages, and gives its results."""
+    monkeypatch.chdir(tmp_path)
+    dialogues = read_jsonl(sample / "train.jsonl")[:24]
+    write_jsonl(Path("chats.jsonl"), [dialogue | {"messages": dialogue["messages"][:4]} for dialogue in dialogues])
+    text = f"""\
+output: out
+prepare: {{corpus: dialogues, source: chats.jsonl, outcome: outcome}}
+progression: {{recipe: progression/best, model: {{pretrained: {tiny("roberta")}, sentiment: null}}, blend.features: 16}}
+generator: {{model.pretrained: "scratch:1x32", trainer.max_steps: 1}}
+evaluation: {{report: no}}
+"""
+
+    def run(stages=""):
+        Path("mine.yaml").write_text(text + stages)
+        return json.loads(headway("pipeline", "mine.yaml", "--json"))
+
+    return run
+
+
+def test_logs_end_in_an_improved_agent_and_a_cross_fitted_trial(online, tiny, monkeypatch, capsys):
+    brief = "trainer.max_steps: 1, data: {batch_size: 1, max_eval_dialogues: 2}, method.max_new_tokens: 3"
+    stages = f"reinforce: {{{brief}, env.turns: 1}}\ntrial:\n"
+    results = online(stages)
+    before, after = results["trial"]["systems"]
+    assert (before["name"], after["name"], after["held_out"]) == ("generator", "reinforce", True)
+    assert Path(results["trial"]["user"]).samefile("out/halves/second/user")
+    assert Path(after["own_outcome_model"]["model"]).samefile("out/halves/first/outcome")
+    assert after["replies_a_dialogue"] == 1 and Path("out/trial/report.html").exists()
+    assert summary(Path("out/reinforce"))["held_out_partner"]
+
+    capsys.readouterr()
+    assert online(stages) == results
+    assert {"halves: unchanged.", "reinforce: unchanged.", "trial: unchanged."} < set(capsys.readouterr().err.split("\n"))
+    assert Path(products_of(Path("out"))["generator"]).samefile("out/reinforce")
+    monkeypatch.setattr("sys.stdin", io.StringIO("Hello.\n"))
+    assert "agent: " in headway("chat", "out", "--embedder", tiny("roberta"), "--rollouts=none")
+
+
+def test_a_progression_stage_without_a_forecast_is_made_again_only_for_a_stage_that_needs_one(online):
+    online()
+    stored = Path("out/progression").resolve()
+    notes = json.loads((stored / "model/headway.json").read_text())
+    del notes["forecast"]
+    (stored / "model/headway.json").write_text(json.dumps(notes))
+    trial = f"trial: {{env: {{path: {ENVIRONMENT}, turns: 1}}, limit: 1"
+    online(trial + "}")
+    assert Path("out/progression").resolve() == stored
+    guide = online(trial + ", rollouts: [best-of-2]}")["trial"]["guide"]
+    assert Path("out/progression").resolve() == Path(guide).resolve() != stored
