@@ -27,7 +27,7 @@ from headway.apps.pipeline import products_of
 from headway.apps.scoring.live_chats import LiveChats
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Message, Plan, turns
-from headway.datamodules.tasks import Task, load_task
+from headway.datamodules.tasks import load_task
 from headway.models.loading.location import knows_plans
 from headway.models.scorers.base import Scorer
 from headway.models.scoring import load_scorer
@@ -131,7 +131,7 @@ class Assistant:
         if false_alarms is not None and not progression:
             raise HeadwayError("--false-alarms needs a --progression model.")
         self.has_agent = bool(agent or generator)
-        chosen_task = _with_goal(load_task(task, region), goal)
+        chosen_task = load_task(task, region).with_goal(goal)
         if not agent or _tuned_on_bare_replies(agent):
             # Neither such a model nor a generator can plan or keep a memory.
             parts = VARIANTS["prompted"]
@@ -258,13 +258,6 @@ class Assistant:
         for conversation in list(self._conversations.values()):
             await conversation.settle(quietly=True)
         await self.backends.keep_only()
-
-
-def _with_goal(task: Task, goal: str | None) -> Task:
-    """Give the task another goal. Its first agenda goes too, because that was written for its own goal."""
-    if not goal or goal == task.goal:
-        return task
-    return task.model_copy(update={"goal": goal, "agenda": Task.model_fields["agenda"].default})
 
 
 def _tuned_on_bare_replies(agent: str) -> bool:

@@ -53,7 +53,9 @@ def demo(folder: Path) -> None:
     corpus = Corpus(folder / "data")
     _show_logs(corpus, table)
     _show_forecast(corpus, folder / "progression")
-    _say("3. Online training. The generator imitates the logs, and `reinforce` then trains it on its own chats' outcomes.")
+    _say(
+        "3. Online training. The generator imitates the logs. `reinforce` then trains it on its own chats' outcomes."
+    )
     print(trial_text(pipeline.trial.results))
     _show_transcripts(pipeline.trial)
     report = folder / "trial" / "report.html"

@@ -18,7 +18,11 @@ from headway.datamodules.schema import Message
 _SKILLS = (0.15, 0.3, 0.85)
 # What an agent says when it responds to each reason and worry, and at the two ends of a chat.
 _REPLIES = {
-    "opening": ["I am sorry to hear that. May I ask why?", "Before I do, what went wrong?", "Can you tell me the reason?"],
+    "opening": [
+        "I am sorry to hear that. May I ask why?",
+        "Before I do, what went wrong?",
+        "Can you tell me the reason?",
+    ],
     "price": ["I can give you a 20% discount.", "How about a discount on your next three boxes?"],
     "surplus": ["We can pause your deliveries for a while.", "Would it help to pause the plan for a month?"],
     "damage": ["I am sorry. We will replace that box for free.", "That should not happen. Let me replace it."],

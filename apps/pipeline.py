@@ -201,7 +201,11 @@ class Pipeline:
         """Make the `halves` stage, whose models have the recipes of the `generator` and `progression` stages."""
         if "halves" in self.stages:
             return halves_in(self.stages["halves"])
-        own = {stage: self._connected_recipe(stage, corpus) for stage in ("generator", "progression") if stage in self.stages}
+        own = {
+            stage: self._connected_recipe(stage, corpus)
+            for stage in ("generator", "progression")
+            if stage in self.stages
+        }
         user = own.get("generator") or user_recipe_named(None, corpus)
         outcome = None
         if self._learns_outcome(corpus):
@@ -221,7 +225,9 @@ class Pipeline:
     def _try_agents(self, corpus: Corpus) -> "Trial":
         """Run the `trial` stage. It is never skipped, since its journals know best what is still to be played."""
         env = trial_environment(self._file, corpus)
-        speakers = {stage: str(self.stages[stage]) for stage in ("generator", "planner", "reinforce") if stage in self.stages}
+        speakers: dict[str, str] = {
+            stage: str(self.stages[stage]) for stage in ("generator", "planner", "reinforce") if stage in self.stages
+        }
         if "reinforce" in self.stages and not self._start_of_training():
             speakers = {"start": self._file.recipe("reinforce").model.pretrained} | speakers
 
@@ -313,7 +319,7 @@ def products_of(folder: Path) -> dict[str, str]:
 
 
 def score_lines(results: dict[str, Any]) -> str:
-    """Sum up the results of `Pipeline.run` in one line for each trained stage, and then the evaluation and the trial."""
+    """Sum up the results of `Pipeline.run`: a line for each model, and then the evaluation and the trial."""
     lines = ["On the test split, each beside a trivial baseline:\n"]
     for stage, baselines in _HEADLINES.items():
         scores = results.get(stage, {})

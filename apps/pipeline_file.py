@@ -52,7 +52,7 @@ class TrialStage(TrialOptions):
     """
 
     env: _TrialEnvironment = _TrialEnvironment()
-    rollouts: list[str] = []
+    rollouts: list[str] = Field([])
 
     @field_validator("rollouts")
     @classmethod

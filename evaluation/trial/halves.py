@@ -123,7 +123,7 @@ def _split_in_two(corpus: Corpus, folder: Path) -> tuple[Half, Half]:
             counts = {
                 "splits": {name: len(split) for name, split in parts[number].items()},
                 "with_outcome": sum(dialogue.acceptability is not None for dialogue in dialogues),
-                "with_plans": sum(dialogue.has_plans for dialogue in dialogues),
+                "with_plans": sum(any(message.plan for message in dialogue.messages) for dialogue in dialogues),
             }
             origin = {"half": {"name": NAMES[number], "of": checksums}}
             write_corpus(halves[number].data, parts[number], corpus.manifest | counts | origin)

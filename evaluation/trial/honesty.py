@@ -1,4 +1,4 @@
-"""Whether a trial's user and outcome model are held out from a system, going by what the system was optimised against."""
+"""Whether a trial's user and outcome model are held out from a system, going by what it was optimised against."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

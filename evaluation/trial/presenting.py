@@ -47,7 +47,7 @@ class Trial:
         write_page(
             path,
             "trial.html",
-            f"Trial in {results['environment']}",
+            f"Trial in {Path(results['environment']).name}",
             tables(results),
             results=results,
             scenarios=[list(zip(names, entries, strict=True)) for entries in first_seeds[:MAX_SHOWN_SCENARIOS]],
@@ -109,7 +109,7 @@ def tables(results: Results) -> list[CaptionedTable]:
         },
     )
     plays = f", each played {results['seeds']} times" if results["seeds"] > 1 else ""
-    scope = f"{results['scenarios']:,} {results['split']} scenarios of {results['environment']}{plays}"
+    scope = f"{results['scenarios']:,} {results['split']} scenarios of {Path(results['environment']).name}{plays}"
     correction = f" Each p is corrected for {len(systems) - 1} comparisons." if len(systems) > 2 else ""
     people = f", and perplexity is of the assistant's turns in {results['people']}" if "perplexity" in signs[0] else ""
     found = [

@@ -1,4 +1,4 @@
-"""What runs' own records say of a model: what it was made from, which dialogues it read, and what it was trained against.
+"""What runs record of a model: what it was made from, which dialogues it read, and what it was trained against.
 
 A run records paths as they were typed, from a working folder that it does not record. So each is looked for from here
 and from every folder above the run, and counts only if its content is what the run recorded.

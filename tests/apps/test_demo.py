@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from headway.apps import demo
-from support.commands import headway
+from support.commands import headway, read_jsonl
 
 HELPDESK = runpy.run_path(str(demo.ENVIRONMENT))
 
@@ -52,10 +52,15 @@ def test_the_demo_tells_its_story_from_its_own_results_and_can_be_run_again(tiny
     text = headway("demo", "--output=out")
     with Path("out/chats.csv").open() as file:
         assert {row["stayed"] for row in csv.DictReader(file)} == {"0", "1"}
-    first_lost = next(d for d in map(json.loads, Path("out/data/test.jsonl").open()) if not d["attributes"]["stayed"])
+    first_lost = next(d for d in read_jsonl(Path("out/data/test.jsonl")) if not d["attributes"]["stayed"])
     assert re.findall(r"^ +\d+% +\w+: (.*)", text, re.MULTILINE) == [m["content"] for m in first_lost["messages"]]
     systems = json.loads(Path("out/trial/results.json").read_text())["systems"]
-    assert [system["name"] for system in systems] == ["generator", "reinforce", "best-of-2:generator", "best-of-2:reinforce"]
+    assert [system["name"] for system in systems] == [
+        "generator",
+        "reinforce",
+        "best-of-2:generator",
+        "best-of-2:reinforce",
+    ]
     assert [system["held_out"] for system in systems] == [True, False, True, False]
     assert all(part in text for part in ("scripted", "Before training", "After training", "headway chat out"))
     assert headway("demo", "--output=out") == text

@@ -177,7 +177,9 @@ def test_logs_end_in_an_improved_agent_and_a_cross_fitted_trial(online, tiny, mo
 
     capsys.readouterr()
     assert online(stages) == results
-    assert {"halves: unchanged.", "reinforce: unchanged.", "trial: unchanged."} < set(capsys.readouterr().err.split("\n"))
+    assert {"halves: unchanged.", "reinforce: unchanged.", "trial: unchanged."} < set(
+        capsys.readouterr().err.split("\n")
+    )
     assert Path(products_of(Path("out"))["generator"]).samefile("out/reinforce")
     monkeypatch.setattr("sys.stdin", io.StringIO("Hello.\n"))
     assert "agent: " in headway("chat", "out", "--embedder", tiny("roberta"), "--rollouts=none")
