@@ -1,7 +1,7 @@
 """Programs put together from the rest of Headway.
 
-`pipeline` goes from a corpus to an agent, and `demo` is a small pipeline. `assistant` is the Python API, on which the
-terminal and browser `chat` and the `server` are built. `preparing`, `previewing`, `judging` and `comparing_agents`
+`pipeline` goes from a corpus to an agent, and `demo` is a small pipeline on the scripted `demo_logs`. `assistant` is
+the Python API, on which the terminal and browser `chat` and the `server` are built. `preparing` and `previewing`
 hold the steps of the commands that they are named after, and so does the package `scoring`.
 
 This package may import every other one but `cli`.

@@ -105,6 +105,8 @@ class Pipeline:
         for env in self._named_environments():
             if env.path != OWN_CORPUS and not corpus_of(env) and not env.location.is_file():
                 raise HeadwayError(f"{self._file.path}: there is no environment {env.path}.")
+        if self._guides_the_trial() and "progression" not in stages:
+            raise HeadwayError(f"{self._file.path}: here `trial.rollouts` needs a `progression` stage to choose by.")
         if self._settings.evaluation.report and "progression" in self._file.trained_stages:
             import_extra("plotly", "maps")  # The report comes last, which is too late to find this missing.
 
@@ -141,17 +143,17 @@ class Pipeline:
         base = locate_start(recipe.model.pretrained)
         if base and weights_changed(base, RunFolder(self._folders.folder(stage, inputs_hash)).base_weights()):
             inputs_hash = short_hash([inputs_hash, weights_digest(base)])
-        if stage == "progression" and self._lacks_needed_forecast(self._folders.folder(stage, inputs_hash), corpus):
+        if stage == "progression" and self._lacks_needed_forecast(self._folders.folder(stage, inputs_hash)):
             inputs_hash = short_hash([inputs_hash, "with a forecast"])
         self._ensure_stage(stage, inputs_hash, "summary.json", make)
 
-    def _lacks_needed_forecast(self, run: Path, corpus: Corpus) -> bool:
+    def _lacks_needed_forecast(self, run: Path) -> bool:
         """Say whether a progression stage is one that Headway 0.1.0 stored, and a later stage needs its forecast."""
         if not RunFolder(run).summary() or "forecast" in read_info(locate(run)):
             return False
         link = (self.folder / "progression").absolute()
         outcome_models = [Path(env.progression).absolute() for env in self._named_environments() if env.progression]
-        return link in outcome_models or self._guides_the_trial(corpus)
+        return link in outcome_models or self._guides_the_trial()
 
     def _connected_recipe(self, stage: str, corpus: Corpus) -> AnyRecipe:
         """Return the stage's recipe, with what the earlier stages made as its defaults."""
@@ -217,14 +219,19 @@ class Pipeline:
         inputs_hash = halves_hash(corpus, [user, outcome])
         return halves_in(self._ensure_stage("halves", inputs_hash, "first/user/summary.json", make))
 
-    def _guides_the_trial(self, corpus: Corpus) -> bool:
+    def _guides_the_trial(self) -> bool:
         """Say whether the trial's rollouts choose by the `progression` stage, as they do outside a corpus."""
         trial = self._settings.trial
-        return bool(trial and trial.rollouts) and corpus_of(trial_environment(self._file, corpus)) is None
+        if not (trial and trial.rollouts):
+            return False
+        env = trial_environment(self._file)
+        return env.path != OWN_CORPUS and corpus_of(env) is None
 
     def _try_agents(self, corpus: Corpus) -> "Trial":
         """Run the `trial` stage. It is never skipped, since its journals know best what is still to be played."""
-        env = trial_environment(self._file, corpus)
+        env = trial_environment(self._file)
+        if env.path == OWN_CORPUS:
+            env = env.model_copy(update={"path": str(corpus.folder)})
         speakers: dict[str, str] = {
             stage: str(self.stages[stage]) for stage in ("generator", "planner", "reinforce") if stage in self.stages
         }
@@ -236,7 +243,7 @@ class Pipeline:
         if env.location == corpus.folder and is_cross_fitted:
             self._halves(corpus)
             models["halves"] = str(self.stages["halves"])
-        if self._guides_the_trial(corpus) and "progression" in self.stages:
+        if self._guides_the_trial():
             models["guide"] = str(self.stages["progression"])
 
         read = [folder for stage, folder in self.stages.items() if stage not in ("evaluation", "trial")]

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from headway.agents.settings import EnvironmentSettings
 from headway.apps.pipeline_file import OWN_CORPUS, PipelineFile
 from headway.core.files import read_json, write_json
-from headway.datamodules.corpus import Corpus
 from headway.evaluation.trial.settings import TrialOptions, TrialSettings
 from headway.evaluation.trial.systems import System
 
@@ -20,8 +19,8 @@ log = logging.getLogger(__name__)
 _NOT_INHERITED = {"user", "progression"}
 
 
-def trial_environment(file: PipelineFile, corpus: Corpus) -> EnvironmentSettings:
-    """Return the trial's environment. It is that of `reinforce`, or else the corpus, except where `trial` differs."""
+def trial_environment(file: PipelineFile) -> EnvironmentSettings:
+    """Return the trial's environment. It is that of `reinforce`, or else `OWN_CORPUS`, except where `trial` differs."""
     assert file.settings.trial is not None
     own = file.settings.trial.env.model_dump(exclude_unset=True)
     inherited = {"path": OWN_CORPUS}
@@ -29,10 +28,7 @@ def trial_environment(file: PipelineFile, corpus: Corpus) -> EnvironmentSettings
         training = file.training_environment()
         if own.get("path", training.path) == training.path:
             inherited = training.model_dump(include=EnvironmentSettings.model_fields.keys() - _NOT_INHERITED)
-    settings = inherited | own
-    if settings["path"] == OWN_CORPUS:
-        settings["path"] = str(corpus.folder)
-    return EnvironmentSettings(**settings)
+    return EnvironmentSettings(**inherited | own)
 
 
 def run_trial_stage(
@@ -42,7 +38,7 @@ def run_trial_stage(
 
     Args:
         file: The pipeline's file.
-        env: The result of `trial_environment`.
+        env: The result of `trial_environment`, with the corpus's real folder.
         speakers: The models to try, by the names of their stages. The others are tested against the first.
         folder: The stage's folder.
         **models: The `guide` and the `halves`, where the pipeline supplies them.

@@ -24,6 +24,7 @@ BRIEFLY = {
     "selfplay": ["--context=2", "--utterances=2", "--limit=8", "--seeds=1", "--beams=1", *_SHORT],
     "simulate": ["--limit=4", "--turns=1", *_SHORT],
     "annotate": ["--limit=1"],
+    "trial": ["--limit=2", "--env.turns=1"],
     "judge": ["--limit=2"],
     "evaluate": ["--folds=0"],
     "chat": ["--port=0", "--rollouts=2x1x1", *_SHORT],

@@ -25,6 +25,17 @@ def _class_name(settings: EnvironmentSettings) -> str:
     return "python_file:FileEnvironment" if path.suffix.lower() == ".py" else "cards:CardsEnvironment"
 
 
+def checked_kind(settings: EnvironmentSettings) -> type[Environment]:
+    """Return the class of the environment that the settings name, after checking them. No model is loaded."""
+    kind: type[Environment] = pkgutil.resolve_name(f"{__package__}.{_class_name(settings)}")
+    for name in settings.model_dump(exclude_none=True):
+        if name not in (*_SETTINGS_OF_EVERY_KIND, *kind.own_settings):
+            raise HeadwayError(f"{settings.flag(name)} is not for {kind.kind} as the environment.")
+    if settings.user:
+        backend_identity(settings.user)  # A wrong name fails here, before anything is loaded.
+    return kind
+
+
 def open_environment(settings: EnvironmentSettings, backends: Backends, default_user: str | None = None) -> Environment:
     """Open the environment that the settings name, and refuse a setting that it would ignore.
 
@@ -39,10 +50,4 @@ def open_environment(settings: EnvironmentSettings, backends: Backends, default_
             starts = [Start(scenario) for scenario in environment.scenarios("validation")]
             played = asyncio.run(environment.play(environment.speaker(run), starts))
     """
-    kind: type[Environment] = pkgutil.resolve_name(f"{__package__}.{_class_name(settings)}")
-    for name in settings.model_dump(exclude_none=True):
-        if name not in (*_SETTINGS_OF_EVERY_KIND, *kind.own_settings):
-            raise HeadwayError(f"{settings.flag(name)} is not for {kind.kind} as the environment.")
-    if settings.user:
-        backend_identity(settings.user)  # A wrong name fails here, before anything is loaded.
-    return kind(settings, backends, default_user)
+    return checked_kind(settings)(settings, backends, default_user)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from headway.agents.environments.opening import checked_kind
 from headway.agents.settings import DEAL, EnvironmentSettings
 from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import Corpus
@@ -46,6 +47,7 @@ def needs_outcome_model(corpus: Corpus | None, logs_only: bool) -> bool:
 def choose_measures(settings: TrialSettings, systems: Sequence[System]) -> Measures:
     """Decide on a trial's models, and fit those of the corpus's halves that it needs and that do not exist yet."""
     env = settings.env
+    checked_kind(env)
     corpus = corpus_of(env)
     fits_user = corpus is not None and env.user is None
     fits_outcome = needs_outcome_model(corpus, settings.logs_only) and env.progression is None

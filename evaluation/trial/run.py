@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -239,7 +240,7 @@ class _Running:
         if corpus is None:
             return None, []
         file = corpus.file(self.settings.split)
-        return file, list(map(speech_only, read_dialogues(file)))[:_MAX_REAL_DIALOGUES]
+        return file, list(map(speech_only, islice(read_dialogues(file), _MAX_REAL_DIALOGUES)))
 
     def _perplexity(self, system: System) -> float | None:
         _, people = self._people
@@ -266,14 +267,15 @@ class _Running:
         return self.store.remembered(inputs, lambda: load_scorer(model).final_forecasts(histories))
 
     def _outcome_model(self) -> dict[str, Any] | None:
-        """Describe the progression model that gives the outcome, and check it on people's dialogues of this split."""
+        """Describe the progression model that gives the outcome, and check it on people's test dialogues."""
         from headway.models.forecast.forecaster import Forecaster
 
         model = self.measures.env.progression
         if model is None:
             return None
         outcome = Forecaster.load(locate(model)).outcome
-        _, people = self._people
+        # The model was fitted or calibrated on validation dialogues, so they would flatter it.
+        people = self._people[1] if self.settings.split == "test" else []
         known = [chat for chat, value in zip(people, outcome.values(people), strict=True) if not math.isnan(value)]
         values = outcome.values(known).tolist()
         forecasts = self._forecasts(model, known) if known else []

@@ -13,10 +13,14 @@ generator:
   model.pretrained: scratch:2x64
   data.batch_size: 8
   optimizer.lr: 0.005
-  trainer.max_epochs: 5
+  trainer.max_epochs: 3
   wandb.mode: offline
 reinforce:
   env.path: checkpoints/demo/helpdesk.py
+  data.max_eval_dialogues: 100
+  optimizer.lr: 0.001
+  trainer.max_steps: 30
+  trainer.val_check_interval: 10
   wandb.mode: offline
 trial:
 evaluation:

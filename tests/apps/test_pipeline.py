@@ -185,6 +185,7 @@ def test_logs_end_in_an_improved_agent_and_a_cross_fitted_trial(online, tiny, mo
     assert "agent: " in headway("chat", "out", "--embedder", tiny("roberta"), "--rollouts=none")
 
 
+@pytest.mark.slow
 def test_a_progression_stage_without_a_forecast_is_made_again_only_for_a_stage_that_needs_one(online):
     online()
     stored = Path("out/progression").resolve()

@@ -31,6 +31,7 @@ def test_the_halves_share_only_the_test_split_and_no_participant(tmp_path):
     assert all(ids(half, "test") == {"c0", "c1"} and len(ids(half, "validation")) == 3 for half in halves)
 
 
+@pytest.mark.slow
 def test_only_what_was_optimised_against_the_first_half_is_held_out(deal, dealer, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(deal, "logs")
@@ -71,6 +72,12 @@ def test_only_what_was_optimised_against_the_first_half_is_held_out(deal, dealer
     train = Path("logs/train.jsonl")
     train.write_text(train.read_text().partition("\n")[2])
     assert "halves of other dialogues" in refusal("trial", dealer, *where)
+
+
+def test_a_setting_that_the_corpus_would_ignore_is_refused_before_any_model_is_fitted(deal, dealer, tmp_path):
+    halves = tmp_path / "halves"
+    assert "--env.opening is not for" in refusal("trial", dealer, "--env", deal, "--env.opening=1", "--halves", halves)
+    assert not halves.exists()
 
 
 def test_the_rule_gives_both_sides_points_and_rollouts_do_not_hide_their_partner(deal, dealer, tmp_path):
