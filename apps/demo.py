@@ -1,9 +1,11 @@
 """The whole story in a few minutes: chat logs go in, and a forecast, a better agent and the evidence come out."""
 
+import csv
 import shlex
 import shutil
 import textwrap
 from pathlib import Path
+from statistics import fmean
 
 import yaml
 
@@ -23,12 +25,12 @@ PIPELINE = SHIPPED / "pipelines" / "demo.yaml"
 ENVIRONMENT = SHIPPED / "environments" / "helpdesk.py"
 _SPEAKERS = {"assistant": "agent", "user": "customer"}
 _NEXT_STEPS = """\
-The customer is a script, so this shows that the parts work, and not how people would respond. To go on:
+The customer is a script, so this shows that the parts work, and not how people would respond.
 
-  headway chat {folder}
-
-{report} has every transcript. {environment} is the environment, and an example for your own.
-{pipeline} is the pipeline, and docs/tutorial.md has one for your own chats."""
+  Talk to the trained agent:  headway chat {folder}
+  Read every transcript:      {report}
+  Write your own environment: start from {environment}
+  Use your own chats:         start from {pipeline}, and see docs/tutorial.md"""
 
 
 def demo(folder: Path) -> None:
@@ -50,13 +52,12 @@ def demo(folder: Path) -> None:
     if pipeline.trial is None or not {"progression", "reinforce"} <= pipeline.stages.keys():
         raise HeadwayError(f"{pipeline_file} lacks a stage that the demo shows. Delete it to have it written again.")
 
-    corpus = Corpus(folder / "data")
-    _show_logs(corpus, table)
-    _show_forecast(corpus, folder / "progression")
+    _show_logs(table)
+    _show_forecast(Corpus(folder / "data"), folder / "progression")
     _say(
         "3. Online training. The generator imitates the logs. `reinforce` then trains it on its own chats' outcomes."
     )
-    print(trial_text(pipeline.trial.results))
+    print(f"\n{trial_text(pipeline.trial.results)}")
     _show_transcripts(pipeline.trial)
     report = folder / "trial" / "report.html"
     places = {"report": report, "environment": environment, "pipeline": pipeline_file}
@@ -74,36 +75,39 @@ def _write_pipeline(file: Path, table: Path, environment: Path) -> None:
 
 
 def _say(paragraph: str) -> None:
-    print(f"\n{textwrap.fill(paragraph, 116, break_on_hyphens=False)}\n")
+    print(f"\n{textwrap.fill(paragraph, 116, break_on_hyphens=False)}")
 
 
 def _line(message: Message) -> str:
     return f"{_SPEAKERS[message.role]:>8}: {printable(message.content)}"
 
 
-def _show_logs(corpus: Corpus, table: Path) -> None:
-    outcomes = [dialogue.attributes["stayed"] for split in corpus.read().values() for dialogue in split]
+def _show_logs(table: Path) -> None:
+    with table.open(newline="", encoding="utf-8") as file:
+        stayed = {row["conversation_id"]: float(row["stayed"]) for row in csv.DictReader(file)}
     _say(
-        f"1. Logs in. {table} holds scripted chats, which no person wrote: a customer wants to cancel, and agents of "
-        f"mixed skill try to keep them. The customer stayed in {outcomes.count(1) / len(outcomes):.0%} of its "
-        f"{len(outcomes):,} distinct chats."
+        f"1. Logs in. {table} holds {len(stayed):,} scripted chats, which no person wrote. A customer wants to cancel, "
+        f"and agents of mixed skill try to keep them. They succeed in {fmean(stayed.values()):.0%} of the chats."
     )
 
 
 def _show_forecast(corpus: Corpus, run: Path) -> None:
     """Show the forecast on the first test chat that failed, and say how typical its course is."""
-    lost = [dialogue for dialogue in corpus.read()["test"] if not dialogue.attributes["stayed"]]
-    if not lost:
-        _say("2. A forecast. No chat of the test split failed, so there is none to show.")
-        return
-    curves = load_scorer(run).forecasts([dialogue.messages for dialogue in lost])
+    chats = corpus.read()["test"]
+    curves = load_scorer(run).forecasts([chat.messages for chat in chats])
+    lost = [index for index, chat in enumerate(chats) if not chat.attributes["stayed"]]
     # The last two messages are the customer's decision and the agent's goodbye, which need no forecast.
-    warned = sum(curve[:-2][-1] < curve[0] for curve in curves if len(curve) > 2)
+    fallen = {index for index, curve in enumerate(curves) if len(curve) > 2 and curve[-3] < curve[0]}
     _say(
-        "2. A forecast. This is the chance that the customer stays, after each message of the first test chat that "
-        f"failed. In {warned} of the {len(lost)} that failed, it had fallen before the customer said that they leave."
+        "2. A forecast. Just before the customer's decision, the chance that they stay is lower than at the start in "
+        f"{len(fallen.intersection(lost))} of the {len(lost)} test chats that failed, and in "
+        f"{len(fallen.difference(lost))} of the {len(chats) - len(lost)} others."
+        + (" This is the first that failed:" if lost else "")
     )
-    for chance, message in zip(curves[0], lost[0].messages, strict=True):
+    if not lost:
+        return
+    print()
+    for chance, message in zip(curves[lost[0]], chats[lost[0]].messages, strict=True):
         print(f"  {chance:4.0%}  {_line(message)}")
 
 
@@ -116,7 +120,7 @@ def _show_transcripts(trial: Trial) -> None:
     which = "the first test scenario that the generator lost" if lost else "the first test scenario"
     _say(f"4. One chat of each, in {which}.")
     index = lost[0] if lost else 0
-    print(_transcript("Before training", before[index]))
+    print(f"\n{_transcript('Before training', before[index])}")
     print(f"\n{_transcript('After training', after[index])}")
 
 
