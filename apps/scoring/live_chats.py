@@ -2,13 +2,15 @@
 
 import hashlib
 from collections import OrderedDict
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from headway.datamodules.schema import Message
 from headway.evaluation.reports.outlook import Outlook, alert_rule
-from headway.models.scorers.base import Bookmark, History, Reading, Rows, Scorer
+from headway.models.forecast.alerts import AlertRule
+from headway.models.scorers.base import Bookmark, History, Reading, Scorer, joined
 
 REMEMBERED = 512  # The model can read on from the ends of so many of the latest histories.
 
@@ -21,10 +23,6 @@ def _digests(history: History) -> list[bytes]:
         running.update(message.model_dump_json().encode())
         digests.append(running.digest())
     return digests
-
-
-def _joined(first: Rows, rest: Rows) -> Rows:
-    return type(rest)(*(np.concatenate(pair) for pair in zip(first, rest, strict=True)))
 
 
 class _ReadSoFar(NamedTuple):
@@ -45,8 +43,15 @@ class LiveChats:
 
     def __init__(self, scorer: Scorer, false_alarms: float | None = None) -> None:
         self._scorer = scorer
-        self._rule = alert_rule(scorer, false_alarms)
+        if false_alarms is not None:
+            scorer.require_forecaster()
+        self._false_alarms = false_alarms
         self._recent: OrderedDict[bytes, _ReadSoFar] = OrderedDict()
+
+    @cached_property
+    def _rule(self) -> AlertRule | None:
+        # This may warn that there is no threshold, which does not concern an agent that is only chatted with.
+        return alert_rule(self._scorer, self._false_alarms)
 
     def score(self, history: History) -> dict[str, Any]:
         """Return the fields of `Outlook.as_json`."""
@@ -66,13 +71,12 @@ class LiveChats:
         new = history[known:]
         start = earlier.bookmark if earlier else Bookmark()
         (trace, forecast), bookmark = self._scorer.follow(new, start)
-        # The states are by far the largest part of a reading, and no answer holds them.
-        trace = trace._replace(states=np.empty((len(new), 0)))
+        # The states are by far the largest part of a reading, and no answer needs them or `off_topic`.
+        trace = trace._replace(states=np.empty((len(new), 0)), off_topic=None)
         masker = self._scorer.masker
         as_read = masker.further_messages(new, start.masked_text)[0] if masker else new
         masked = {index: message for index, message in enumerate(as_read, known) if message is not history[index]}
+        reading = Reading(trace, forecast)
         if earlier:
-            trace = _joined(earlier.reading.trace, trace)
-            forecast = forecast and earlier.reading.forecast and _joined(earlier.reading.forecast, forecast)
-            masked = earlier.masked | masked
-        return _ReadSoFar(Reading(trace, forecast), bookmark, masked)
+            return _ReadSoFar(joined(earlier.reading, reading), bookmark, earlier.masked | masked)
+        return _ReadSoFar(reading, bookmark, masked)
