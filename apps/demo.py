@@ -54,9 +54,7 @@ def demo(folder: Path) -> None:
 
     _show_logs(table)
     _show_forecast(Corpus(folder / "data"), folder / "progression")
-    _say(
-        "3. Online training. The generator imitates the logs. `reinforce` then trains it on its own chats' outcomes."
-    )
+    _say("3. Online training. The generator imitates the logs. `reinforce` then trains it on its own chats' outcomes.")
     print(f"\n{trial_text(pipeline.trial.results)}")
     _show_transcripts(pipeline.trial)
     report = folder / "trial" / "report.html"
