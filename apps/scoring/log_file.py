@@ -64,14 +64,19 @@ class ScoreJob:
         rule = alert_rule(scorer, self.false_alarms)
         chats = ChatList(scorer, rule) if self.report else None
 
+        alerting = []
         for index, (dialogue, reading) in enumerate(_readings(scorer, dialogues, source.total)):
             outlook = Outlook(scorer, dialogue.messages, reading, rule)
+            if rule:
+                alerting.append(outlook.alerts[-1:].any())
             if rows:
                 rows.add(index, outlook)
             if chats:
                 chats.add(dialogue, outlook, _agents(source, index))
             yield dialogue, outlook
 
+        if self.out or self.report:
+            log.info("An alert stands in %d of %d chats.", sum(alerting), len(alerting))
         if rows:
             rows.write()
             log.info("The scored rows are in %s.", self.out)

@@ -17,6 +17,7 @@ from headway.models.scorers.reasons import ANGER, Explanation, Reason
 log = logging.getLogger(__name__)
 
 _QUOTED_CHARACTERS = 70
+_LEAST_MOVE = 0.02  # A move of less than this share of the outcome's range is not worth explaining.
 _SPEAKERS = {"user": "the user", "assistant": "the agent", "system": "the system", "tool": "a tool"}
 _FORECAST_FIELDS = ("forecast", "interval", "threshold", "alert", "unfamiliar", "reason", "reasons")
 
@@ -30,8 +31,8 @@ def alert_rule(scorer: Scorer, false_alarms: float | None) -> AlertRule | None:
     rule = good_endings.rule(rate)
     if math.isinf(rule.threshold):
         log.warning(
-            "No forecast will raise an alert: the model was calibrated on %d dialogues that ended well, which are too "
-            "few for a false-alarm rate of %g. Name a higher --false-alarms, or train on more dialogues.",
+            "There is no threshold, so only anger can raise an alert. The %d held-out dialogues that ended well are "
+            "too few for a false-alarm rate of %g. Name a higher --false-alarms, or train on more dialogues.",
             len(good_endings.lowest_forecasts),
             rate,
         )
@@ -100,7 +101,8 @@ class Outlook:
         """The indices of the messages that moved the forecast most, and of those behind the first and last alerts."""
         largest = {reason.index: reason for reason in self._explanation.largest_moves()}
         self._reasons |= largest
-        visible = {index for index in largest if len(set(self._before_and_after(index))) > 1}
+        least = _LEAST_MOVE * (self._outcome.highest - self._outcome.lowest)
+        visible = {index for index in largest if abs(largest[index].change) >= least}
         alerting = np.flatnonzero(self.alerts)
         blamed = {self._blamed[index] for index in (*alerting[:1], *alerting[-1:])}
         return sorted(visible | blamed)
@@ -116,7 +118,7 @@ class Outlook:
         if self.alerts[-1:].any():
             return self.reason_at(len(self.alerts) - 1)
         if not self.moves:
-            return ""
+            return "No message has moved the forecast much." if len(self.alerts) else ""
         direction = 1 if self.forecast.expected[-1] >= self._outcome.mean else -1
         return self._sentence(max(self.moves, key=lambda index: direction * self._explanation.changes[index]))
 
@@ -128,7 +130,7 @@ class Outlook:
         if before == after:
             move = f"left the forecast at {after}"
         if reason.features == [ANGER] and self.forecast.angry[index]:
-            return f"shows anger of a kind that the training data lacked, and {move}."
+            return f"seems to show {reason.cause}, and {move}."
         return f"{move}. Why: {reason.cause}." if reason.cause and before != after else f"{move}."
 
     def reason(self, index: int) -> Reason:
@@ -168,21 +170,22 @@ class Outlook:
     def _blamed(self) -> list[int]:
         """For each message, the one up to it that is most to blame if an alert stands there.
 
-        That is the user's latest message while it is angry. Otherwise it is the largest fall since the forecast was
-        last as good as an average chat's, because a fall from which the chat recovered explains nothing.
+        That is the user's latest angry message while they are angry. Otherwise it is the largest fall since the
+        forecast was last as good as an average chat's, because a fall from which the chat recovered explains nothing.
         """
         assert self._rule is not None
         changes = self._explanation.changes
         recovered = self.forecast.expected >= max(self._outcome.mean, self._rule.threshold)
         blamed = []
         largest_fall = 0
-        latest_of_user = 0
-        for index, message in enumerate(self._history):
+        latest_angry = 0
+        anger = self._scorer.require_forecaster().anger
+        for index, message in enumerate(self.as_read):
             if index and (recovered[index - 1] or changes[index] < changes[largest_fall]):
                 largest_fall = index
-            if message.role == "user":
-                latest_of_user = index
-            blamed.append(latest_of_user if self.forecast.angry[index] and self._rule.on_anger else largest_fall)
+            if self.forecast.angry[index] and anger.words_in(message):
+                latest_angry = index
+            blamed.append(latest_angry if self.forecast.angry[index] and self._rule.on_anger else largest_fall)
         return blamed
 
     def _before_and_after(self, index: int) -> tuple[str, str]:

@@ -78,6 +78,16 @@ class Calibration(BaseModel):
         scores = self.scores(positions, signals)
         return expit(scores) if self.logistic else scores
 
+    def until(self, position: float, intercept: float, slopes: list[float]) -> "Calibration":
+        """Return a calibration that is this one before a position, and has the given coefficients from there on."""
+        kept = sum(knot < position for knot in self.knots)
+        return Calibration(
+            knots=[*self.knots[:kept], position],
+            intercepts=[*self.intercepts[:kept], intercept],
+            slopes=[*self.slopes[:kept], slopes],
+            logistic=self.logistic,
+        )
+
     @classmethod
     def fit(cls, signals: Sequence[np.ndarray], outcomes: np.ndarray, mean: float, logistic: bool) -> "Calibration":
         """Fit the coefficients.

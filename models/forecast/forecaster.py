@@ -30,7 +30,7 @@ class Forecast(NamedTuple):
         expected: The expected outcome, which for yes/no is the probability of yes.
         interval: [messages, 2] The range in which `COVERAGE` of such dialogues end. It has no columns for yes/no.
         unfamiliar: Whether the chat so far is unlike the training data, so that the forecast deserves less trust.
-        angry: Whether the user's latest message shows anger of a kind that the training data lacked.
+        angry: Whether the user shows anger of a kind that the training data lacked, and has not calmed down.
         positions: How many messages have been spoken.
         word_scores: The word model's score, from which `reasons` works.
     """
@@ -126,10 +126,9 @@ class Forecaster(BaseModel):
         guards = []
         unguarded = self._calibrated(past.spoken + np.arange(1, len(messages) + 1), signals)
         for message, value in zip(messages, unguarded.tolist(), strict=True):
-            guard = guard.after(message, value, self.anger, self.outcome.lowest)
+            guard = guard.after(message, value, self.anger, self.outcome)
             guards.append(guard)
-        expected, ceilings, _ = np.array(guards).T
-        return expected, np.isfinite(ceilings), guard
+        return np.array([each.forecast for each in guards]), np.array([each.is_angry for each in guards]), guard
 
     def final(self, messages: Sequence[Message], evidence: np.ndarray) -> float:
         """Return the last forecast of a dialogue that has no anger, from the [1, parts] evidence at its end alone."""

@@ -138,7 +138,7 @@ class Scorer:
         speeches = [self._speech(history) for history in histories]
         finals = []
         for speech, trace in zip(speeches, self._last_rows(speeches), strict=True):
-            if any(map(forecaster.anger.is_in, speech)):  # What anger takes off depends on the forecasts before it.
+            if any(map(forecaster.anger.words_in, speech)):  # What anger takes off depends on the forecasts before it.
                 finals.append(self.forecasts([speech])[0][-1])
             else:
                 finals.append(forecaster.final(speech, trace.evidence))

@@ -31,7 +31,7 @@ class BlendNotes(BaseModel):
         mean: The mean acceptability of the training dialogues.
         range: Their lowest and highest acceptability. Predictions are clipped to it.
         decay: The decay of the "recent" blocks.
-        calibration: Turns a prediction's distance from the mean into the expected acceptability at each position.
+        calibration: Turns a prediction's distance from the mean into the value at each position.
         topics: Tells when a dialogue is about other things than the training data.
         choice: The share of the variance that was given to each block and to the noise. It is only reported.
     """

@@ -24,6 +24,8 @@ from headway.models.scorers.curve_metrics import correlation, curve_scores
 from headway.models.scorers.frozen import Fit
 from headway.models.settings import BlendEncoders, BlendSettings
 
+_EARLY_ENDINGS = 0.1  # The share of dialogues that are too short for their last value to be taken as it is.
+
 
 def _final_dense_blocks(
     histories: Sequence[History], encodings: Sequence[np.ndarray], dense_features: DenseFeatures, speaker: Role
@@ -104,12 +106,15 @@ def _fit_scorer(
     lowest = acceptability.min()
     highest = acceptability.max()
     deviations = [np.clip(outputs[:, :1], lowest - mean, highest - mean) for outputs in held_out.values()]
+    calibration = Calibration.fit(deviations, acceptability[list(held_out)], mean, logistic=False)
+    # From the length at which dialogues begin to end, a value says how acceptable it would be to end there.
+    earliest_end = float(np.quantile([len(history) for history in histories], _EARLY_ENDINGS))
     notes = BlendNotes(
         blocks=list(BLOCKS),
         mean=mean,
         range=(lowest, highest),
         decay=settings.decay,
-        calibration=Calibration.fit(deviations, acceptability[list(held_out)], mean, logistic=False),
+        calibration=calibration.until(earliest_end, intercept=mean, slopes=[1]),
         topics=_usual_topics([encodings[index] for index in held_out], arrays["centre"]),
         choice=dict(zip((*BLOCKS, "noise"), ridges[0].shares.round(3).tolist(), strict=True)),
     )

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from headway.datamodules.schema import Message
 from headway.models.scorers.base import History, Reading, Scorer
@@ -12,7 +13,8 @@ from headway.models.scorers.base import History, Reading, Scorer
 _MAX_WORDS = 3
 _MAX_FEATURES = 2
 _LEAST_SHARE = 0.25  # A word or feature is named only if it pushed at least this share as hard as the strongest.
-_SAY_NOTHING_ALONE = set("an the and or of to in on at for is are was be it that this my your you we as with".split())
+_SAY_NOTHING_ALONE = ENGLISH_STOP_WORDS - {"no", "not", "never", "nothing", "nobody", "cannot", "again", "still"}
+_LETTER = r"[^\W\d\u3400-\u9fff]"  # This leaves out Chinese characters, each of which is a word.
 ANGER = "anger that the training data lacked"
 EARLIER = "the chat so far"  # As a chat goes on, what has and has not been said counts for more.
 
@@ -49,9 +51,10 @@ def _strongest(pushes: Counter[str]) -> list[str]:
 def _as_written(ngram: str, text: str) -> str:
     """Return the whole words of the text in which an n-gram occurs, such as "don't" for "don", without punctuation."""
     tokens = r"\s*".join(map(re.escape, ngram.split()))
-    starts_a_word = r"(?<![^\W\d\u3400-\u9fff])" if ngram[0].isalpha() else ""
-    ends_a_word = r"(?![^\W\d\u3400-\u9fff])" if ngram[-1].isalpha() else ""
-    found = re.search(rf"(?:[a-z]{{1,20}}['’]?)?{starts_a_word}{tokens}{ends_a_word}(?:['’]?[a-z]+)?", text)
+    start = rf"(?:{_LETTER}{{1,20}}['’])?(?<!{_LETTER})" if ngram[0].isalpha() else ""
+    end = rf"(?!{_LETTER})(?:['’]{_LETTER}+)?" if ngram[-1].isalpha() else ""
+    is_part_of_a_word = ngram[0] in "'’" or ngram[-1] in "'’"
+    found = None if is_part_of_a_word else re.search(start + tokens + end, text)
     return " ".join(found[0].split()).strip(".,;:!?'\"()- ") if found else ""
 
 
@@ -85,8 +88,8 @@ class Explanation:
         """Return the reason at one message."""
         change = float(self.changes[index])
         message = self._history[index]
-        if self._forecaster.anger.is_in(message):
-            return Reason(index, change, [], [ANGER])
+        if angry_words := self._forecaster.anger.words_in(message):
+            return Reason(index, change, angry_words[:_MAX_WORDS], [ANGER])
         if not change or message.is_backstage:
             return Reason(index, change, [], [])
         direction = np.sign(change)
@@ -127,7 +130,7 @@ class Explanation:
         for ngram in _strongest(pushes):
             phrase = _as_written(ngram, text)
             is_new = all(set(phrase.split()).isdisjoint(earlier.split()) for earlier in chosen)
-            if is_new and len(phrase) > 1 and phrase not in _SAY_NOTHING_ALONE:
+            if is_new and any(map(str.isalnum, phrase)) and phrase not in _SAY_NOTHING_ALONE:
                 chosen.append(phrase)
             if len(chosen) == _MAX_WORDS:
                 break

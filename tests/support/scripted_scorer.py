@@ -35,7 +35,7 @@ class ScriptedScorer(Scorer):
             words=WordModel(buckets=tfidf.buckets, idf=tfidf.idf, weights=0 * tfidf.idf, mean_score=0, intercept=0),
             calibration=Calibration(knots=[1], intercepts=[0.5], slopes=[[1, 0]]),
             margins=[] if yes_or_no else [[-0.1, 0.1]],
-            anger=Anger(learned_cues=[], ceiling=0.4),
+            anger=Anger(learned_cues=[], fall=0.2),
             usual_words=UsualWords(usual_share=0),
             good_endings=GoodEndings(lowest_forecasts=[0.25, 0.45, *[0.5] * 8], angry=[False] * 10),
             held_out=10,

@@ -92,7 +92,9 @@ class ChatLog:
         self._has_added_replies = REPLY_FIELD in log.messages.columns or any(thread.chosen for thread in log.threads)
         if log.is_flat:
             drop_repeated_rows(log, columns, account)
-            self._refuse_one_row_each(stated)
+            # Chats that are to be scored may all be waiting for their first answer.
+            if not (remembered and (stated.id_column or remembered.id_column == columns.id_name)):
+                self._refuse_one_row_each(stated)
         order = sort_messages(log, columns, names, account)
         if log.is_flat:
             order_is_stated = is_none(stated.order_column or names.remembered.order_column)

@@ -58,7 +58,8 @@ function badges(chat) {
 function listRow(chat) {
   const value = element("b", isAlerting(chat) ? "bad" : "", inUnits(latest(chat)));
   const title = element("span", "title", "", element("span", "id", chat.id), ...badges(chat));
-  const details = [...chat.columns.slice(0, 3).flat(), `${chat.messages.length} messages`].join(" · ");
+  const length = `${chat.messages.length} message${chat.messages.length === 1 ? "" : "s"}`;
+  const details = [...chat.columns.slice(0, 3).flat(), length].join(" · ");
   const row = element("button", "", "", value, title, element("small", "", details));
   row.value = chat.rank;
   return row;

@@ -9,6 +9,8 @@ import pytest
 from openpyxl import Workbook, load_workbook
 
 from headway.datamodules.privacy.masker import Masker
+from headway.datamodules.reading.logs.reader import ChatLog
+from headway.datamodules.settings import Layout, TableLayout
 from support.commands import chat, headway, read_jsonl, refusal, write_jsonl
 from support.logs import rows, save
 from support.scripted_scorer import EFFECTS, NOTES, ScriptedScorer, history
@@ -64,9 +66,18 @@ def test_an_alert_blames_the_fall_that_the_chat_has_not_recovered_from(scorer, t
         "features": ["meaning"],
     }
     assert angry["alert"] == angry["unfamiliar"] == [False, False, True, True] and angry["interval"] is None
-    assert angry["reason"].startswith("Message 3, from the user (“You idiots.”), shows anger")
+    assert angry["reason"].startswith("Message 3, from the user (“You idiots.”), seems to show anger")
+    assert '("idiots")' in angry["reason"]
     assert score(file, "--false-alarms=0.2")[0]["alert"] == [True, True, True, False, *[True] * 5]
     assert score(file, "--false-alarms=0.01")[0]["threshold"] is None
+
+
+def test_chats_that_all_wait_for_a_first_answer_can_be_read_for_scoring(tmp_path):
+    file = tmp_path / "waiting.csv"
+    file.write_text("ticket_id,speaker,text\n1,customer,Where is it?\n2,customer,It broke.\n")
+    log = ChatLog(file, TableLayout(), Layout(id_column="ticket_id", sides={"customer": "user"}))
+    assert [dialogue.messages[0].role for _, dialogue in log.dialogues()] == ["user", "user"]
+    assert "has one message" in refusal("prepare", "table", "--source", file, "--out", tmp_path / "data")
 
 
 def test_a_model_without_a_forecast_prints_its_curves_and_writes_nothing(scorer, tmp_path):

@@ -69,10 +69,19 @@ def test_the_reason_names_the_message_and_its_words(sales):
 
 
 @pytest.mark.parametrize(
-    ("ngram", "phrase"), [("don", "don't"), ("t want", "don't want"), ("want .", "want"), ("$ 5", "$5"), ("贵", "贵")]
+    ("ngram", "phrase"),
+    [
+        ("don", "don't"),
+        ("t want", "don't want"),
+        ("want .", "want"),
+        ("$ 5", "$5"),
+        ("贵", "贵"),
+        ("vergüenza", "vergüenza"),
+        (",", ""),
+    ],
 )
 def test_a_reason_quotes_whole_words(ngram, phrase):
-    assert _as_written(ngram, "london is $5, and i don't want. 太贵了") == phrase
+    assert _as_written(ngram, "london is $5, and i don't want. 太贵了 vergüenza,") == phrase
 
 
 def test_anger_that_the_logs_lacked_is_never_good_news(sales):
@@ -84,8 +93,16 @@ def test_anger_that_the_logs_lacked_is_never_good_news(sales):
     assert forecast.expected[3:].max() < forecast.expected[2] - 0.05
     assert forecast.angry.tolist() == [False, False, False, True, True, False] and forecast.unfamiliar[3:].all()
     assert sales.forecaster.good_endings.rule()(forecast.expected, forecast.angry)[3]
-    assert Explanation(sales, furious, reading).at(3).cause == ANGER
+    assert Explanation(sales, furious, reading).at(3).cause == f'{ANGER} ("Are you kidding")'
     assert sales.final_forecasts([calm, furious]) == pytest.approx([of_calm.expected[-1], forecast.expected[-1]])
+
+
+def test_a_user_stays_angry_until_they_are_answered_and_more_anger_is_worse(sales):
+    said = ["You useless idiots.", "Hello??", "I am calling my lawyer."]
+    history = [*(Message(role="user", content=text) for text in said), *messages("Let me check.", "Right.")]
+    forecast = sales.readings([history])[0].forecast
+    assert forecast.angry.tolist() == [True, True, True, True, False]
+    assert (np.diff(forecast.expected[:4]) <= 0).all() and forecast.expected[2] < forecast.expected[0] < 0.25
 
 
 def test_anger_that_the_logs_hold_is_left_to_the_model():
@@ -99,7 +116,15 @@ def test_anger_that_the_logs_hold_is_left_to_the_model():
 
 @pytest.mark.parametrize(
     ("text", "is_angry"),
-    [("This is the WORST service ever", True), ("I\u2019m not angry, just curious.", False), ("Hello, Shelly!", False)],
+    [
+        ("This is the WORST service ever", True),
+        ("WHERE IS MY MONEY??", True),
+        ("THANK YOU SO MUCH!", False),
+        ("Sorry, I'm an idiot.", False),
+        ("Send it to my lawyer.", False),
+        ("I\u2019m not angry, just curious.", False),
+        ("Hello, Shelly!", False),
+    ],
 )
 def test_cues_of_anger(text, is_angry):
     assert bool(cues_in(Message(role="user", content=text))) == is_angry
