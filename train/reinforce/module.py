@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 _PEOPLES_DIALOGUES = 64  # The perplexity of people's turns is measured on so many of a split's dialogues.
 _NO_HELD_OUT_PARTNER = (
     "No held-out partner is named, so the model is chosen and tested against the user that it is trained against. "
-    "Its gain may not carry to another. Name one with --env.validation_user."
+    "Its gain may not carry to another. Where a model plays the user, name one with --env.validation_user."
 )
 
 
