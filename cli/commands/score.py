@@ -23,6 +23,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     """Print one JSON line for each dialogue, and write the files that were asked for."""
+    from headway.models.loading.location import locate
+
+    locate(options.model)  # A mistyped model is refused before the slow imports.
+
     from headway.apps.scoring.log_file import ScoreJob
     from headway.core.console import print_json
 
