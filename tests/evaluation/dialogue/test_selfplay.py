@@ -59,6 +59,7 @@ def test_a_stopped_run_resumes_with_no_dialogue_lost_or_doubled(words, finished,
     assert "max_tokens: was 4, now 5" in refusal(*words, "--output", folder, "--max-new-tokens=5")
 
 
+@pytest.mark.slow
 def test_accelerate_launch_shards_it(words, finished, tmp_path):
     done = spawn(*launcher("--multi_gpu"), "-m", "headway.cli", *words, "--output", tmp_path)
     assert played(tmp_path) == played(finished) and len(read_jsonl(tmp_path / "dialogues-1.jsonl")) == 15

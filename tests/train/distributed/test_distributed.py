@@ -61,7 +61,7 @@ def check_cases(flags, names, arguments, runs, tmp_path):
     ("strategy", "names"),
     [
         pytest.param("ddp", [*FAMILIES, "adam", "stopped-early"], id="ddp"),
-        *(pytest.param(strategy, QUICK, id=strategy) for strategy in ("zero2", "zero3", "fsdp")),
+        *(pytest.param(strategy, QUICK, id=strategy) for strategy in ("zero3", "fsdp")),
         *(pytest.param(strategy, list(CASES), id=f"{strategy}-all", marks=slow) for strategy in STRATEGIES),
     ],
 )
