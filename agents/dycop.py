@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from headway.agents.answers import Assessment, Queries, Recalled, Update, plan_shape
 from headway.agents.backends.base import Backend, Listener, M, StepFailure
+from headway.agents.backends.listeners import tell
 from headway.agents.backends.models_thread import on_models_thread
 from headway.agents.memory_store import MemoryStore
 from headway.agents.retriever import Retriever, notes_of
@@ -172,7 +173,7 @@ class Conversation:
                     turn = await self.respond(situation, on_text)
             streamed = not (alarmed or self.steering_state)
             if on_text and not streamed:
-                on_text(turn.content)
+                await tell(on_text, turn.content)
 
             self.record(stored, heard, prompt, turn, remember)
             await self._follow_progression([*history, turn], len(history) + 1)

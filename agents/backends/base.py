@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from headway.agents.backends.listeners import Listener, relay
+from headway.agents.backends.usage import open_counts
 from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.text.prompts import AnyPrompt
 
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
-Listener = Callable[[str], None]
+Watcher = Callable[[str], None]
 # Whatever a back end keeps between the requests of one dialogue. Only the back end that made it knows its type.
 Cache: TypeAlias = Any
 
@@ -63,19 +65,19 @@ class Request:
         prompt: The messages to send.
         cache: The dialogue's cache from `Backend.new_cache`, or None.
         schema: The JSON schema that the answer must fit, or None for free text.
-        watch: Is called with the whole answer so far, each time that it grows.
+        watch: Is called with the whole answer so far, each time that it grows. It returns at once.
     """
 
     prompt: AnyPrompt
     cache: Cache = None
     schema: dict[str, Any] | None = None
-    watch: Listener | None = None
+    watch: Watcher | None = None
 
 
 class _TextReader:
-    """Checks a free-text answer, and passes each new part of it to a listener exactly once."""
+    """Checks a free-text answer, and passes each new part of it on exactly once."""
 
-    def __init__(self, on_text: Listener | None) -> None:
+    def __init__(self, on_text: Callable[[str], None] | None = None) -> None:
         self._on_text = on_text
         self._characters_sent = 0
 
@@ -107,7 +109,7 @@ class Backend:
     """A chat model. Callers use `text`, `structured` and `likelihoods`, and a subclass need only write `complete`.
 
     Attributes:
-        tokens: The "prompt" and "completion" tokens used so far. A subclass adds to them if it can count them.
+        tokens: The "prompt" and "completion" tokens used so far. A subclass adds to them with `count_tokens`.
         decoder: What runs the model, if that is local.
     """
 
@@ -116,6 +118,17 @@ class Backend:
     def __init__(self, options: BackendOptions) -> None:
         self.options = options
         self.tokens: Counter[str] = Counter(prompt=0, completion=0)
+        self._closed = False
+
+    def count_tokens(self, prompt: int, completion: int = 0) -> None:
+        """Add what one answer used to `tokens`, and to the count of each `counting_tokens` block that asked for it."""
+        for count in (self.tokens, *open_counts()):
+            count.update(prompt=prompt, completion=completion)
+
+    def require_open(self) -> None:
+        """Refuse to go on once `close` has been called."""
+        if self._closed:
+            raise HeadwayError("The chat model has been closed.")
 
     def new_cache(self) -> Cache:
         """Return a cache to pass with every request of one dialogue, or None if this back end keeps nothing."""
@@ -148,16 +161,29 @@ class Backend:
         return None
 
     async def close(self) -> None:
-        """Release whatever the back end holds open."""
+        """Release whatever the back end holds open. Any later request raises `HeadwayError`."""
+        self._closed = True
 
     async def text(self, prompt: AnyPrompt, cache: Cache = None, on_text: Listener | None = None) -> str:
-        """Ask for a message in free text. `on_text` is given it piece by piece, as it is written."""
-        reader = _TextReader(on_text)
-        request = Request(prompt, cache, watch=reader.watch if on_text else None)
-        return await self.complete(request, reader.parse)
+        """Ask for a message in free text.
+
+        Args:
+            on_text: Is given the message piece by piece, as it is written. A coroutine function is awaited, and any
+                other is called on another thread. If it is slow or raises, only this request waits or fails.
+        """
+        self.require_open()
+        if on_text is None:
+            return await self.complete(Request(prompt, cache), _TextReader().parse)
+
+        async def write(send: Callable[[str], None]) -> str:
+            reader = _TextReader(send)
+            return await self.complete(Request(prompt, cache, watch=reader.watch), reader.parse)
+
+        return await relay(write, on_text)
 
     async def structured(self, prompt: AnyPrompt, shape: type[M], cache: Cache = None) -> M:
         """Ask for JSON that fits the pydantic class `shape`, and return it as an instance of that class."""
+        self.require_open()
 
         def parse(answer: str) -> M:
             # A server that ignores the schema often wraps its JSON in a code fence.

@@ -15,7 +15,7 @@ Watcher = Callable[[Sequence[Search]], None]
 
 @dataclass
 class _Asked:
-    """A job, and the coroutine that waits for it. `error` is what the job itself raised."""
+    """A job, and the coroutine that waits for it. `error` is what the job, its watcher or its own pass raised."""
 
     running: RunningJob[Any]
     result: asyncio.Future[Any]
@@ -28,6 +28,20 @@ class _Asked:
             self.running.resume()
         except Exception as error:
             self.error = error
+
+    def report(self) -> None:
+        """Give the waiting coroutine its result or its error, or else show it how far the job has got."""
+        if self.result.done():  # It was cancelled.
+            return
+        if self.watch and not (self.error or self.running.ended):
+            try:
+                self.watch(self.running.searches)
+            except Exception as error:
+                self.error = error
+        if self.error:
+            self.result.set_exception(self.error)
+        elif self.running.ended:
+            self.result.set_result(self.running.result)
 
 
 def _one_search(start: Callable[[], Search]) -> Job[Search]:
@@ -62,14 +76,14 @@ class Driver:
         return await self.run(_one_search(start), watch)
 
     async def _drive(self) -> None:
-        """Advance all jobs until none is left. A failure of the model fails them all."""
+        """Advance all jobs until none is left."""
         under_way: list[_Asked] = []
         try:
             while under_way := [asked for asked in under_way + self._waiting if not asked.result.done()]:
                 self._waiting.clear()
                 await on_models_thread(self._advance, under_way)
                 for asked in under_way:
-                    self._report(asked)
+                    asked.report()
                 await asyncio.sleep(0)  # This lets an answered dialogue's next request join the next pass.
         except Exception as error:
             for asked in under_way + self._waiting:
@@ -83,17 +97,24 @@ class Driver:
         for asked in under_way:
             if not asked.running.searches:
                 asked.resume()
-        self._decoder.step_jobs(asked.running for asked in under_way if not asked.error)
+        self._step([asked for asked in under_way if not asked.error])
         for asked in under_way:
             if not asked.error:
                 asked.resume()
 
-    def _report(self, asked: _Asked) -> None:
-        if asked.result.done():  # It was cancelled.
+    def _step(self, together: Sequence[_Asked]) -> None:
+        """Make one pass. If it fails, each job gets a pass of its own, so that only those that cause it fail."""
+        try:
+            self._decoder.step_jobs(asked.running for asked in together)
             return
-        if asked.error:
-            asked.result.set_exception(asked.error)
-        elif asked.running.ended:
-            asked.result.set_result(asked.running.result)
-        elif asked.watch:
-            asked.watch(asked.running.searches)
+        except Exception as error:
+            for asked in together:
+                for search in asked.running.searches:
+                    if search.live:
+                        search.tree.forget()  # The pass may have left its cache half written.
+            if len(together) == 1:
+                together[0].error = error
+                return
+        # This is outside the handler, whose traceback holds the memory of the pass that failed.
+        for asked in together:
+            self._step([asked])

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import openai
 
-from headway.agents.backends.base import Backend, BackendOptions, Listener, Request, StepFailure, T
+from headway.agents.backends.base import Backend, BackendOptions, Request, StepFailure, T, Watcher
 from headway.core.errors import HeadwayError
 from headway.datamodules.text.sentences import whole_sentences
 
@@ -82,9 +82,10 @@ class Endpoint(Backend):
 
     async def close(self) -> None:
         """Close the client's connections."""
+        await super().close()
         await self._client.close()
 
-    async def _ask(self, fields: dict[str, Any], watch: Listener | None) -> str:
+    async def _ask(self, fields: dict[str, Any], watch: Watcher | None) -> str:
         """Return one answer. The client itself waits and repeats after a 429, a 5xx, a lost connection and silence."""
         try:
             async with self._request_slots:
@@ -97,19 +98,25 @@ class Endpoint(Backend):
             return ""
         return self._read(response)
 
-    async def _stream(self, fields: dict[str, Any], watch: Listener) -> str:
+    async def _stream(self, fields: dict[str, Any], watch: Watcher) -> str:
         text = ""
         finished = False
+        usage = None
         with suppress(ValueError):  # A chunk was cut off.
-            chunks = await self._client.chat.completions.create(model=self.name, stream=True, **fields)
+            chunks = await self._client.chat.completions.create(
+                model=self.name, stream=True, stream_options={"include_usage": True}, **fields
+            )
             async with chunks:
                 async for chunk in chunks:
+                    usage = chunk.usage or usage
                     for choice in chunk.choices or ():
                         if choice.delta and choice.delta.content:
                             text += choice.delta.content
                         if choice.finish_reason:
                             finished = True
                         watch(_without_thoughts(text))
+        if usage:
+            self.count_tokens(usage.prompt_tokens or 0, usage.completion_tokens or 0)
         answer = _without_thoughts(text)
         if answer.strip() and not finished:  # Part of it has been shown, so it is too late to ask again.
             raise StepFailure(f"{self.url} broke its answer off")
@@ -119,7 +126,7 @@ class Endpoint(Backend):
         """Count a response's tokens, and return its text. The client checks nothing, so any field may be missing."""
         usage = getattr(response, "usage", None)
         if usage:
-            self.tokens.update(prompt=usage.prompt_tokens or 0, completion=usage.completion_tokens or 0)
+            self.count_tokens(usage.prompt_tokens or 0, usage.completion_tokens or 0)
         choices = getattr(response, "choices", None)
         if not choices:
             return ""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from headway.agents.backends.base import Backend, BackendOptions, Cache, Listener, Request, StepFailure, T
+from headway.agents.backends.base import Backend, BackendOptions, Cache, Request, StepFailure, T, Watcher
 from headway.agents.backends.driver import Driver
 from headway.agents.backends.models_thread import on_models_thread
 from headway.core.errors import HeadwayError
@@ -137,7 +137,6 @@ class LocalModel(Backend):
             tokens = self.renderer.thinking_prompt(prompt) if thinking else self.renderer.prompt(prompt)[1]
         except TooLong as error:
             raise StepFailure(f"the prompt has {error.tokens} tokens, over {self.renderer.context_tokens}") from None
-        self.tokens["prompt"] += len(tokens)
         return tokens
 
     def example(self, prompt: AnyPrompt, answer: str) -> Example:
@@ -172,11 +171,12 @@ class LocalModel(Backend):
         tokens = [token for token in search.tokens if token != self._end_of_thought]
         return self.renderer.decode(tokens, tidy_spaces=False)
 
-    async def _decode(self, start: Callable[[], Search], watch: Listener | None = None) -> Search:
+    async def _decode(self, start: Callable[[], Search], watch: Watcher | None = None) -> Search:
         """Run a search along with all other requests, and show a watcher its text so far after each pass."""
         show = (lambda searches: watch(self._text_of(searches[0]))) if watch else None
         search = await self._driver.search(start, show)
-        self.tokens["completion"] += len(search.tokens) + search.stopped
+        sample = search.sample()
+        self.count_tokens(len(sample.prompt), len(sample.tokens))
         return search
 
     async def _after_thinking(self, dialogue: _Dialogue, prompt: Prompt) -> list[int]:
@@ -223,5 +223,7 @@ class LocalModel(Backend):
 
     async def likelihoods(self, prompts: Sequence[AnyPrompt], answers: Sequence[str]) -> list[list[float]]:
         """Return each whole answer's log-probability, as [prompt][answer]. What prompts share is read once."""
+        self.require_open()
         rows = [self._tokens_of(prompt) for prompt in prompts]
+        self.count_tokens(sum(map(len, rows)))
         return await on_models_thread(self._likelihoods, rows, [self.renderer.target(answer) for answer in answers])

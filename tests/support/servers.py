@@ -53,9 +53,12 @@ def example_of(schema, text, root=None):
     return {"string": text, "integer": min(2, schema.get("maximum", 2)), "boolean": True}[schema["type"]]
 
 
-def events(pieces, ends=True):
+def events(pieces, ends=True, usage=None):
     choices = [{"delta": {"content": piece}} for piece in pieces] + [{"delta": {}, "finish_reason": "stop"}] * ends
-    return "".join(f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices).encode()
+    chunks = [{"choices": [choice]} for choice in choices]
+    if usage:
+        chunks.append({"choices": [], "usage": usage})
+    return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks).encode()
 
 
 class ChatServer:
@@ -77,9 +80,11 @@ class ChatServer:
             mark = hashlib.sha1(request["text"].encode()).hexdigest()[:8]
             answer = example_of(schema, mark) if schema else f"Said {mark}."
         message = {"role": "assistant", "content": answer if isinstance(answer, str) else json.dumps(answer)}
-        if request.get("stream"):
-            return 200, events(re.findall(r"\s*\S+", answer)), {"Content-Type": "text/event-stream"}
         usage = {"prompt_tokens": 10, "completion_tokens": 1, "total_tokens": 11}
+        if request.get("stream"):
+            wants_usage = request.get("stream_options", {}).get("include_usage")
+            stream = events(re.findall(r"\s*\S+", answer), usage=usage if wants_usage else None)
+            return 200, stream, {"Content-Type": "text/event-stream"}
         return (
             200,
             {"choices": [{"index": 0, "message": message}], "usage": usage},
