@@ -49,7 +49,7 @@ def guide_of(scorer: Scorer | Guide) -> Guide:
         return scorer
     if scorer.forecaster is None:
         return Guide(lambda histories, _: scorer.final_values(histories))
-    return Guide(lambda histories, _: scorer.final_forecasts(histories), is_forecast=True)
+    return Guide(lambda histories, brief: scorer.final_forecasts(histories, [brief] * len(histories)), is_forecast=True)
 
 
 @dataclass

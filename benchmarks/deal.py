@@ -11,7 +11,6 @@ from statistics import fmean
 
 from headway.agents.backend import Backends
 from headway.agents.backends.base import BackendOptions
-from headway.agents.environments.deal_shares import Talk, recorded_statements, stakes_in
 from headway.agents.environments.loop import Start
 from headway.agents.environments.opening import open_environment
 from headway.agents.environments.speakers import PlanningSpeaker
@@ -20,6 +19,8 @@ from headway.agents.settings import EnvironmentSettings, Lookahead
 from headway.datamodules.corpora.deal import SELECTION, settle
 from headway.datamodules.schema import OTHER_SIDE, SIDES, Message
 from headway.evaluation.reports.tables import markdown
+from headway.models.negotiation.reader import Talk, stakes_in
+from headway.models.negotiation.shares import recorded_statements
 
 REFUSALS = ("no", "no deal", "i can't do that", "sorry , that doesn't work for me")
 

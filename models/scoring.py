@@ -30,11 +30,18 @@ def _load_blend(model: str | Path, int8: bool, cache: bool) -> Scorer:
     return BlendScorer.load(model, int8, cache)
 
 
+def _load_points(model: str | Path, int8: bool, cache: bool) -> Scorer:
+    from headway.models.negotiation.points import PointsScorer
+
+    return PointsScorer.load(model)
+
+
 # "progression" comes first, because the error for a model of the wrong family names only the first.
 _LOADERS: dict[str, Callable[[str | Path, bool, bool], Scorer]] = {
     "progression": _load_regressor,
     "clusters": _load_clusters,
     "blend": _load_blend,
+    "points": _load_points,
 }
 SCORER_FAMILIES = tuple(_LOADERS)
 

@@ -79,6 +79,12 @@ class FrozenSettings(Settings):
     pretrained: str = Field(description="the sentence encoder: a Hub id or a model folder")
 
 
+class NoStart(FrozenSettings):
+    """The `model` section of a progression model that has a network of its own, and reads through no encoder."""
+
+    pretrained: Literal["scratch:"] = Field("scratch:", description="this model always starts from scratch")
+
+
 class ClusterGrid(Settings):
     """Table 6 of the progression paper. Every combination of the values is tried on the validation split."""
 

@@ -8,6 +8,8 @@ Every recipe is read through this module, so it imports nothing heavy. An entry'
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import Field
+
 from headway.datamodules.settings import (
     AdaptData,
     GeneratorData,
@@ -17,7 +19,7 @@ from headway.datamodules.settings import (
     ProgressionData,
 )
 from headway.models.loading.location import knows_plans, used_as
-from headway.models.settings import BlendEncoders, BlendSettings, ClusterGrid
+from headway.models.settings import BlendEncoders, BlendSettings, ClusterGrid, NoStart
 from headway.train.config.family import (
     FILL_MASK,
     TEXT_CLASSIFICATION,
@@ -283,6 +285,33 @@ BLEND = FrozenFamily(
         task=TEXT_CLASSIFICATION,
         purpose="Scores how well a dialogue is going, from frozen features of its messages.",
         example=CLUSTERS.card.example,
+    ),
+)
+
+
+class PointsRecipe(FrozenRecipe):
+    """A recipe for the progression model of Deal or No Deal, which starts from no pretrained model."""
+
+    model: NoStart = NoStart()
+    epochs: int = Field(20, ge=1, description="passes over the training dialogues")
+
+
+def _fit_points(recipe: PointsRecipe, splits: "Splits", outcome: "Outcome") -> "Fit":
+    from headway.models.negotiation.points import fit_points
+
+    return fit_points(splits, outcome, recipe.epochs, recipe.seed)
+
+
+POINTS = FrozenFamily(
+    name="points",
+    recipe=PointsRecipe,
+    fit=_fit_points,
+    card=Card(
+        task=TEXT_CLASSIFICATION,
+        purpose="Forecasts the assistant's points in Deal or No Deal, from its brief and the talk.",
+        example="""\
+said = [Message(role="assistant", content="i want the hats"), Message(role="user", content="deal")]
+print(load_scorer(name).final_forecasts([said], ["1 book worth 0, 4 hats worth 2, 1 ball worth 2"]))""",
     ),
 )
 

@@ -68,7 +68,7 @@ def _summary(
 ) -> dict[str, Any]:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     peak_memory = peak_memory_gib(device)
-    test_curves = fit.scorer.curves([dialogue.messages for dialogue in splits["test"]])
+    test_curves = [trace.values for trace in fit.scorer.trace_dialogues(splits["test"])]
     return {
         "family": recipe.family,
         "train_seconds": seconds,
@@ -97,7 +97,7 @@ def _baselines(splits: Splits) -> dict[str, dict[str, float]]:
 def _save_results(recipe: FrozenRecipe, folder: RunFolder, fit: Fit, summary: dict[str, Any]) -> None:
     """Write the model with its card, and then the summary that marks the run as finished."""
     digests = {role: weights_digest(location) for role, location in fit.settings["encoders"].items()}
-    folder.record_base(recipe, digests["embedding"])
+    folder.record_base(recipe, digests.get("embedding"))
     if len(fit.search) > 1:
         _write_search(folder.path / "search.csv", fit.search)
     with folder.new_model() as draft:

@@ -4,7 +4,7 @@
 - `speakers` has the speakers that models drive: a generator, a planner, a chat model and the DyCoP agent.
 - `language` measures how the assistant spoke.
 - `base` says what an environment is, and `opening` opens one from its settings.
-- `corpus`, `deal`, `cards` and `python_file` are the four kinds. `deal_shares` and `file_process` serve two of them.
+- `corpus`, `deal`, `cards` and `python_file` are the four kinds. `file_process` serves the last.
 
 This package may import `core`, `datamodules`, `models` and the rest of `agents`, except `synthesis`.
 """

@@ -111,7 +111,9 @@ class CorpusEnvironment(Environment):
     async def outcomes(self, dialogues: Sequence[Played]) -> list[Outcome]:
         """Forecast each dialogue's outcome from all that was said."""
         assert self.scorer is not None
-        return [Outcome(value) for value in self.scorer.final_forecasts([played.messages for played in dialogues])]
+        histories = [played.messages for played in dialogues]
+        briefs = [played.scenario.briefs.assistant for played in dialogues]
+        return [Outcome(value) for value in self.scorer.final_forecasts(histories, briefs)]
 
     @property
     def guide(self) -> "Guide":

@@ -7,11 +7,12 @@ from itertools import product
 from typing import Any
 
 from headway.agents.environments.corpus import CorpusEnvironment
-from headway.agents.environments.deal_shares import FORMAT_VERSION, ShareModel, Talk, share_model, stakes_in
 from headway.agents.environments.loop import Outcome, Played, Scenario
 from headway.agents.rollouts import Guide
 from headway.datamodules.corpora.deal import GOAL, SELECTION, Result, Stakes, settle
 from headway.datamodules.schema import SIDES, Briefs, Side
+from headway.models.negotiation.reader import Talk, stakes_in
+from headway.models.negotiation.shares import FORMAT_VERSION, ShareModel, share_model
 from headway.models.scorers.base import History, Scorer
 
 _NO_DEAL = Result(False, 0, 0)

@@ -124,7 +124,8 @@ def user_recipe_named(name: str | None, corpus: Corpus) -> AnyRecipe:
 
 def outcome_recipe_named(name: str | None, corpus: Corpus) -> AnyRecipe:
     """Load a recipe for the outcome models of a corpus's halves, or the usual one."""
-    return _named_recipe(name or "progression/best", SCORER_FAMILIES, corpus)
+    usual = "progression/deal" if corpus.manifest.get("corpus") == DEAL else "progression/best"
+    return _named_recipe(name or usual, SCORER_FAMILIES, corpus)
 
 
 def _user_recipe(settings: TrialSettings, systems: Sequence[System], corpus: Corpus) -> AnyRecipe:

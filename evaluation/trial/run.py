@@ -15,6 +15,7 @@ from headway.agents.backend import Backends, kind_of, training_info
 from headway.agents.backends.base import BackendOptions, StepFailure
 from headway.agents.dycop import Agent
 from headway.agents.environments.base import Environment
+from headway.agents.environments.corpus import CorpusEnvironment
 from headway.agents.environments.language import perplexity
 from headway.agents.environments.loop import Played, Speaker, Start
 from headway.agents.environments.opening import open_environment
@@ -36,7 +37,6 @@ from headway.evaluation.trial.records import lineage
 from headway.evaluation.trial.settings import TrialSettings
 from headway.evaluation.trial.store import FORMAT_VERSION, Pairing, Store, start_key
 from headway.evaluation.trial.systems import System, is_chat_model, model_version
-from headway.models.loading.location import locate
 from headway.models.scorers.curve_metrics import correlation
 from headway.models.scoring import SCORER_FAMILIES, load_scorer
 
@@ -263,17 +263,20 @@ class _Running:
         if not model or info.get("family") not in SCORER_FAMILIES or "forecast" not in info:
             return None
         histories = [dialogue.messages for dialogue in dialogues]
-        inputs = ["forecasts", model_version(model), [fingerprint(dialogue) for dialogue in dialogues]]
-        return self.store.remembered(inputs, lambda: load_scorer(model).final_forecasts(histories))
+        briefs = [dialogue.brief("assistant") for dialogue in dialogues]
+        inputs = ["forecasts", model_version(model), [fingerprint(dialogue) for dialogue in dialogues], briefs]
+        return self.store.remembered(inputs, lambda: load_scorer(model).final_forecasts(histories, briefs))
 
     def _outcome_model(self) -> dict[str, Any] | None:
         """Describe the progression model that gives the outcome, and check it on people's test dialogues."""
-        from headway.models.forecast.forecaster import Forecaster
-
         model = self.measures.env.progression
         if model is None:
             return None
-        outcome = Forecaster.load(locate(model)).outcome
+        assert isinstance(self.environment, CorpusEnvironment)
+        scorer = self.environment.scorer
+        assert scorer is not None
+        outcome = scorer.require_forecaster().outcome
+        has_briefs = any(scenario.briefs.of("assistant") for scenario in self.scenarios)
         # The model was fitted or calibrated on validation dialogues, so they would flatter it.
         people = self._people[1] if self.settings.split == "test" else []
         known = [chat for chat, value in zip(people, outcome.values(people), strict=True) if not math.isnan(value)]
@@ -285,7 +288,7 @@ class _Running:
             "real_dialogues": len(known),
             "real_mean": mean_of_known(values),
             "r": correlation(forecasts or [], values),
-            "ignores_briefs": any(scenario.briefs.of("assistant") for scenario in self.scenarios),
+            "ignores_briefs": has_briefs and not scorer.reads_brief,
         }
 
     def _description(self, compared: int) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from headway.core.errors import HeadwayError
 from headway.datamodules.privacy.masker import Masker
-from headway.datamodules.schema import SILENCE, Message, on_stage
+from headway.datamodules.schema import SILENCE, Dialogue, Message, on_stage
 
 if TYPE_CHECKING:  # These need scikit-learn, which a command should not wait for before it has checked its arguments.
     from headway.models.forecast.forecaster import Forecast, Forecaster, ForecastPast
@@ -77,11 +77,13 @@ class Scorer:
         forecaster: Turns the evidence into a forecast. A model from Headway 0.1.0 has none.
         masker: Masks what the model reads, if its training data was masked.
         evidence_names: What a reason for a forecast calls each part of the evidence.
+        reads_brief: Whether it reads the assistant's private brief, where it is given one.
     """
 
     forecaster: Forecaster | None = None
     masker: Masker | None = None
     evidence_names: Sequence[str] = ("meaning",)
+    reads_brief = False
 
     def trace_speech(
         self, histories: Sequence[History], pasts: Sequence[Past], ends_only: bool
@@ -90,7 +92,8 @@ class Scorer:
 
         Args:
             histories: Each has at least one message, and all are `on_stage`.
-            pasts: For each, what an earlier call gave for the messages before it, or None if it starts a dialogue.
+            pasts: For each, what an earlier call gave for the messages before it. At the start of a dialogue, it is
+                None or what `past_of_brief` gave.
             ends_only: Whether a trace holds only the row of the last message.
         """
         raise NotImplementedError
@@ -98,6 +101,10 @@ class Scorer:
     def stop_caching(self) -> None:
         """Make sure that nothing computed from now on reaches a cache on disk."""
         raise NotImplementedError
+
+    def past_of_brief(self, brief: str | None) -> Past:
+        """Return what the model knows before the first message, given the assistant's brief."""
+        return None
 
     def word_effects(self, message: Message) -> dict[str, float]:
         """Return how strongly each word or pair in a message adds to the evidence, if the model can tell."""
@@ -132,17 +139,30 @@ class Scorer:
         self.require_forecaster()
         return [forecast.expected.tolist() for _, forecast in self.readings(histories) if forecast]
 
-    def final_forecasts(self, histories: Sequence[History]) -> list[float]:
-        """Return the forecast at the end of each history, which can cost much less than all of its forecasts."""
+    def final_forecasts(self, histories: Sequence[History], briefs: Sequence[str | None] | None = None) -> list[float]:
+        """Return the forecast at the end of each history, which can cost much less than all of its forecasts.
+
+        Args:
+            briefs: The assistant's brief in each dialogue. Only a model that `reads_brief` uses them.
+        """
         forecaster = self.require_forecaster()
         speeches = [self._speech(history) for history in histories]
+        pasts = [self.past_of_brief(brief) for brief in briefs or [None] * len(histories)]
+        traced = self.trace_speech(speeches, pasts, ends_only=True)
         finals = []
-        for speech, trace in zip(speeches, self._last_rows(speeches), strict=True):
+        for speech, past, (trace, _) in zip(speeches, pasts, list(traced), strict=True):
             if any(map(forecaster.anger.words_in, speech)):  # What anger takes off depends on the forecasts before it.
-                finals.append(self.forecasts([speech])[0][-1])
+                forecast = self.follow(speech, Bookmark(model=past))[0].forecast
+                assert forecast is not None
+                finals.append(float(forecast.expected[-1]))
             else:
                 finals.append(forecaster.final(speech, trace.evidence))
         return finals
+
+    def trace_dialogues(self, dialogues: Sequence[Dialogue]) -> list[Trace]:
+        """Return one trace for each dialogue, from its messages and, if the model reads it, the assistant's brief."""
+        starts = [Bookmark(model=self.past_of_brief(dialogue.brief("assistant"))) for dialogue in dialogues]
+        return [reading.trace for reading, _ in self._follow([each.messages for each in dialogues], starts, None)]
 
     def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
         """Return one trace for each history. With `ends_only`, a trace holds only the row of the last message."""

@@ -19,6 +19,9 @@ from headway.models.families.base import DialogueModule
 from headway.train.callbacks.tracking import Tracker
 from headway.train.config.settings import TrainerSettings
 
+# Pages that are given back must be fetched again, which is a large part of a very small model's step.
+_SECONDS_BETWEEN_RELEASES = 1.0
+
 
 class Progress(Callback):
     """Times each step and reports its loss, and stops a run whose loss is not finite.
@@ -40,6 +43,7 @@ class Progress(Callback):
         self.loss = math.nan
         self._training_bar: tqdm | None = None
         self._step_started = 0.0
+        self._next_release = 0.0
 
     def state_dict(self) -> dict[str, Any]:
         """Return the totals for a checkpoint."""
@@ -78,8 +82,9 @@ class Progress(Callback):
         assert isinstance(module, DialogueModule)
         # Reading the loss waits for the device, so it must come before the clock is read.
         self.loss = trainer.strategy.reduce(module.step_loss.clone(), reduce_op="sum").item()
-        if module.device.type == "cpu":
+        if module.device.type == "cpu" and time.perf_counter() >= self._next_release:
             release_free_memory()
+            self._next_release = time.perf_counter() + _SECONDS_BETWEEN_RELEASES
         seconds = time.perf_counter() - self._step_started
         if not math.isfinite(self.loss):
             raise HeadwayError(f"The loss is {self.loss} at step {trainer.global_step}. Lower optimizer.lr.")

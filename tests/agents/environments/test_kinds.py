@@ -6,7 +6,6 @@ import pytest
 
 from headway.agents.backend import Backends
 from headway.agents.backends.base import BackendOptions
-from headway.agents.environments.deal_shares import Talk
 from headway.agents.environments.loop import Start
 from headway.agents.environments.opening import open_environment
 from headway.agents.settings import EnvironmentSettings
@@ -14,7 +13,10 @@ from headway.core.errors import HeadwayError
 from headway.datamodules.corpora.deal import Stakes
 from headway.datamodules.corpus import SPLITS
 from headway.datamodules.schema import SIDES, Briefs, Message
+from headway.models.negotiation.reader import Talk
+from headway.models.scorers.base import Bookmark
 from headway.models.scoring import load_scorer
+from support.commands import headway
 
 OWN, OTHER = Stakes((1, 2, 3), (4, 3, 0)), Stakes((1, 2, 3), (1, 0, 3))
 
@@ -88,6 +90,28 @@ def test_with_a_progression_model_the_outcome_is_its_forecast(kind, sample, deal
         real = environment.real_dialogues("test")[0]
         assert [m.content for m in dialogues[0].messages[:2]] == [m.content for m in real.messages[:2]]
         assert dialogues[0].turns[0].side == real.messages[2].role and not any(m.plan for m in dialogues[0].messages)
+
+
+def test_a_model_of_the_logs_learns_whose_deal_it_is(deal, dealer, tmp_path):
+    run = tmp_path / "points"
+    headway("train", "progression/deal", "--data.path", deal, "--output", run)
+    scorer = load_scorer(run)
+    with_hats, without_hats, refused = scorer.final_forecasts(
+        [TALKS[0], TALKS[0], TALKS[2]], [OWN.brief, OTHER.brief, OWN.brief]
+    )
+    assert with_hats > max(without_hats, refused) + 2
+
+    # Following a talk message by message gives what reading it whole does, and the environment passes the brief.
+    bookmark = Bookmark(model=scorer.past_of_brief(OWN.brief))
+    for message in TALKS[0]:
+        reading, bookmark = scorer.follow([message], bookmark)
+    assert reading.forecast.expected[-1] == pytest.approx(with_hats, abs=1e-4)
+    environment = opened(deal, dealer, progression=run)
+    assert environment.guide.values(TALKS[:1], OWN.brief) == pytest.approx([with_hats], abs=1e-4)
+    for dialogue in play(environment, dealer, 4):
+        alone = scorer.final_forecasts([dialogue.messages], [dialogue.scenario.briefs.assistant])
+        assert [dialogue.outcome.value] == pytest.approx(alone, abs=1e-4)
+    assert len(scorer.forecasts(TALKS[:1])[0]) == 3  # A talk can be scored without a brief too.
 
 
 def test_role_cards_are_split_played_and_judged(cards, endpoint):
