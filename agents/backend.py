@@ -13,7 +13,9 @@ from typing import Any, Self
 
 from headway.agents.backends.base import Backend, BackendOptions
 from headway.core.errors import HeadwayError
+from headway.datamodules.tasks import SUPPORT, Task, load_task
 from headway.models.loading.location import identity, locate, read_info
+from headway.models.loading.trained_task import trained_task
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,20 @@ def short_name(model: str) -> str:
 def training_info(model: str) -> dict[str, Any]:
     """Return Headway's notes on how a model was trained. They are empty if it did not, or if the model is not local."""
     return read_info(locate(model)) if kind_of(model).local else {}
+
+
+def tuned_task(model: str | None) -> Task | None:
+    """Return the task that Headway tuned a chat model for, if it tuned it."""
+    return trained_task(model) if model and kind_of(model).local else None
+
+
+def task_for(model: str | None, name: str | None = None, region: str | None = None) -> Task:
+    """Return the task with which to ask a chat model.
+
+    It is the one that is named, or else the one that the model was tuned for, or else the support task.
+    """
+    tuned = None if name else tuned_task(model)
+    return tuned.in_region(region) if tuned else load_task(name or SUPPORT, region)
 
 
 class Backends:

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from headway.agents.backend import Backends, training_info
+from headway.agents.backend import Backends, task_for, training_info
 from headway.agents.backends.base import Backend, BackendOptions, Listener
 from headway.agents.backends.models_thread import on_models_thread, release_workers
 from headway.agents.dycop import Agent, Conversation
@@ -27,7 +27,6 @@ from headway.apps.pipeline import products_of
 from headway.apps.scoring.live_chats import LiveChats
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Message, Plan, turns
-from headway.datamodules.tasks import load_task
 from headway.models.loading.location import knows_plans
 from headway.models.scorers.base import Scorer
 from headway.models.scoring import load_scorer
@@ -85,7 +84,8 @@ class Assistant:
         progression: The model that scores the dialogue and chooses among replies.
         rollouts: How far to look ahead, as candidates x rollouts x utterances.
         false_alarms: The share of chats that end well in which `forecast` may raise an alert. The default is 0.1.
-        task: A shipped task's name, or a YAML file. The default is `support`.
+        task: A shipped task's name, or a YAML file. The default is the one that the agent was tuned for, or else
+            `support`.
         goal: A goal in place of the task's.
         region: The region whose help lines the safety guard names.
         memory: The SQLite file that keeps users' dialogues. Without it, nothing is written to disk.
@@ -121,7 +121,7 @@ class Assistant:
         progression = progression or products.get("progression")
         if (goal or task) and agent and training_info(agent).get("has_system_prompt"):
             log.warning("%s was tuned with a system prompt of its own, so it is not told the task's goal.", agent)
-        task = task or products.get("task") or "support"
+        task = task or products.get("task")
         goal = goal or products.get("goal")
         if not (agent or progression) or (generator and not progression):
             raise HeadwayError(
@@ -131,7 +131,7 @@ class Assistant:
         if false_alarms is not None and not progression:
             raise HeadwayError("--false-alarms needs a --progression model.")
         self.has_agent = bool(agent or generator)
-        chosen_task = load_task(task, region).with_goal(goal)
+        chosen_task = task_for(agent, task, region).with_goal(goal)
         if not agent or _tuned_on_bare_replies(agent):
             # Neither such a model nor a generator can plan or keep a memory.
             parts = VARIANTS["prompted"]

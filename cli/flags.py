@@ -32,7 +32,7 @@ def add_layout_flags(parser: ArgumentParser) -> None:
         "--private-column", metavar="NAME[=VALUE]", help="marks the private notes to leave out; or `none`"
     )
     group.add_argument("--act-column", metavar="NAME", help="dialogue acts, which become plans; or `none`")
-    group.add_argument("--acts", metavar="LABEL=ACT,…", help="which of the seven acts each label stands for")
+    group.add_argument("--acts", metavar="LABEL=ACT,…", help="the act that a label stands for, if not itself")
     group.add_argument("--assistant", type=comma_separated, metavar="A,B", help="the speakers who have the goal")
     group.add_argument("--user", type=comma_separated, metavar="A,B", help="the other speakers")
 

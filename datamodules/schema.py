@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -23,32 +24,37 @@ from headway.datamodules.dialects import one_result_a_message, parsed_tools, sta
 
 MAX_MESSAGES = 10_000
 MAX_MESSAGE_CHARACTERS = 100_000
+MAX_ACT_NAMES = 100  # A prompt lists every act, so there cannot be many.
+MAX_ACT_NAME_CHARACTERS = 60
 
 # Users' own files often have fields with these names and other meanings. See `rename_own_fields`.
 _EVERYDAY_NAMES = {"goal", "acts", "memory", "corpus", "intent", "participants", "analysis", "rejected"}
 _EVERYDAY_NAMES |= {"name", "weight", "reasoning", "tools", "tool_calls", "tool_call_id", "briefs"}
 
-ActName = Literal[
-    "conversation_management",
-    "questioning_and_clarification",
-    "restatement_and_paraphrasing",
-    "reflection_of_feelings",
-    "validation_and_support",
-    "providing_information",
-    "guidance_and_suggestion",
-]
-ACTS: tuple[ActName, ...] = get_args(ActName)
 Role = Literal["user", "assistant", "system", "tool"]
 Side = Literal["assistant", "user"]  # These are the roles that take part in the conversation.
 SIDES: tuple[Side, ...] = get_args(Side)
 OTHER_SIDE: dict[str, Side] = {"assistant": "user", "user": "assistant"}
 
 
-def _as_identifier(value: object) -> object:
-    """Accept "Providing Information" for "providing_information"."""
-    if isinstance(value, str):
-        return "_".join(value.lower().split())
-    return value
+def act_name(label: str) -> str:
+    """Write "Providing Information" as "providing_information". Colons go too, since one ends a name in a listing."""
+    return "_".join(label.lower().replace(":", " ").split())
+
+
+def is_act_name(name: str) -> bool:
+    """Say whether a name is short and plain enough to be listed in a prompt."""
+    return 0 < len(name) <= MAX_ACT_NAME_CHARACTERS and name.isprintable()
+
+
+def _checked_act_name(label: str) -> str:
+    name = act_name(label)
+    if not is_act_name(name):
+        raise ValueError(f"an act's name must have from 1 to {MAX_ACT_NAME_CHARACTERS} printable characters")
+    return name
+
+
+ActName = Annotated[str, AfterValidator(_checked_act_name)]
 
 
 def _nan_as_missing(value: object) -> object:
@@ -71,13 +77,13 @@ class Act(Record):
     """A dialogue act: one thing that a turn sets out to do.
 
     Attributes:
-        act: Which of the seven kinds of act it is.
+        act: Its name, which is one of DyCoP's seven or any of the user's own.
         parameters: Its details, such as the `content` to ask about.
         source_label: The corpus's own label, from which `act` was mapped.
-        approximate: Whether the source label matches none of the seven kinds well.
+        approximate: Whether the source label matches none of DyCoP's seven acts well.
     """
 
-    act: Annotated[ActName, BeforeValidator(_as_identifier)]
+    act: ActName
     parameters: dict[str, str] | None = None
     source_label: str | None = None
     approximate: bool = False
@@ -225,7 +231,7 @@ class Dialogue(Record):
         id: Its name, which need not be unique.
         goal: What the assistant is trying to achieve.
         briefs: What each side knew that the other did not.
-        acts: The task's acts and their meanings, if they are not the usual ones.
+        acts: The task's acts and their meanings, if they are not DyCoP's seven.
         tools: The tools that the assistant could call, each described by a JSON schema.
         messages: What was said, in order.
         memory: The memory after the last turn. Dialogues that the agent recorded have one.
@@ -239,7 +245,7 @@ class Dialogue(Record):
     id: str = Field("", coerce_numbers_to_str=True)
     goal: str | None = None
     briefs: Briefs | None = None
-    acts: dict[ActName, str] | None = None
+    acts: dict[ActName, str] | None = Field(None, max_length=MAX_ACT_NAMES)
     tools: Annotated[list[dict[str, Any]] | None, BeforeValidator(parsed_tools)] = None
     messages: Annotated[
         list[Message], Field(min_length=1, max_length=MAX_MESSAGES), BeforeValidator(one_result_a_message)

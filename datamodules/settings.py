@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from headway.core.errors import HeadwayError, first_problem
-from headway.datamodules.schema import Side
+from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Side
 
 T = TypeVar("T")
 DEFAULT_GOAL = "Help the user."
@@ -223,9 +223,13 @@ class PreferenceData(CausalData):
 
 
 class PlannerData(CausalData):
-    """The data settings for a chat model that learns to plan a turn and then reply."""
+    """The data settings for a chat model that learns to reply, with or without planning the turn first."""
 
-    goal: str = Field(DEFAULT_GOAL, description="for dialogues that state no goal")
-    plans: bool = Field(True, description="false trains bare replies, as a baseline")
+    system_prompt: str | None = Field(
+        None, max_length=MAX_MESSAGE_CHARACTERS, description="replaces every other; null is the task's or the data's"
+    )
+    task: str | None = Field(None, description="a shipped task or a YAML file: the goal, acts and any system prompt")
+    goal: str = Field(DEFAULT_GOAL, description="for dialogues that state no goal and have no system prompt")
+    plans: bool = Field(True, description="false trains bare replies, as the responder recipes do")
     generated_plans: NonNegativeInt = Field(64, description="plans generated at each validation, for act F1")
     plan_tokens: PositiveInt = Field(96, description="longest generated plan")

@@ -1,18 +1,25 @@
 """A task: the agent's goal and acts, the simulated user's part, the judge's rubrics, and the safety guard."""
 
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from headway.core.errors import HeadwayError, first_problem, suggest
 from headway.core.files import SHIPPED
 from headway.core.yaml_entries import entry_at_fault, read_extended_entries
-from headway.datamodules.schema import ActName
+from headway.datamodules.schema import MAX_ACT_NAMES, MAX_MESSAGE_CHARACTERS, ActName, Dialogue
 from headway.datamodules.settings import Settings
 from headway.datamodules.text.prompts import ACT_MEANINGS
 
 Text = Annotated[str, Field(min_length=1, max_length=4000)]
+Meaning = Annotated[str, Field(max_length=4000), BeforeValidator(lambda meaning: meaning or "")]
+
+GENERAL = "general"  # This task assumes nothing of a conversation, so it is the default for a user's own logs.
+SUPPORT = "support"
+# The sample counts as support because part of it is, and a model that has learned that part needs the guard.
+_TASKS_OF_CORPORA = {"esconv": SUPPORT, "extes": SUPPORT, "augesc": SUPPORT, "sample": SUPPORT, "p4g": "persuasion"}
 
 
 class Task(Settings):
@@ -20,8 +27,9 @@ class Task(Settings):
 
     Attributes:
         goal: What the agent tries to achieve.
+        system_prompt: The agent's whole system prompt, in place of Headway's sentences about the goal.
         agenda: The agent's agenda at the start of a conversation.
-        acts: The dialogue acts that the agent may plan, each with its meaning.
+        acts: The dialogue acts that the agent may plan, each with its meaning. The default is DyCoP's seven.
         user: The instructions for the simulated user.
         metrics: The judge's rubric for each metric.
         safety: Whether the safety guard watches the user's messages.
@@ -30,8 +38,10 @@ class Task(Settings):
     """
 
     goal: Text
+    # Jobs store a hash of their task, so a task without a system prompt is written as it was before there was one.
+    system_prompt: str | None = Field(None, max_length=MAX_MESSAGE_CHARACTERS, exclude_if=lambda text: not text)
     agenda: Text = "Learn what the user needs."
-    acts: dict[ActName, Text] = Field(ACT_MEANINGS, min_length=1)
+    acts: dict[ActName, Meaning] = Field(ACT_MEANINGS, min_length=1, max_length=MAX_ACT_NAMES)
     user: Text
     metrics: dict[str, Text] = Field(min_length=1, max_length=50)
     safety: bool = True
@@ -44,6 +54,54 @@ class Task(Settings):
             return self
         return self.model_copy(update={"goal": goal, "agenda": Task.model_fields["agenda"].default})
 
+    def in_region(self, region: str | None) -> "Task":
+        """Return the task with another region, whose help lines also replace any contact of its own."""
+        return self.model_copy(update={"region": region, "contact": None}) if region else self
+
+    def with_acts_of(self, dialogues: Iterable[Dialogue]) -> "Task":
+        """Return the task with the acts that the dialogues' plans use, unless those are all among its own."""
+        names: set[ActName] = set()
+        for dialogue in dialogues:
+            if not dialogue.acts:
+                names.update(planned_acts(dialogue))
+            if len(names) > MAX_ACT_NAMES:
+                raise HeadwayError(f"{dialogue.origin}: by here, the plans have over {MAX_ACT_NAMES} different acts.")
+        return self if names <= self.acts.keys() else self.with_acts(sorted(names))
+
+    def with_acts(self, names: Iterable[ActName]) -> "Task":
+        """Return the task with these acts. One that it has already keeps its meaning."""
+        return self.model_copy(update={"acts": {name: self.acts.get(name, "") for name in names}})
+
+    @property
+    def states_acts(self) -> bool:
+        """Whether its acts were chosen, and are not just the default."""
+        return "acts" in self.model_fields_set
+
+
+def planned_acts(dialogue: Dialogue) -> Iterator[ActName]:
+    """Yield the name of each act that the assistant planned. The guard's replies are none of its own."""
+    for message in dialogue.messages:
+        if message.role == "assistant" and message.plan and not message.by_guard:
+            yield from (act.act for act in message.plan.acts)
+
+
+def default_task_name(corpora: Collection[str | None] = (), goals: Collection[str | None] = ()) -> str:
+    """Name the shipped task for dialogues that come with none. It is the general one, unless they all show another.
+
+    Args:
+        corpora: The corpora that the dialogues come from, with None for the user's own.
+        goals: The goals that they state. A dialogue that the agent wrote has that of its task.
+    """
+    by_corpus = {_TASKS_OF_CORPORA.get(corpus or "", GENERAL) for corpus in corpora}
+    if len(by_corpus) == 1 and GENERAL not in by_corpus:
+        return by_corpus.pop()
+    return next((name for name in shipped_tasks() if {load_task(name).goal} == set(goals)), GENERAL)
+
+
+def shipped_tasks() -> dict[str, Path]:
+    """Return the file of each task that comes with Headway, by its name."""
+    return {file.stem: file for file in sorted((SHIPPED / "tasks").glob("*.yaml"))}
+
 
 def load_task(name: str, region: str | None = None) -> Task:
     """Load a shipped task or a YAML file. A `region` replaces both the task's region and its contact."""
@@ -55,20 +113,18 @@ def load_task(name: str, region: str | None = None) -> Task:
             hint = suggest(key, ["extends", *Task.model_fields])
             raise entry.error(f"a task has no key '{key}'. {hint}")
         fields[key] = entry.value
-    if region:
-        fields |= {"region": region, "contact": None}
     try:
-        return Task.model_validate(fields)
+        return Task.model_validate(fields).in_region(region)
     except ValidationError as error:
         at_fault = entry_at_fault(error, entries)
         if at_fault:
             raise at_fault.error(f"{first_problem(error)}.") from None
-        raise HeadwayError(f"{name}: {first_problem(error)}. Set it, or start with `extends: support`.") from None
+        raise HeadwayError(f"{name}: {first_problem(error)}. Set it, or start with `extends: general`.") from None
 
 
 def _find_task(name: str, folder: Path) -> Path:
     """Return the shipped task of this name, or else the file that it names from `folder`."""
-    shipped = {file.stem: file for file in (SHIPPED / "tasks").glob("*.yaml")}
+    shipped = shipped_tasks()
     file = shipped.get(name.lower()) or folder / Path(name).expanduser()
     if not file.is_file():
         raise HeadwayError(f"'{name}' is neither a shipped task nor a YAML file. {suggest(name, shipped)}")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
+from headway.core.files import short_hash
 from headway.datamodules.settings import (
     AdaptData,
     GeneratorData,
@@ -18,6 +19,7 @@ from headway.datamodules.settings import (
     PreferenceData,
     ProgressionData,
 )
+from headway.datamodules.tasks import load_task
 from headway.models.loading.location import knows_plans, used_as
 from headway.models.settings import BlendEncoders, BlendSettings, ClusterGrid, NoStart
 from headway.train.config.family import (
@@ -136,6 +138,17 @@ GENERATOR = LightningFamily(
 )
 
 
+class PlannerRecipe(Recipe[PlannerData]):
+    """A recipe for a chat model: a planner or, without plans, a responder."""
+
+    def input_checksums(self) -> dict[str, str]:
+        """Add the task, whose file may be edited or moved."""
+        checksums = super().input_checksums()
+        if self.data.task:
+            checksums["the task"] = short_hash(load_task(self.data.task).model_dump(exclude={"user", "metrics"}))
+        return checksums
+
+
 def _planner_classes() -> LightningClasses:
     from headway.datamodules.families.planner import PlannerDataModule
     from headway.models.families.planner import PlannerModule
@@ -147,11 +160,12 @@ def _planner_example(info: dict[str, Any]) -> str:
     """Write code that asks the model as training did: for a plan, if it learned to plan, and then for the reply."""
     from headway.datamodules.schema import Message
     from headway.datamodules.text.chat_format import ChatFormat
-    from headway.datamodules.text.prompts import ACT_MEANINGS, REQUESTS, Prompt
+    from headway.datamodules.text.prompts import REQUESTS, Prompt
+    from headway.models.loading.trained_task import published_task
 
     learned_plans = knows_plans(info)
     tasks = ("plan", "reply") if learned_plans else ("reply",)
-    acts = ACT_MEANINGS if learned_plans else {}
+    acts = published_task(info).acts if learned_plans else {}
     # The notes hold a goal only if Headway wrote it, since a user's own may be as private as the dialogues.
     goal = info["goal"] or "GOAL"
     comment = "" if info["goal"] else "  # replace GOAL with the goal that training had"
@@ -159,7 +173,8 @@ def _planner_example(info: dict[str, Any]) -> str:
     if info.get("has_system_prompt"):
         opening.insert(0, Message(role="system", content="SYSTEM_PROMPT"))
         comment = "  # replace SYSTEM_PROMPT with the one that training had"
-    chat = Prompt(tasks[0], goal, opening, acts=acts, own_prompt_alone=True).chat()
+    shows_content = info.get("chat_format", {}).get("shows_content", False)
+    chat = Prompt(tasks[0], goal, opening, acts=acts, own_prompt_alone=True, shows_content=shows_content).chat()
     answer_opening = stopping = ""
     thinks = False
     if "chat_format" in info:
@@ -184,7 +199,7 @@ for _ in {tasks!r}:
 
 PLANNER = LightningFamily(
     name="planner",
-    recipe=Recipe[PlannerData],
+    recipe=PlannerRecipe,
     classes=_planner_classes,
     card=Card(
         task=TEXT_GENERATION,

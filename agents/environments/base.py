@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from headway.agents.backend import Backends, backend_identity, training_info
+from headway.agents.backend import Backends, backend_identity, training_info, tuned_task
 from headway.agents.backends.base import StepFailure
 from headway.agents.backends.models_thread import computing_here
 from headway.agents.environments.loop import Outcome, Played, Scenario, Seed, Speaker, Start, play_many
@@ -120,10 +120,9 @@ class Environment:
 
     def speaker(self, model: str) -> Speaker:
         """Return the plain speaker, for either side, of a generator, a chat model or an endpoint."""
-        info = training_info(model)
-        if used_as(info) == "generator":
+        if used_as(training_info(model)) == "generator":
             return GeneratorSpeaker(self.generator(model))
-        return ChatSpeaker(self.backends[model], info.get("goal"))
+        return ChatSpeaker(self.backends[model], tuned_task(model))
 
     @cached_property
     def user(self) -> Speaker:

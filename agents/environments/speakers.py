@@ -12,6 +12,7 @@ from headway.datamodules.batching.tree import Example
 from headway.datamodules.reading.cards import is_chinese
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, OTHER_SIDE, Message, spoken_turns, turns
 from headway.datamodules.settings import DEFAULT_GOAL
+from headway.datamodules.tasks import Task
 from headway.datamodules.text.prompts import AnyPrompt, PlainPrompt, Prompt
 from headway.models.decoding.token_tree import TokenTree
 
@@ -104,15 +105,16 @@ class ChatSpeaker(Speaker):
 
     Args:
         backend: The model.
-        goal: The assistant's goal where a scenario states none.
+        task: Gives the assistant's goal where a scenario states none, and any system prompt.
 
     Attributes:
         decoder: What runs the model, if that is local.
     """
 
-    def __init__(self, backend: Backend, goal: str | None = None) -> None:
+    def __init__(self, backend: Backend, task: Task | None = None) -> None:
         self.backend = backend
-        self.goal = goal or DEFAULT_GOAL
+        self.goal = task.goal if task else DEFAULT_GOAL
+        self.system_prompt = task.system_prompt if task else None
         self.decoder: TreeDecoder | None = backend.decoder
         self.dialogues_at_once = backend.options.concurrency
 
@@ -123,7 +125,9 @@ class ChatSpeaker(Speaker):
         return self._reply_prompt(view.messages, view.brief, view.goal)
 
     def _reply_prompt(self, history: Sequence[Message], brief: str | None, goal: str | None) -> Prompt:
-        return Prompt("reply", goal or self.goal, turns(history), acts={}, brief=brief)
+        return Prompt(
+            "reply", goal or self.goal, turns(history), acts={}, brief=brief, system_prompt=self.system_prompt
+        )
 
     def example(self, history: Sequence[Message], reply: Message, brief: str | None, goal: str | None) -> Example:
         """Return the tokens that a local model would read as the assistant, and those of a reply."""

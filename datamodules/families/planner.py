@@ -3,31 +3,46 @@
 import logging
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
-from headway.core.errors import HeadwayError
+from headway.core.errors import HeadwayError, suggest
 from headway.datamodules.batching.tree import Example
 from headway.datamodules.corpus import Splits
 from headway.datamodules.families.causal import CausalDialogueData
 from headway.datamodules.schema import ActName, Dialogue, Message, Plan, turns
-from headway.datamodules.settings import PlannerData
+from headway.datamodules.settings import DEFAULT_GOAL, PlannerData
+from headway.datamodules.tasks import GENERAL, Task, default_task_name, load_task, planned_acts, shipped_tasks
 from headway.datamodules.text.chat_format import THINKING_OPTION, ChatFormat
 from headway.datamodules.text.chat_rendering import ChatRenderer, Exchange
-from headway.datamodules.text.prompts import TASKS, Prompt, chat_message_of, demonstrations, instructions_of
+from headway.datamodules.text.prompts import (
+    ACT_MEANINGS,
+    TASKS,
+    Prompt,
+    chat_message_of,
+    demonstrations,
+    instructions_of,
+)
 from headway.datamodules.text.targets import one_call_at_a_time, with_linked_results, without_lookups
 
 log = logging.getLogger(__name__)
+T = TypeVar("T", bound=Hashable)
 
 
 @dataclass(frozen=True)
 class PlanProbe:
-    """A prompt to generate a plan for, the plan that the corpus has there, and the index of its dialogue."""
+    """A prompt to generate a plan for, the corpus's plan there, its dialogue's index, and the acts on offer."""
 
     prompt: list[int]
     plan: Plan
     dialogue: int
+    acts: Collection[ActName]
+
+
+def _commonest(values: Iterable[T]) -> tuple[T, int]:
+    return Counter(values).most_common(1)[0]
 
 
 def _refuse_malformed_calls(turn: Message) -> None:
@@ -40,15 +55,57 @@ def _refuse_malformed_calls(turn: Message) -> None:
 
 
 class PlannerDataModule(CausalDialogueData[PlannerData]):
-    """Each step of each assistant turn is an example, in the model's own chat template."""
+    """Each step of each assistant turn is an example, in the model's own chat template.
 
-    needs = "an assistant turn with a plan (or any, with --data.plans false) that is not of weight 0"
+    Attributes:
+        task: Gives the goal and the acts of dialogues that state none, and any system prompt for all of them.
+        learns_contents: Whether most of the training plans say what their acts are to convey.
+    """
+
+    needs = "an assistant turn with a plan (or any, with a responder recipe) that is not of weight 0"
     renderer_class = ChatRenderer
     renderer: ChatRenderer
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.renderer.format = self.renderer.format._replace(own_prompt_alone=not self.settings.plans)
+        self.renderer.format = self.renderer.format._replace(own_prompt_alone=True)
+        self.task = self._stated_task()
+        self.learns_contents = False
+        self._prompts_are_settled = False
+
+    def _stated_task(self) -> Task:
+        """Return the recipe's task. The recipe's own goal and system prompt win over the task's."""
+        settings = self.settings
+        task = load_task(settings.task or GENERAL)
+        goal = task.goal if settings.goal == DEFAULT_GOAL else settings.goal
+        return task.with_goal(goal).model_copy(update={"system_prompt": settings.system_prompt or task.system_prompt})
+
+    def _settle_prompts(self, splits: Splits) -> None:
+        """Take from the training dialogues what the recipe leaves open: the acts, and the form of a plan."""
+        train = splits["train"]
+        if self.task.system_prompt:
+            own_prompts = ("\n\n".join(instructions_of(dialogue.messages)).strip() for dialogue in train)
+            replaced = sum(text not in ("", self.task.system_prompt.strip()) for text in own_prompts)
+            if replaced:
+                log.warning("The system prompt replaces the one that %d training dialogues have.", replaced)
+        if self.settings.plans:
+            if not self.task.states_acts:
+                self.task = self.task.with_acts_of(train)
+            for dialogue in train:
+                self._refuse_other_acts(dialogue)
+            plans = (message.plan for dialogue in train for message in dialogue.messages if message.plan)
+            has_content = [bool(act.parameters) for act in chain.from_iterable(plan.acts for plan in plans)]
+            self.learns_contents = 2 * sum(has_content) > len(has_content)
+        self.renderer.format = self.renderer.format._replace(shows_content=self.learns_contents)
+        self._prompts_are_settled = True
+
+    def _refuse_other_acts(self, dialogue: Dialogue) -> None:
+        """Refuse a plan with an act that its prompt does not list. Annotating keeps people's labels among the seven."""
+        known = ACT_MEANINGS | dialogue.acts if dialogue.acts else self.task.acts
+        for name in planned_acts(dialogue):
+            if name not in known:
+                owner = "its own `acts`" if dialogue.acts else f"the acts of the task {self.settings.task}"
+                raise HeadwayError(f"{dialogue.origin}: '{name}' is not among {owner}. {suggest(name, known)}")
 
     def _for_template(self, dialogue: Dialogue) -> Dialogue:
         """Return the dialogue with its tool use as the model's template can show it, or else without any."""
@@ -63,7 +120,9 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
         return dialogue.model_copy(update={"messages": messages})
 
     def _demonstrations(self, dialogue: Dialogue) -> Iterator[tuple[Prompt, str, Message]]:
-        return demonstrations(self._for_template(dialogue), self.settings.goal, self.settings.plans)
+        task = self.task
+        shown = self._for_template(dialogue)
+        return demonstrations(shown, task.goal, self.settings.plans, task.acts, task.system_prompt)
 
     def has_example(self, dialogue: Dialogue) -> bool:
         """Say whether the dialogue has a turn to learn."""
@@ -79,10 +138,12 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
             log.warning("The chat template has no tools: left out %d tool calls and %d results.", calls, results)
         if thoughts and not self.renderer.abilities.reasoning_field:
             log.warning("The chat template shows no reasoning: left out that of %d messages.", thoughts)
+        if not self._prompts_are_settled:
+            self._settle_prompts(splits)
         return super().usable(splits)
 
     def _cache_inputs(self) -> list[object]:
-        return [*super()._cache_inputs(), self.renderer.format]
+        return [*super()._cache_inputs(), self.renderer.format, self.task.model_dump_json()]
 
     def use_format(self, chat_format: ChatFormat) -> None:
         """Go on in another format, for which the corpus is tokenised again."""
@@ -99,15 +160,27 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
         reasoned = [bool(turn.reasoning) for prompt, _, turn in steps if prompt.task == "reply"]
         return self.renderer.format._replace(thinks=2 * sum(reasoned) > len(reasoned))
 
-    def usual_system_prompt(self) -> str | None:
-        """Return the system prompt that most training dialogues have in place of Headway's, if there is one."""
-        if not self.renderer.format.own_prompt_alone:
-            return None
+    def task_name(self) -> str:
+        """Name the shipped task that the recipe gives, or else the one that suits the training dialogues."""
+        if self.settings.task:
+            return self.settings.task.lower() if self.settings.task.lower() in shipped_tasks() else GENERAL
         dialogues = self.dialogues["train"]
-        first_prompts = (next(self._demonstrations(dialogue))[0] for dialogue in dialogues)
-        counts = Counter("\n\n".join(instructions_of(prompt.history)) for prompt in first_prompts)
-        text, count = counts.most_common(1)[0]
-        return text if text and 2 * count > len(dialogues) else None
+        corpora = {dialogue.corpus or self.corpus.manifest.get("corpus") for dialogue in dialogues}
+        return default_task_name(corpora, {dialogue.goal or self.task.goal for dialogue in dialogues})
+
+    def trained_task(self) -> Task:
+        """Return the task with the goal, the acts and the system prompt that the model has seen the most."""
+        prompts = [next(self._demonstrations(dialogue))[0] for dialogue in self.dialogues["train"]]
+        goal, count = _commonest(prompt.goal for prompt in prompts)
+        if count == 1 < len(prompts):  # Each dialogue has a goal of its own, which would suit no other.
+            goal = self.task.goal
+        acts, _ = _commonest(tuple(prompt.acts.items()) for prompt in prompts)
+        system_prompt = self.task.system_prompt
+        own_prompt, count = _commonest("\n\n".join(instructions_of(prompt.history)) for prompt in prompts)
+        if own_prompt and 2 * count > len(prompts) and self.renderer.format.own_prompt_alone:
+            system_prompt = own_prompt
+        task = self.task if self.settings.task else load_task(self.task_name())
+        return task.with_goal(goal).model_copy(update={"acts": dict(acts) or task.acts, "system_prompt": system_prompt})
 
     def _exchanges(self, dialogue: Dialogue) -> Iterator[tuple[str, Exchange]]:
         """Yield each step's task and its example. A turn's reasoning and calls go with its text, and not its plan."""
@@ -143,7 +216,9 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
                 if prompt.task == "plan" and turn.plan:
                     candidates.append((prompt, turn.plan, index))
         chosen = random.Random(0).sample(candidates, min(len(candidates), self.settings.generated_plans))
-        probes = [PlanProbe(self.renderer.prompt(prompt)[1], plan, index) for prompt, plan, index in chosen]
+        probes = [
+            PlanProbe(self.renderer.prompt(prompt)[1], plan, index, prompt.acts) for prompt, plan, index in chosen
+        ]
         return sorted(probes, key=lambda probe: -len(probe.prompt))
 
     def most_frequent_act(self) -> ActName:

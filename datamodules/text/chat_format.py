@@ -29,8 +29,10 @@ class ChatFormat(NamedTuple):
             thought, or the header of the channel for answers.
         stop_token: The token that ends an answer.
         spaced_answer: Whether the template puts a space before an answer, which the tokenizer would not add itself.
-        own_prompt_alone: Whether a dialogue's own system prompt replaces Headway's, instead of following it.
+        own_prompt_alone: Whether a dialogue's own system prompt takes the place of the goal, instead of ending the
+            system message.
         thinks: Whether the model reasons before it replies.
+        shows_content: Whether the example of a plan says what its act is to convey.
     """
 
     system_role: bool
@@ -39,6 +41,7 @@ class ChatFormat(NamedTuple):
     spaced_answer: bool = False
     own_prompt_alone: bool = False
     thinks: bool = False
+    shows_content: bool = False
 
     def fit(self, chat: Chat) -> Chat:
         """Return a chat, which begins with a system message and then the user's, in roles that the template takes."""
@@ -108,4 +111,4 @@ def chat_format_of(tokenizer: "PreTrainedTokenizerFast", info: Mapping[str, Any]
     # A space belongs to the answer's first token. Some tokenizers put one before every text.
     adds_space = tokenizer.tokenize("a a") == 2 * tokenizer.tokenize("a")
     spaced_answer = opening.endswith(" ") and not adds_space
-    return ChatFormat(_takes_system_role(tokenizer), opening.removesuffix(" "), stop, spaced_answer)
+    return ChatFormat(_takes_system_role(tokenizer), opening.removesuffix(" "), stop, spaced_answer, shows_content=True)

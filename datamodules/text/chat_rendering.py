@@ -158,11 +158,13 @@ class ChatRenderer(Renderer):
         return value
 
     def _as_trained(self, prompt: Prompt) -> Prompt:
-        """Give the agent's prompt the system prompt that this model knows."""
-        history = prompt.history
-        if self.system_prompt and not instructions_of(history):
-            history = [Message(role="system", content=self.system_prompt), *history]
-        return replace(prompt, history=history, own_prompt_alone=self.format.own_prompt_alone and not prompt.acts)
+        """Give the agent's prompt the system prompt and the wording that this model knows."""
+        return replace(
+            prompt,
+            system_prompt=prompt.system_prompt or self.system_prompt,
+            own_prompt_alone=self.format.own_prompt_alone,
+            shows_content=self.format.shows_content,
+        )
 
     def _ask(self, prompt: AnyPrompt, answer: dict[str, Any], opening: str) -> Exchange:
         """Return an exchange without its target, with as much recent history as fits. `opening` ends its prompt."""

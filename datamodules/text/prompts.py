@@ -6,7 +6,7 @@ all put what is most shared first, so that training and decoding compute the com
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import dropwhile, groupby, takewhile
@@ -52,15 +52,24 @@ SHOWN_STATES = 8
 FALL = 0.05
 
 
-def system_text(goal: str, acts: Mapping[ActName, str] = ACT_MEANINGS) -> str:
-    """Return the system message, which states the goal and lists the acts. With no acts, it asks for bare replies."""
+def system_text(
+    goal: str, acts: Mapping[ActName, str] = ACT_MEANINGS, own: str | None = None, shows_content: bool = True
+) -> str:
+    """Return the system message: the user's own prompt or else the goal, and then how to plan.
+
+    Args:
+        goal: What the agent is after. It is not shown if there is an `own` prompt.
+        acts: The acts to plan with, and their meanings, which may be empty. With no acts, replies are bare.
+        own: The user's own system prompt. For bare replies it is the whole message.
+        shows_content: Whether the example of a plan says what its act is to convey.
+    """
+    stated_goal = f"Your goal in this conversation: {goal}\n"
     if not acts:
-        return f"Your goal in this conversation: {goal}\nReply as in a chat: briefly, and in the user's language."
-    listing = "".join(f"\n{name}: {meaning}" for name, meaning in acts.items())
-    return (
-        f"Your goal in this conversation: {goal}\n"
-        f'Plan each turn as JSON, {{"acts": [{{"act": NAME}}, ...]}}, then reply by the plan. The acts:{listing}'
-    )
+        return own or f"{stated_goal}Reply as in a chat: briefly, and in the user's language."
+    opening = f"{own}\n\n" if own else stated_goal
+    act = '{"act": NAME, "parameters": {"content": TEXT}}' if shows_content else '{"act": NAME}'
+    listing = "".join(f"\n{name}: {meaning}" if meaning else f"\n{name}" for name, meaning in acts.items())
+    return f'{opening}Plan each turn as JSON, {{"acts": [{act}, ...]}}, then reply by the plan. The acts:{listing}'
 
 
 def state_text(state: EventState) -> str:
@@ -139,12 +148,13 @@ def plan_text(plan: Plan) -> str:
     return as_json({"acts": acts})
 
 
-def parse_plan(text: str) -> Plan | None:
-    """Read a plan that a model wrote, or return None if it is not valid."""
+def parse_plan(text: str, acts: Collection[ActName] = ACT_MEANINGS) -> Plan | None:
+    """Read a plan that a model wrote, or return None unless it is valid and has only these acts."""
     try:
-        return Plan.model_validate_json(text.strip())
+        plan = Plan.model_validate_json(text.strip())
     except ValidationError:
         return None
+    return plan if all(act.act in acts for act in plan.acts) else None
 
 
 def _chat_message(role: str, content: str) -> dict[str, Any]:
@@ -192,7 +202,7 @@ def instructions_of(history: Sequence[Message]) -> list[str]:
 
 
 def _chat(
-    system: str | None,
+    instructions: Sequence[str],
     history: Sequence[Message],
     visible: Sequence[Message] | None,
     closing: Chat,
@@ -201,15 +211,14 @@ def _chat(
     """Assemble one system message and then the user's and assistant's messages by turns.
 
     Args:
-        system: The start of the system message, if any. The system messages that open `history` are added to it.
-        history: The whole dialogue so far.
+        instructions: The paragraphs of the system message.
+        history: The whole dialogue so far. The system messages that open it are not shown again.
         visible: The part of the dialogue to show, or None to show it all.
         closing: The messages that follow the dialogue.
         brief: The model's private brief, which ends the system message.
     """
-    instructions = instructions_of(history)
     if visible is None:
-        visible = history[len(instructions) :]
+        visible = history[len(instructions_of(history)) :]
     shown = [chat_message_of(message) for message in visible]
 
     # Some chat templates insist that the user speaks first. A request that has no dialogue before it already does.
@@ -218,10 +227,8 @@ def _chat(
     if not (starts_with_user or is_lone_request):
         shown.insert(0, _chat_message("user", _SILENCE))
 
-    if system is not None:
-        instructions.insert(0, system)
     if brief:
-        instructions.append(f"Only you know this: {brief}")
+        instructions = [*instructions, f"Only you know this: {brief}"]
     return [_chat_message("system", "\n\n".join(instructions)), *_joining_users(shown + closing)]
 
 
@@ -253,7 +260,7 @@ class PlainPrompt:
     def chat(self, visible: Sequence[Message] | None = None) -> Chat:
         """Return the messages to send, with `visible` in place of a history that is too long."""
         closing = [_chat_message("user", self.request)] if self.request else []
-        return _chat(self.system, self.history, visible, closing)
+        return _chat([self.system, *instructions_of(self.history)], self.history, visible, closing)
 
 
 @dataclass(frozen=True)
@@ -270,8 +277,11 @@ class Prompt:
         request: Words to ask with, in place of the task's entry in `REQUESTS`.
         draw: Which sample this is. A local model answers each draw of one prompt differently.
         tools: The tools that the assistant may call.
-        own_prompt_alone: Whether a system prompt that opens the history replaces Headway's, instead of following it.
+        own_prompt_alone: Whether a system prompt that opens the history takes the place of the goal and of
+            `system_prompt`. If not, it ends the system message.
         brief: The assistant's private brief.
+        system_prompt: The user's own system prompt, which takes the place of the goal.
+        shows_content: Whether the example of a plan says what its act is to convey.
     """
 
     task: str
@@ -285,13 +295,19 @@ class Prompt:
     tools: Tools = ()
     own_prompt_alone: bool = False
     brief: str | None = None
+    system_prompt: str | None = None
+    shows_content: bool = True
 
     def chat(self, visible: Sequence[Message] | None = None) -> Chat:
         """Return the messages to send, with `visible` in place of a history that is too long."""
         history = self.history or [Message(role="user", content=_SILENCE)]
-        stands_alone = self.own_prompt_alone and instructions_of(history)
-        system = None if stands_alone else system_text(self.goal, self.acts)
-        return _chat(system, history, visible, self._closing(), self.brief)
+        own = self.system_prompt
+        further = instructions_of(history)
+        if self.own_prompt_alone and further:
+            own = "\n\n".join(further)
+            further = []
+        system = system_text(self.goal, self.acts, own, self.shows_content)
+        return _chat([system, *further], history, visible, self._closing(), self.brief)
 
     def _closing(self) -> Chat:
         """Return the turn's requests and answers so far, and then the request for this task."""
@@ -354,7 +370,11 @@ def _update_answers(before: Memory, after: Memory | None) -> Answers:
 
 
 def demonstrations(
-    dialogue: Dialogue, default_goal: str, planned: bool = True
+    dialogue: Dialogue,
+    default_goal: str,
+    planned: bool = True,
+    default_acts: Mapping[ActName, str] = ACT_MEANINGS,
+    system_prompt: str | None = None,
 ) -> Iterator[tuple[Prompt, str, Message]]:
     """Yield a dialogue's training examples: one for each task of each of the assistant's turns.
 
@@ -363,6 +383,8 @@ def demonstrations(
         default_goal: The goal to state if the dialogue has none.
         planned: If true, turns without a plan are skipped. If false, every turn gives one example, its bare reply.
             Either way, a turn that calls tools and has no plan to go by gives one example, of the task "call".
+        default_acts: The acts to list if the dialogue has none.
+        system_prompt: A system prompt to use in place of any that the dialogue has.
 
     Yields:
         The prompt, the text of the answer to learn, and the turn that they belong to.
@@ -370,9 +392,12 @@ def demonstrations(
     goal = dialogue.goal or default_goal
     acts: Mapping[ActName, str] = {}
     if planned:
-        acts = dialogue.acts or ACT_MEANINGS
-    asking = partial(Prompt, acts=acts, tools=dialogue.tools or (), brief=dialogue.brief("assistant"))
+        acts = dialogue.acts or default_acts
+    brief = dialogue.brief("assistant")
+    asking = partial(Prompt, acts=acts, tools=dialogue.tools or (), brief=brief, system_prompt=system_prompt)
     all_turns = training_turns(dialogue.messages)
+    if system_prompt:
+        all_turns = all_turns[len(instructions_of(all_turns)) :]
     if planned and not any(turn.plan for turn in all_turns):
         return
     reply_indices = [index for index, turn in enumerate(all_turns) if turn.role == "assistant"]

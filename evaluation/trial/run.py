@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headway.agents.backend import Backends, kind_of, training_info
+from headway.agents.backend import Backends, kind_of, training_info, tuned_task
 from headway.agents.backends.base import BackendOptions, StepFailure
 from headway.agents.dycop import Agent
 from headway.agents.environments.base import Environment
@@ -221,12 +221,12 @@ class _Running:
         return guide
 
     def _task(self, system: System) -> Task:
-        """Return the agent's task. Where none is named, it has the goal that a bare chat model would be given."""
+        """Return the agent's task. Where none is named, it is the one that the model was tuned for."""
         env = self.measures.env
         named = self.settings.task if system.variant else None
         task = load_task(named or env.task or "support")
         if not named and not env.judge:  # Role cards come with a task.
-            task = task.with_goal(training_info(system.model).get("goal") or DEFAULT_GOAL)
+            task = tuned_task(system.model) or task.with_goal(DEFAULT_GOAL)
         return task if system.variant else task.model_copy(update={"safety": False})
 
     # Figures that take a model.

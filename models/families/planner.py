@@ -12,8 +12,8 @@ from transformers import GenerationConfig
 from headway.core.processes import gather_objects
 from headway.datamodules.batching.steps import Tensors, pack
 from headway.datamodules.families.planner import PlannerDataModule, PlanProbe
-from headway.datamodules.schema import Act, Plan
-from headway.datamodules.text.chat_format import SYSTEM_PROMPT_FILE, ChatFormat, chat_format_of, first_chat_format
+from headway.datamodules.schema import Act, ActName, Plan
+from headway.datamodules.text.chat_format import ChatFormat, chat_format_of, first_chat_format
 from headway.datamodules.text.prompts import TASKS, parse_plan
 from headway.models.decoding.greedy import greedy
 from headway.models.decoding.search import Search
@@ -26,11 +26,16 @@ from headway.models.families.plan_metrics import act_f1
 from headway.models.kernels.availability import takes_gpu_path
 from headway.models.loading.location import Notes
 from headway.models.loading.pretrained import add_stop_token, load_tokenizer
+from headway.models.loading.trained_task import notes_on_task, save_task
 from headway.models.settings import Sampling
 
 # How many dialogues have their plans generated at once.
 _GPU_DIALOGUES = 32
 _CPU_DIALOGUES = 8
+
+
+def _offered_acts(probes: Sequence[PlanProbe]) -> set[ActName]:
+    return {name for probe in probes for name in probe.acts}
 
 
 class PlannerModule(CausalModule):
@@ -46,17 +51,18 @@ class PlannerModule(CausalModule):
         return {}
 
     def notes(self) -> Notes:
-        """Return the context's length, the chat format, and whether the model has a system prompt of its own."""
+        """Return the context's length, the chat format, and what may be published of the model's task."""
+        data = self.data
         return super().notes() | {
-            "chat_format": self.data.trained_format()._asdict(),
-            "has_system_prompt": self.data.usual_system_prompt() is not None,
+            "chat_format": data.trained_format()._asdict(),
+            "plan_contents": data.learns_contents,
+            **notes_on_task(data.trained_task(), data.task_name(), data.corpus.manifest.get("goal")),
         }
 
     def save_pretrained(self, folder: Path, weights: Tensors) -> None:
-        """Write the model, and beside it the system prompt that it was trained with, if that is the user's own."""
+        """Write the model, and beside it the task that it was trained for."""
         super().save_pretrained(folder, weights)
-        if system_prompt := self.data.usual_system_prompt():
-            (folder / SYSTEM_PROMPT_FILE).write_bytes(system_prompt.encode())
+        save_task(folder, self.data.trained_task())
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Note the format in which the model has been asked so far."""
@@ -90,7 +96,7 @@ class PlannerModule(CausalModule):
         if probes:
             plans = self._generate_plans(probes)
             found["valid_plans"] = sum(plan is not None for plan in plans) / len(plans)
-            found |= act_f1(plans, [probe.plan for probe in probes])
+            found |= act_f1(plans, [probe.plan for probe in probes], _offered_acts(probes))
         return found
 
     def baselines(self, split: str) -> Metrics:
@@ -99,7 +105,7 @@ class PlannerModule(CausalModule):
         probes = self.data.probes(split)
         if probes:
             guess = Plan(acts=[Act(act=self.data.most_frequent_act())])
-            scores = act_f1([guess] * len(probes), [probe.plan for probe in probes])
+            scores = act_f1([guess] * len(probes), [probe.plan for probe in probes], _offered_acts(probes))
             found |= {f"most_frequent_{name}": score for name, score in scores.items()}
         return found
 
@@ -108,7 +114,8 @@ class PlannerModule(CausalModule):
         on_trees = self.reads_trees and self.has_whole_weights
         own = self._generate_on_trees(probes) if on_trees else self._generate_in_step(probes)
         outputs = {index: tokens for share in gather_objects(own) for index, tokens in share.items()}
-        return [parse_plan(self.data.renderer.decode(outputs[index])) for index in range(len(probes))]
+        decode = self.data.renderer.decode
+        return [parse_plan(decode(outputs[index]), probe.acts) for index, probe in enumerate(probes)]
 
     def _room_after(self, probe: PlanProbe) -> int:
         return max(1, min(self.data.settings.plan_tokens, self.data.max_positions - len(probe.prompt)))

@@ -1,6 +1,5 @@
 """A generator or a chat model that learns from tokens that it drew itself, and is held near its start."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from headway.datamodules.batching.steps import Tensors
-from headway.datamodules.text.chat_format import SYSTEM_PROMPT_FILE, chat_format_of
+from headway.datamodules.text.chat_format import chat_format_of
 from headway.models.decoding.vocabulary import Vocabulary
 from headway.models.families.causal import CausalModule
 from headway.models.families.planner import PlannerModule
@@ -18,8 +17,9 @@ from headway.models.kernels.policy_loss import PolicyLoss
 from headway.models.kernels.vocabulary_loss import Labels
 from headway.models.loading.for_inference import LoadedModel
 from headway.models.loading.for_training import dropout_rates
-from headway.models.loading.location import Notes, find_file, knows_plans, read_info, used_as
+from headway.models.loading.location import Notes, knows_plans, read_info, used_as
 from headway.models.loading.pretrained import adapter_base, add_stop_token, load_config
+from headway.models.loading.trained_task import TASK_NOTES, save_task, trained_task
 from headway.models.loading.weights_digest import weights_digest
 from headway.models.settings import ModelSettings, OptimizerSettings
 
@@ -106,16 +106,16 @@ class PolicyModule(CausalModule):
         return self.label_loss(batch, Labels(batch["label_source"], batch["label"], policy=policy))
 
     def save_pretrained(self, folder: Path, weights: Tensors) -> None:
-        """Write the model with its start's dropout rates, for any further training, and its start's system prompt."""
+        """Write the model with its start's dropout rates, for any further training, and its start's task."""
         self.network.config.get_text_config().update(dropout_rates(load_config(self.location, self.head)))
         super().save_pretrained(folder, weights)
-        if system_prompt := find_file(self.location, SYSTEM_PROMPT_FILE):
-            shutil.copyfile(system_prompt, folder / SYSTEM_PROMPT_FILE)
+        if task := trained_task(self.location):
+            save_task(folder, task)
 
     def notes(self) -> Notes:
         """Return what has the model asked as its start is, and the digest of the weights that an adapter lies on."""
         base = adapter_base(self.location) if self.resumes_adapter else None
-        kept = ("context_tokens", "briefs", "endings", "has_system_prompt", "layout")
+        kept = ("context_tokens", "briefs", "endings", "layout", "plan_contents", *TASK_NOTES)
         notes = {key: self.start_notes[key] for key in kept if key in self.start_notes}
         notes["base_weights"] = weights_digest(base) if base else self.base_weights
         if self._chat_format is None:

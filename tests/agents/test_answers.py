@@ -5,10 +5,12 @@ import json
 import pytest
 
 from headway.agents.answers import Assessment, Queries, Recalled, Score, Update, contents_shape, plan_shape
-from headway.datamodules.schema import ACTS
+from headway.datamodules.text.prompts import ACT_MEANINGS
 
 
-@pytest.mark.parametrize("shape", [Queries, Recalled, Assessment, Update, Score, plan_shape(ACTS), contents_shape(2)])
+@pytest.mark.parametrize(
+    "shape", [Queries, Recalled, Assessment, Update, Score, plan_shape(tuple(ACT_MEANINGS)), contents_shape(2)]
+)
 def test_no_docstring_reaches_a_model(shape):
     assert "description" not in json.dumps(shape.model_json_schema())
 

@@ -12,8 +12,7 @@ import transformers
 from headway.agents.answers import Assessment, Update, plan_shape
 from headway.agents.backend import Backends
 from headway.agents.backends.base import BackendOptions, Request, StepFailure
-from headway.datamodules.schema import ACTS
-from headway.datamodules.text.prompts import PlainPrompt, as_json
+from headway.datamodules.text.prompts import ACT_MEANINGS, PlainPrompt, as_json
 from support.commands import chat, headway, read_jsonl, refusal, start, write_jsonl
 
 PROMPTS = [PlainPrompt("Be kind.", request=text) for text in ("Hello.", "I lost my job today.", "你好")]
@@ -30,7 +29,7 @@ def ask(model, work, **options):
 @pytest.mark.parametrize("architecture", ["smollm2", "qwen2", "llama"])
 def test_a_random_model_gives_valid_answers_spelled_as_in_training(tiny, architecture):
     async def work(backend):
-        shapes = [plan_shape(ACTS), plan_shape(ACTS[:1]), Update]
+        shapes = [plan_shape(tuple(ACT_MEANINGS)), plan_shape(("greet",)), Update]
         asks = (
             backend.complete(Request(p, None, s.model_json_schema()), str) for p, s in zip(PROMPTS, shapes, strict=True)
         )

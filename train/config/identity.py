@@ -14,6 +14,7 @@ NO_EFFECT_ON_RESULT = (
     "wandb",
     "hub",
     "data.path",  # The corpus is compared by its checksums instead.
+    "data.task",  # So is the task.
     "data.batch_tokens",
     "data.token_tree",
     # An environment's files and models are compared by their checksums too.
@@ -35,7 +36,7 @@ NO_EFFECT_ON_RESULT = (
 )
 # These settings came after the first release. At these values a run learns what it learned without them, so they are
 # left out, and the pipeline stages that users have stored keep their names.
-WITHOUT_EFFECT_AT = {"data.endings": False}
+WITHOUT_EFFECT_AT = {"data.endings": False, "data.system_prompt": None}
 # Stored runs have these settings, which are gone. Each is given with the default that it had.
 RETIRED = {"blend.ramp": 2.0}
 

@@ -19,6 +19,10 @@ from headway.train.families import FAMILIES
 _MAIN_SETTINGS = {"data": "data.path", "model": "model.pretrained", "env": "env.path"}
 # Other libraries have these names for Headway's settings.
 _SYNONYMS = {"learning_rate": "lr", "epochs": "max_epochs", "r": "rank"}
+# Each family has a folder of shipped recipes. A responder is of the planner family, and only makes no plans.
+_RECIPE_FOLDERS = (*FAMILIES, "responder")
+# A flag gives these settings in the user's own words, which are never read as YAML.
+_FREE_TEXT = ("data.system_prompt", "data.goal")
 
 
 def load_recipe(name: str, overrides: Sequence[str] = (), more: Sequence[Entry] = ()) -> AnyRecipe:
@@ -52,9 +56,9 @@ def load_recipe(name: str, overrides: Sequence[str] = (), more: Sequence[Entry] 
 def shipped_names() -> list[str]:
     """Return the names of the recipes that come with Headway, such as `planner/small`."""
     names = []
-    for family in FAMILIES:
-        files = sorted((SHIPPED / family).glob("*.yaml"))
-        names += [f"{family}/{file.stem}" for file in files]
+    for folder in _RECIPE_FOLDERS:
+        files = sorted((SHIPPED / folder).glob("*.yaml"))
+        names += [f"{folder}/{file.stem}" for file in files]
     return names
 
 
@@ -66,7 +70,7 @@ def is_recipe(name: str) -> bool:
     if Path(name).suffix.lower() in (".yaml", ".yml"):
         return True
     folder = name.partition("/")[0]
-    looks_shipped = folder in FAMILIES and (SHIPPED / folder).is_dir()
+    looks_shipped = folder in _RECIPE_FOLDERS and (SHIPPED / folder).is_dir()
     return looks_shipped and not Path(name).is_dir()
 
 
@@ -112,7 +116,7 @@ def _override_entries(overrides: Sequence[str]) -> Iterator[Entry]:
         else:
             flag = word
             text = next(words, None)
-        if text is None or text.startswith("--"):
+        if text is None or (text.startswith("--") and len(text.split()) == 1):
             raise HeadwayError(f"{flag} needs a value.")
         yield from _flag_entries(flag, text)
 
@@ -120,6 +124,8 @@ def _override_entries(overrides: Sequence[str]) -> Iterator[Entry]:
 def _flag_entries(flag: str, text: str) -> list[Entry]:
     """Read a flag's value as YAML where it is YAML, and otherwise as text."""
     key = flag.removeprefix("--").replace("-", "_")
+    if key in _FREE_TEXT and text != "null":
+        return [Entry(key, text, text, flag)]
     try:
         node = yaml.compose(text, yaml.SafeLoader)
     except yaml.YAMLError:

@@ -8,7 +8,6 @@ from transformers import PreTrainedModel
 
 from headway.core.errors import HeadwayError
 from headway.core.files import atomic, require_empty
-from headway.datamodules.text.chat_format import SYSTEM_PROMPT_FILE
 from headway.models.loading.location import FORECAST_FILE, Notes, find_file, locate, read_info
 from headway.models.loading.pretrained import (
     adapter_base,
@@ -17,6 +16,7 @@ from headway.models.loading.pretrained import (
     load_model,
     load_tokenizer,
 )
+from headway.models.loading.trained_task import copy_task_files
 from headway.train.families import FAMILIES, lightning_classes
 from headway.train.publish.model_card import write_card
 
@@ -66,9 +66,9 @@ def export(model: str | Path, folder: Path, merge: bool = False, name: str = "."
             _copy_model_files(location, draft)
         if not info:  # Headway knows nothing of how another tool trained its adapter, so it writes no card.
             return
-        # A user's own system prompt may be private, so it goes only into a folder that stays on this machine.
-        if name == "." and (system_prompt := find_file(location, SYSTEM_PROMPT_FILE)):
-            shutil.copyfile(system_prompt, draft / SYSTEM_PROMPT_FILE)
+        # A user's own system prompt and task may be private, so they go only into a folder that stays on this machine.
+        if name == ".":
+            copy_task_files(location, draft)
         if not fitted and adapter_base(str(draft)) is None:
             lightning_classes(info["family"]).module.finish_export(draft, info)
         write_card(draft, info, name)

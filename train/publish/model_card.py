@@ -20,7 +20,7 @@ _PRIVATE_SETTINGS: dict[str, Any] = {
     "hub": True,
     "checkpoint": True,
     "model": {"pretrained", "sentiment"},
-    "data": {"path", "goal"},
+    "data": {"path", "goal", "system_prompt", "task"},
     "env": {"path", "user", "partners", "validation_user", "progression", "judge", "task"},
 }
 _PUBLISHED_RESULTS = ("dialogues", "untrained", "validation", "test", "baselines")

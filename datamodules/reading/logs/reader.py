@@ -6,6 +6,7 @@ from pathlib import Path
 from headway.core.errors import HeadwayError
 from headway.datamodules.reading.account import Account
 from headway.datamodules.reading.act_labels import ActLabels
+from headway.datamodules.reading.cells import is_blank
 from headway.datamodules.reading.headers import column_key, column_keys
 from headway.datamodules.reading.logs import names as usual
 from headway.datamodules.reading.logs.building import Builder
@@ -65,7 +66,6 @@ class ChatLog:
         """
         names = Names(stated, remembered or Layout())
         account = self.account = Account()
-        acts = self._acts = ActLabels(stated.acts or {})
         if parts is None:
             needed = [names.speakers, names.texts]
             header_names = [*names.in_header, *stated.numeric_columns]
@@ -106,6 +106,7 @@ class ChatLog:
         joined = join_table(log, columns, stated.outcomes, stated, account) if stated.outcomes else None
         self.values = read_values(log, joined, stated, account)
         times = [column for column in order if column_key(column.name) not in _NUMBERINGS]
+        acts = self._acts = ActLabels(stated.acts or {}, self._act_cells())
         self._builder = Builder(log, columns, sides.roles, self.values, joined, private, times, acts, account)
 
         self.counts = {
@@ -130,6 +131,16 @@ class ChatLog:
 
     def __len__(self) -> int:
         return len(self._log.threads)
+
+    def _act_cells(self) -> Iterator[object]:
+        """Yield what the column of acts holds for the assistant's messages."""
+        act = self._columns.act
+        if act is None:
+            return
+        for thread in self._log.threads:
+            for row in thread.rows:
+                if self._sides.roles[self._columns.speaker.texts[row]] == "assistant" and not is_blank(act.cells[row]):
+                    yield act.cells[row]
 
     def _noted(self, parts: Parts) -> Parts:
         for part, records in parts:

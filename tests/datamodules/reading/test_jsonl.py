@@ -31,7 +31,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         (b'{"id": "x"}', "messages: Field required"),
         (b'{"messages": []}', "at least 1 item"),
         (b'{"messages": [{"role": "agent", "content": "secret"}]}', r"messages\[0\].role: Input should be 'user'"),
-        (LINE.replace("questioning_and", "asking").encode(), r"messages\[1\].plan.acts\[0\].act"),
+        (LINE.replace("questioning_and", "asking" * 10).encode(), r"messages\[1\].plan.acts\[0\].act"),
         (b'{"messages": [{"role": "user", "content": "caf\xe9"}]}', "not UTF-8"),
         (json.dumps(chat("x" * 100_001)).encode(), "at most 100000 characters"),
         (json.dumps(chat(*["x"] * 10_001)).encode(), "at most 10000 items"),

@@ -1,12 +1,12 @@
 import pytest
 
-from headway.datamodules.schema import ACTS, Act, Plan
-from headway.datamodules.text.prompts import parse_plan
+from headway.datamodules.schema import Act, Plan
+from headway.datamodules.text.prompts import ACT_MEANINGS, parse_plan
 from headway.models.families.plan_metrics import act_f1
 
 
 def plan(*indices, approximate=False):
-    return Plan(acts=[Act(act=ACTS[index], approximate=approximate) for index in indices])
+    return Plan(acts=[Act(act=list(ACT_MEANINGS)[index], approximate=approximate) for index in indices])
 
 
 def test_f1_counts_an_invalid_plan_as_no_acts_and_can_leave_out_approximate_labels():

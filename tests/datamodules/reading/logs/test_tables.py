@@ -222,19 +222,28 @@ def test_other_columns_are_kept_and_stay_out_of_the_target(csv):
     assert result.manifest["acceptability"] == {"primary": "sold", "others": ""}
 
 
-def test_an_act_column_becomes_plans_and_unknown_labels_are_kept(csv, capsys):
-    labels = ["Providing Information", "question; probing", "other"]
-    path = csv(rows(dialogue_act=lambda number, turn: labels[number % 3] if turn == 1 else ""))
+def test_an_act_column_gives_the_seven_acts_if_all_its_labels_fit_them_and_else_its_own(csv, capsys):
+    labels = ["Providing Information", "question; Ask: Order"]
+    path = csv(rows(dialogue_act=lambda number, turn: labels[number % 2] if turn == 1 else "the user's label"))
 
-    def replies(*flags):
-        return [prepared(path, *flags).dialogues[f"c{number}"]["messages"][1] for number in range(3)]
+    def acts(*flags):
+        replies = [prepared(path, *flags).dialogues[f"c{number}"]["messages"][1] for number in range(2)]
+        return [[act["act"] for act in reply["plan"]["acts"]] for reply in replies]
 
-    known, *unknown = replies()
-    assert known["plan"]["acts"] == [{"act": "providing_information", "source_label": labels[0]}]
-    assert [(reply.get("plan"), reply["dialogue_act"]) for reply in unknown] == [(None, label) for label in labels[1:]]
-    assert "'other' (8 labels) are none of the seven acts" in capsys.readouterr().err
-    acts = replies("--acts=probing=guidance_and_suggestion")[1]["plan"]["acts"]
-    assert [act["act"] for act in acts] == ["questioning_and_clarification", "guidance_and_suggestion"]
+    assert acts() == [["providing_information"], ["question", "ask_order"]]
+    assert "'ask_order', 'providing_information', 'question'" in capsys.readouterr().err
+    assert acts("--acts=ask order=Probe")[1] == ["question", "probe"]
+    assert acts("--acts=ask order=guidance_and_suggestion")[1] == [
+        "questioning_and_clarification",
+        "guidance_and_suggestion",
+    ]
+
+
+def test_free_text_in_an_act_column_is_kept_and_gives_no_plan(csv, capsys):
+    text = "I thought that it would be best to ask about the order before anything else"
+    reply = prepared(csv(rows(strategy=lambda _, turn: text if turn == 1 else ""))).dialogues["c0"]["messages"][1]
+    assert (reply.get("plan"), reply["strategy"]) == (None, text)
+    assert "are too many or too long to be acts" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

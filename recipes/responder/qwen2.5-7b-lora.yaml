@@ -1,0 +1,4 @@
+# accelerate launch -m headway.train responder/qwen2.5-7b-lora
+extends: planner/qwen2.5-7b-lora
+data:
+  plans: false

@@ -1,0 +1,101 @@
+"""A chat model with the user's own system prompt, goal and acts, from training to the prompts that it is asked."""
+
+import json
+import shutil
+
+import pytest
+
+from headway.agents.backend import BackendOptions
+from headway.apps.assistant import Assistant
+from headway.datamodules.text.prompts import system_text
+from headway.models.loading.trained_task import bare_system_prompt
+from headway.train.config.recipe import load_recipe
+from headway.train.publish.export import export
+from support.chats import answered, said
+from support.commands import headway, read_jsonl, write_splits
+
+PROMPT = "Rules:\nTone: warm  # always\nYou work for Plumtree."
+CHAT = [said("Where is my parcel?"), answered("Which order?"), said("The blue one."), answered("It comes today.")]
+
+
+@pytest.fixture(scope="module")
+def responder(arguments, tmp_path_factory):
+    """Gives the words that train responder/small on one chat."""
+    data = write_splits(tmp_path_factory.mktemp("chats"), [{"messages": CHAT}] * 2, [{"messages": CHAT}])
+    return lambda output, *more: ["responder/small", *arguments("planner", output, "--data.path", data, *more)[1:]]
+
+
+@pytest.fixture(scope="module")
+def prompted(responder, tmp_path_factory):
+    run = tmp_path_factory.mktemp("prompted") / "run"
+    headway("train", *responder(run, "--data.system_prompt", PROMPT))
+    return run
+
+
+def served(model, tiny, **settings):
+    """Return the texts that the model is given to continue when it is served the chat's first message, and its turn."""
+    options = BackendOptions(temperature=0, max_tokens=2)
+    prompts = []
+    with Assistant(agent=str(model), embedder=str(tiny("roberta")), options=options, **settings) as assistant:
+        backend = assistant.backends[str(model)]
+        search = backend._search
+        backend._search = lambda cache, tokens, *rest: prompts.append(tokens) or search(cache, tokens, *rest)
+        turn = assistant.reply(CHAT[0]["content"])
+    return [backend.renderer.decode(prompt) for prompt in prompts], turn
+
+
+def system_of(text):
+    return text.removeprefix("<|im_start|>system\n").partition("<|im_end|>")[0]
+
+
+def trained_on(words, tmp_path):
+    """Return the system message of each training example."""
+    headway("preview", *words, "--dump", tmp_path / "dump")
+    return {record["prompt"][0]["content"] for record in read_jsonl(tmp_path / "dump")}
+
+
+def test_the_recipes_system_prompt_is_the_whole_one_in_training_and_when_served(responder, prompted, tiny, tmp_path):
+    assert trained_on(responder("unused", "--data.system_prompt", PROMPT), tmp_path) == {PROMPT}
+    (asked,), _ = served(prompted, tiny)
+    assert system_of(asked) == bare_system_prompt(prompted) == PROMPT
+    assert bare_system_prompt(tiny("qwen2")) is None
+
+
+def test_the_recipes_system_prompt_wins_over_the_tasks_and_that_over_the_datas(responder, tmp_path):
+    data = write_splits(tmp_path / "data", [{"messages": [{"role": "system", "content": "Of the data."}, *CHAT]}])
+    (tmp_path / "task.yaml").write_text("extends: service\nsystem_prompt: Of the task.")
+    words = responder("unused", "--data.path", data)
+    assert trained_on(words, tmp_path) == {"Of the data."}
+    words += ["--data.task", tmp_path / "task.yaml"]
+    assert trained_on(words, tmp_path) == {"Of the task."}
+    assert trained_on([*words, "--data.system_prompt=Of the recipe."], tmp_path) == {"Of the recipe."}
+
+
+@pytest.mark.parametrize("text", [PROMPT, '{"name": "Ava"}', "---\nname: Ava", "!Be brief", "# Role", "[x]", "no"])
+def test_a_system_prompt_is_never_read_as_yaml(text):
+    assert load_recipe("responder/small", ["--data.system_prompt", text]).data.system_prompt == text
+
+
+def test_a_model_without_a_system_prompt_is_asked_with_its_recipes_goal(responder, tiny, tmp_path):
+    headway("train", *responder(tmp_path / "run", "--data.goal=Find the parcel."))
+    expected = system_text("Find the parcel.", acts={})
+    headway("export", tmp_path / "run", "--to", tmp_path / "export")
+    (asked,), _ = served(tmp_path / "export", tiny)
+    assert system_of(asked) == bare_system_prompt(tmp_path / "export") == expected
+
+    # Release 0.1.0 kept the goal in the run's recipe alone.
+    model = tmp_path / "run/model"
+    (model / "task.json").unlink()
+    notes = json.loads((model / "headway.json").read_text())
+    first_keys = "family goal base_model data corpora recipe metrics context_tokens".split()
+    (model / "headway.json").write_text(json.dumps({"format_version": 1} | {key: notes[key] for key in first_keys}))
+    (asked,), _ = served(tmp_path / "run", tiny)
+    assert system_of(asked) == expected
+
+
+def test_a_model_that_has_lost_its_prompt_says_so(prompted, tmp_path, caplog):
+    export(prompted, tmp_path / "pushed", name="someone/model")
+    assert not any(b"Plumtree" in file.read_bytes() for file in (tmp_path / "pushed").iterdir())
+    assert "Plumtree" not in bare_system_prompt(tmp_path / "pushed") and "which are not here" in caplog.text
+    shutil.copy(prompted / "model/system_prompt.txt", tmp_path / "pushed")
+    assert bare_system_prompt(tmp_path / "pushed") == PROMPT
