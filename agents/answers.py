@@ -80,11 +80,12 @@ class Score(Answer):
 
 
 @cache
-def plan_shape(acts: tuple[str, ...]) -> type[Answer]:
-    """Return the shape of a plan that may use only these acts."""
+def plan_shape(acts: tuple[str, ...], contents: bool = True) -> type[Answer]:
+    """Return the shape of a plan that may use only these acts. With `contents`, each says what it is to convey."""
     # These two types are made at run time, where a type checker cannot follow.
     act_name: Any = Literal[acts]
-    act: Any = create_model("Act", __base__=Answer, act=(act_name, ...), parameters=(Parameters, ...))
+    parameters: dict[str, Any] = {"parameters": (Parameters, ...)} if contents else {}
+    act: Any = create_model("Act", __base__=Answer, act=(act_name, ...), **parameters)
     length = Field(min_length=1, max_length=MAX_ACTS)
     return create_model("Plan", __base__=Answer, acts=(list[act], length))
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from headway.agents.backends.listeners import Listener, relay
 from headway.agents.backends.usage import open_counts
 from headway.core.errors import HeadwayError, first_problem
+from headway.datamodules.tasks import Task
 from headway.datamodules.text.prompts import AnyPrompt
 
 if TYPE_CHECKING:
@@ -111,9 +112,14 @@ class Backend:
     Attributes:
         tokens: The "prompt" and "completion" tokens used so far. A subclass adds to them with `count_tokens`.
         decoder: What runs the model, if that is local.
+        task: The task that Headway tuned the model for, if it did.
+        plans_contents: Whether the model's plans say what each act is to convey. One that was tuned on the names of
+            acts alone has not learned to.
     """
 
     decoder: "TreeDecoder | None" = None
+    task: Task | None = None
+    plans_contents = True
 
     def __init__(self, options: BackendOptions) -> None:
         self.options = options

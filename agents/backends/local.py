@@ -1,7 +1,6 @@
 """A transformers chat model in this process. All the requests that are waiting share each forward pass."""
 
 import json
-import logging
 import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -18,7 +17,7 @@ from headway.agents.backends.driver import Driver
 from headway.agents.backends.models_thread import on_models_thread
 from headway.core.errors import HeadwayError
 from headway.datamodules.batching.tree import Example
-from headway.datamodules.text.chat_format import SYSTEM_PROMPT_FILE, chat_format_of
+from headway.datamodules.text.chat_format import chat_format_of
 from headway.datamodules.text.chat_rendering import ChatRenderer
 from headway.datamodules.text.prompts import TASKS, AnyPrompt, PlainPrompt, Prompt
 from headway.datamodules.text.rendering import TooLong
@@ -31,12 +30,11 @@ from headway.models.decoding.tree_decoder import TreeDecoder
 from headway.models.decoding.vocabulary import vocabulary_of
 from headway.models.loading.for_inference import LoadedModel, load_for_inference
 from headway.models.loading.heads import CAUSAL_LM
-from headway.models.loading.location import Notes, find_file, read_info, used_as
+from headway.models.loading.location import read_info, used_as
 from headway.models.loading.pretrained import load_tokenizer
+from headway.models.loading.trained_task import trained_task
 from headway.models.masking import input_masker
 from headway.models.settings import Sampling
-
-log = logging.getLogger(__name__)
 
 _MAX_CONTEXT_TOKENS = 32768
 _THOUGHT_LENGTH = 4  # A thought may be so many times as long as a reply may.
@@ -53,24 +51,12 @@ class _Dialogue(NamedTuple):
     seed: Sequence[int] = ()
 
 
-def _own_system_prompt(location: str, info: Notes) -> str | None:
-    """Return the system prompt that a model was tuned with in place of Headway's. A pushed model comes without it."""
-    if not info.get("has_system_prompt"):
-        return None
-    file = find_file(location, SYSTEM_PROMPT_FILE)
-    if file is None:
-        advice = f"Put its run's {SYSTEM_PROMPT_FILE} beside it, or begin each dialogue with that system message."
-        log.warning("%s was tuned with a system prompt of its own, which is not here. %s", location, advice)
-        return None
-    return file.read_bytes().decode("utf-8-sig")
-
-
 class LocalModel(Backend):
     """Answers from a model folder or a Hub id, holding structured answers to their schema as they are decoded.
 
     Args:
         loaded: The model itself, if it is in memory already, as one that is being trained is. It is then asked as its
-            `info` says, and `location` only gives its system prompt.
+            `info` says, and `location` only gives its task.
         sampling: How it decodes, in place of what the options say.
     """
 
@@ -94,7 +80,10 @@ class LocalModel(Backend):
         self._positions = max_positions(network.config)
         room = max(self._positions - _MAX_ANSWER_TOKENS, self._positions // 2)
         context_tokens = min(info.get("context_tokens", _MAX_CONTEXT_TOKENS), room)
-        self.renderer = ChatRenderer(tokenizer, context_tokens, chat_format, _own_system_prompt(location, info))
+        self.task = trained_task(location)
+        self.plans_contents = info.get("plan_contents", True)
+        system_prompt = self.task.system_prompt if self.task else None
+        self.renderer = ChatRenderer(tokenizer, context_tokens, chat_format, system_prompt)
         stop = chat_format.stop_token
         vocabulary = vocabulary_of(network, tokenizer, stop, _JSON_STARTS)
         self._end_of_thought = None

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from headway.agents.backend import Backends, backend_identity, training_info, tuned_task
+from headway.agents.backend import Backends, backend_identity, training_info
 from headway.agents.backends.base import StepFailure
 from headway.agents.backends.models_thread import computing_here
 from headway.agents.environments.loop import Outcome, Played, Scenario, Seed, Speaker, Start, play_many
@@ -122,7 +122,7 @@ class Environment:
         """Return the plain speaker, for either side, of a generator, a chat model or an endpoint."""
         if used_as(training_info(model)) == "generator":
             return GeneratorSpeaker(self.generator(model))
-        return ChatSpeaker(self.backends[model], tuned_task(model))
+        return ChatSpeaker(self.backends[model])
 
     @cached_property
     def user(self) -> Speaker:

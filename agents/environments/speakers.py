@@ -105,7 +105,8 @@ class ChatSpeaker(Speaker):
 
     Args:
         backend: The model.
-        task: Gives the assistant's goal where a scenario states none, and any system prompt.
+        task: Gives the assistant's goal where a scenario states none, and any system prompt. The default is the
+            one that the model was tuned for.
 
     Attributes:
         decoder: What runs the model, if that is local.
@@ -113,6 +114,7 @@ class ChatSpeaker(Speaker):
 
     def __init__(self, backend: Backend, task: Task | None = None) -> None:
         self.backend = backend
+        task = task or backend.task
         self.goal = task.goal if task else DEFAULT_GOAL
         self.system_prompt = task.system_prompt if task else None
         self.decoder: TreeDecoder | None = backend.decoder

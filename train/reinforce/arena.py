@@ -17,7 +17,6 @@ from headway.agents.generator import Generator
 from headway.core.errors import HeadwayError
 from headway.core.files import short_hash
 from headway.models.loading.for_inference import LoadedModel
-from headway.models.loading.trained_task import trained_task
 from headway.train.reinforce.settings import ENVIRONMENT_FILE, EnvironmentFailure, TrainingEnvironment
 
 log = logging.getLogger(__name__)
@@ -87,7 +86,7 @@ class Arena:
             BackendOptions(concurrency=_GPU_DIALOGUES) if model.network.device.type == "cuda" else BackendOptions()
         )
         sampling = replace(self.environment.sampling, max_tokens=max_tokens or options.max_tokens)
-        return ChatSpeaker(LocalModel(location, options, model, sampling), trained_task(location))
+        return ChatSpeaker(LocalModel(location, options, model, sampling))
 
     def play(self, learner: Learner, starts: Mapping[Partner, Sequence[Start]]) -> tuple[list[Played], list[Start]]:
         """Play against all these partners at once, with the learner's weights as they are now.

@@ -150,7 +150,8 @@ def test_a_planned_dialogue_learns_its_calls_too_and_keeps_reasoning_out_of_its_
     messages[-1] |= {"plan": {"acts": [{"act": "providing_information"}]}, "reasoning": "It is near."}
     data = data_for(tmp_path, "qwen3", {"messages": messages}, plans=True)
     (_, calls), (before_plan, plan), (_, reply) = texts(data)
-    assert "item0" in calls and "eta_days" in before_plan and "Your goal" in before_plan
+    assert "item0" in calls and "eta_days" in before_plan
+    assert f"system\n{SYSTEM['content']}\n\nPlan each turn" in before_plan
     assert plan.startswith('{"acts"') and reply.startswith("<think>\nIt is near.")
     with pytest.raises(HeadwayError, match="nothing to learn"):
         data_for(tmp_path, "qwen3", {"messages": tool_chat(1)}, plans=True)
