@@ -47,6 +47,11 @@ def add_backend_flags(group: FlagGroup) -> None:
     """Add the flags that say how chat models are asked. `backend_options_of` reads them."""
     group.add_argument("--seed", type=whole_number, default=0, metavar="N", help="of local models (default: 0)")
     group.add_argument("--temperature", type=float, metavar="T", help="default: 0.7")
+    add_running_flags(group)
+
+
+def add_running_flags(group: FlagGroup) -> None:
+    """Add those of the back ends' flags that also apply where nothing is sampled."""
     group.add_argument(
         "--max-new-tokens",
         dest="max_tokens",

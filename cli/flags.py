@@ -2,7 +2,7 @@
 
 import argparse
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from headway.cli.values import DistinctPaths, comma_separated, share
@@ -82,3 +82,24 @@ def parse_with_overrides(parser: ArgumentParser, words: list[str]) -> Namespace:
     options, overrides = parser.parse_known_args(words)
     options.overrides = overrides
     return options
+
+
+def typed_flags(words: list[str], add_flags: Callable[[FlagGroup], None]) -> list[str]:
+    """Return the flags among `words` that `add_flags` declares.
+
+    The parsed options cannot tell, because a flag that is typed with its default value looks like one left out.
+    """
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    add_flags(parser)
+    _, unknown_words = parser.parse_known_args(words)
+    known_words = [word for word in words if word not in unknown_words]
+    return [word.partition("=")[0] for word in known_words if word.startswith("--")]
+
+
+def refuse_flags(misplaced_flags: Sequence[str], reason: str, hints: Mapping[str, str] | None = None) -> None:
+    """Refuse the first of these flags, if there is one, rather than ignore it. `hints` say what the user may mean."""
+    from headway.core.errors import HeadwayError
+
+    if misplaced_flags:
+        flag = misplaced_flags[0]
+        raise HeadwayError(f"{flag} {reason}. {(hints or {}).get(flag, 'Leave it out.')}")

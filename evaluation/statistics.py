@@ -5,7 +5,7 @@ A statistic that the data leave undefined is None rather than NaN, so that resul
 
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from scipy import stats
@@ -127,3 +127,52 @@ def mean_and_sd(values: Sequence[float | None]) -> dict[str, float | None]:
     known = [value for value in values if value is not None]
     sd = float(np.std(known, ddof=1)) if len(known) > 1 else None
     return {"mean": mean_of_known(known), "sd": sd}
+
+
+class Totals(NamedTuple):
+    """A figure that is a ratio of two sums over dialogues, such as nats over tokens.
+
+    Attributes:
+        sums: [dialogues] Each dialogue's part of the numerator.
+        counts: [dialogues] Its part of the denominator.
+    """
+
+    sums: np.ndarray
+    counts: np.ndarray
+
+    @property
+    def ratio(self) -> float:
+        """The figure itself."""
+        return float(self.sums.sum() / self.counts.sum())
+
+    def by_dialogue(self) -> np.ndarray:
+        """Return [dialogues]: values whose mean is the ratio, and whose variance gives its own, by the delta method."""
+        return self.ratio + (self.sums - self.ratio * self.counts) / self.counts.mean()
+
+
+class Difference(TypedDict):
+    """One figure less another, with the 95% interval and the two-tailed p-value of that."""
+
+    difference: float
+    interval: Interval
+    p: float | None
+
+
+def ratio_difference(first: Totals, second: Totals) -> Difference:
+    """Compare two systems on the same dialogues.
+
+    The dialogue is the unit of the test. Its tokens and turns depend on each other, so an interval over those would be
+    too narrow.
+    """
+    counted = (first.counts > 0) | (second.counts > 0)
+    first, second = (Totals(totals.sums[counted], totals.counts[counted]) for totals in (first, second))
+    difference = first.ratio - second.ratio
+    if counted.sum() < 2:
+        return Difference(difference=difference, interval=None, p=None)
+    interval, p = mean_difference(first.by_dialogue() - second.by_dialogue())
+    return Difference(difference=difference, interval=interval, p=p)
+
+
+def sign_test(wins: int, losses: int) -> float | None:
+    """Return the two-tailed p-value of so many wins and losses, if each is as likely as the other."""
+    return float(stats.binomtest(wins, wins + losses).pvalue) if wins + losses else None

@@ -12,12 +12,14 @@ from accelerate.commands.launch import launch_command_parser
 from headway.cli.main import build_parser
 from headway.datamodules import corpora
 from headway.datamodules.tasks import load_task
+from headway.evaluation.language.kinds import is_language_model
 from headway.train.config.recipe import is_recipe, load_recipe
 from support.commands import ROOT, headway
 from support.manual import PAGES, blocks, commands, furnish, link, rate
 
 _ONE_STEP = ["--trainer.max_steps=1", "--trainer.limit_val_batches=1", "--trainer.limit_test_batches=1"]
 _SHORT = ["--max-new-tokens=3"]
+_FEW_REPLIES = ["--limit=2", *_SHORT]
 # Added to a command, so that it is brief.
 BRIEFLY = {
     "reply": _SHORT,
@@ -33,10 +35,14 @@ BRIEFLY = {
 
 
 def briefly(words):
+    if words[0] == "compare" and Path(words[1]).exists() and is_language_model(words[1]):
+        return _FEW_REPLIES
     if words[0] == "compare":
         trains = any(is_recipe(word.rpartition(":")[2]) for word in words[1:] if "/" in word)
         own_flags = [*BRIEFLY["simulate"], "--limit=1"] if "--cards" in words else ["--seeds=1"]
         return [*own_flags, *_ONE_STEP * trains]
+    if words[0] == "evaluate" and is_language_model(words[1]):
+        return _FEW_REPLIES
     if words[0] != "train":
         return BRIEFLY.get(words[0], [])
     more = {"planner": ["--data.generated_plans=0"], "clusters": ["--clusters.k=3", "--clusters.recency=0"]}

@@ -1,22 +1,21 @@
 """The `headway compare` command.
 
-It has two jobs: `--data` compares progression models, and `--cards` compares agents. Each has flags of its own, which
-the other refuses.
+It has three jobs: `--data` compares progression models or tuned language models, and `--cards` compares agents. Each
+refuses the flags that only the others use.
 """
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headway.cli import chat_models, flags, jobs
+from headway.cli import chat_models, flags, jobs, language
 from headway.cli.flags import FlagGroup
 from headway.cli.values import positive_number
 
 if TYPE_CHECKING:
     from headway.evaluation.dialogue.agent_comparison import System
 
-HELP = "compare progression models on a corpus, or agents on role cards"
+HELP = "compare progression models or language models on a corpus, or agents on role cards"
 
 # When one of these flags is given to the wrong job, the error ends with what the user probably meant.
 _HINTS = {
@@ -26,18 +25,25 @@ _HINTS = {
     "--int8": "--precision int8 runs local chat models in int8.",
     "--seeds": "--seed sets the seed of local chat models.",
 }
+# Language models are compared with these flags of the other two jobs.
+_LANGUAGE_FLAGS = (
+    *("--data", "--split", "--judge", "--limit", "--report"),
+    *("--precision", "--max-new-tokens", "--concurrency", "--timeout", "--retries"),
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the flags that both jobs use, and then a group for each job."""
     parser.epilog = flags.OVERRIDES_HELP
     parser.add_argument(
-        "systems", nargs="+", metavar="SYSTEM", help="a progression recipe or model; for agents, KIND:MODEL"
+        "systems", nargs="+", metavar="SYSTEM", help="a trained model or a progression recipe; for agents, KIND:MODEL"
     )
     flags.add_output_flag(parser, default="checkpoints/compare")
     flags.add_json_flag(parser)
     flags.add_ratings_flag(parser)
     _add_progression_flags(parser.add_argument_group("progression models"))
+    shared_flags = f"They also take {', '.join(_LANGUAGE_FLAGS)}."
+    language.add_replies_flag(parser.add_argument_group("language models", shared_flags))
     _add_agent_flags(
         parser.add_argument_group("agents", "KIND is dycop, prompted, no-memory, no-retriever or no-planner.")
     )
@@ -61,21 +67,9 @@ def _add_agent_flags(group: FlagGroup) -> None:
 def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
     """Parse the flags and the recipe overrides, and note which of each job's flags were typed."""
     options = flags.parse_with_overrides(parser, words)
-    options.progression_flags = _typed_flags(words, _add_progression_flags)
-    options.agent_flags = _typed_flags(words, _add_agent_flags)
+    options.progression_flags = flags.typed_flags(words, _add_progression_flags)
+    options.agent_flags = flags.typed_flags(words, _add_agent_flags)
     return options
-
-
-def _typed_flags(words: list[str], add_flags: Callable[[FlagGroup], None]) -> list[str]:
-    """Return the flags among `words` that `add_flags` declares.
-
-    The parsed options cannot tell, because a flag that is typed with its default value looks like one left out.
-    """
-    parser = ArgumentParser(add_help=False, allow_abbrev=False)
-    add_flags(parser)
-    _, unknown_words = parser.parse_known_args(words)
-    known_words = [word for word in words if word not in unknown_words]
-    return [word.partition("=")[0] for word in known_words if word.startswith("--")]
 
 
 def run(options: Namespace) -> None:
@@ -83,8 +77,12 @@ def run(options: Namespace) -> None:
     from headway.core.errors import HeadwayError
 
     if bool(options.cards) == bool(options.data):
-        raise HeadwayError("Give --data to compare progression models, or --cards to compare agents.")
-    if options.data:
+        raise HeadwayError("Give --data to compare progression or language models, or --cards to compare agents.")
+    if options.data and _names_language_models(options):
+        _compare_language_models(options)
+    elif options.replies is not None:
+        _refuse(["--replies"], "is for comparing language models")
+    elif options.data:
         _refuse(options.agent_flags, "is for comparing agents with --cards, not progression models with --data")
         _compare_progression_models(options)
     else:
@@ -93,11 +91,32 @@ def run(options: Namespace) -> None:
 
 
 def _refuse(misplaced_flags: list[str], reason: str) -> None:
-    from headway.core.errors import HeadwayError
+    flags.refuse_flags(misplaced_flags, reason, _HINTS)
 
-    if misplaced_flags:
-        flag = misplaced_flags[0]
-        raise HeadwayError(f"{flag} {reason}. {_HINTS.get(flag, 'Leave it out.')}")
+
+def _names_language_models(options: Namespace) -> bool:
+    from headway.evaluation.language.kinds import is_language_model
+    from headway.train.config.recipe import is_recipe
+
+    return not any(map(is_recipe, options.systems)) and is_language_model(options.systems[0])
+
+
+def _compare_language_models(options: Namespace) -> None:
+    from headway.core.console import print_json
+
+    typed = options.progression_flags + options.agent_flags + options.overrides
+    if options.ratings:
+        typed.append("--ratings")
+    flags.refuse_flags([flag for flag in typed if flag not in _LANGUAGE_FLAGS], "is not for comparing language models")
+
+    from headway.evaluation.language.evaluate import compare_language_models
+
+    findings = compare_language_models(options.systems, options.data, language.options_of(options), options.report)
+    if options.json:
+        print_json(findings.comparison)
+    else:
+        print(findings.text())
+    language.require_every_judgment(findings)
 
 
 def _compare_progression_models(options: Namespace) -> None:

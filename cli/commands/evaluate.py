@@ -1,40 +1,91 @@
-"""The `headway evaluate` command."""
+"""The `headway evaluate` command.
+
+It has two jobs, and the model's family chooses between them. Each has flags of its own, which the other refuses.
+"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from headway.cli import flags
-from headway.cli.values import whole_number
+from headway.cli import chat_models, flags, language
+from headway.cli.flags import FlagGroup
+from headway.cli.values import positive_number, whole_number
 
-HELP = "say whether a progression model's forecasts beat two baselines"
+HELP = "say whether a progression model beats two baselines, or a language model its untuned base"
+
+# When one of these flags is given to the wrong job, the error ends with what the user probably meant.
+_HINTS = {"--precision": "--int8 scores in int8.", "--int8": "--precision sets the number format."}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """Declare the model, what it is scored on, and the forms of the result."""
-    flags.add_progression_model(parser)
-    parser.add_argument("--report", type=Path, metavar="FILE", help="write the map, curves and transcripts as HTML")
+    """Declare the model, what it is scored on and the forms of the result, and then a group for each job."""
+    parser.add_argument("model", help="a run, a model folder or a Hub id")
+    parser.add_argument("--report", type=Path, metavar="FILE", help="write the findings and the dialogues as HTML")
     flags.add_json_flag(parser)
     flags.add_corpus_flags(parser)
-    flags.add_false_alarms_flag(parser)
-    parser.add_argument(
+    _add_progression_flags(parser.add_argument_group("progression models"))
+    _add_language_flags(parser.add_argument_group("language models"))
+
+
+def _add_progression_flags(group: FlagGroup) -> None:
+    flags.add_false_alarms_flag(group)
+    group.add_argument(
         "--folds",
         type=whole_number,
         metavar="K",
         help="cross-validate the forecast; 0 never does (default: 5 for a small test split, if that is quick)",
     )
-    flags.add_ratings_flag(parser)
-    flags.add_int8_flag(parser)
+    flags.add_ratings_flag(group)
+    flags.add_int8_flag(group)
+
+
+def _add_language_flags(group: FlagGroup) -> None:
+    group.add_argument("--base", metavar="MODEL", help="the untuned model (default: the one that training began with)")
+    group.add_argument("--limit", type=positive_number, metavar="N", help="only a fixed sample of N dialogues")
+    language.add_replies_flag(group)
+    chat_models.add_chat_model_flag(group, "--judge", required=False)
+    chat_models.add_running_flags(group)
+
+
+def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
+    """Parse the flags, and note which of each job's were typed."""
+    options = parser.parse_args(words)
+    options.progression_flags = flags.typed_flags(words, _add_progression_flags)
+    options.language_flags = flags.typed_flags(words, _add_language_flags)
+    return options
 
 
 def run(options: Namespace) -> None:
     """Score the model on the split, and print the verdict and the figures."""
-    from headway.core.console import print_json
     from headway.datamodules.corpus import Corpus
+    from headway.evaluation.language.kinds import is_language_model
     from headway.models.loading.location import locate
 
     locate(options.model)
     Corpus(options.data)
+    if is_language_model(options.model):
+        flags.refuse_flags(options.progression_flags, "is for progression models", _HINTS)
+        _evaluate_language_model(options)
+    else:
+        flags.refuse_flags(options.language_flags, "is for language models that Headway tuned", _HINTS)
+        _evaluate_progression_model(options)
 
+
+def _evaluate_language_model(options: Namespace) -> None:
+    from headway.core.console import print_json
+    from headway.evaluation.language.evaluate import evaluate_language_model
+
+    findings = evaluate_language_model(
+        options.model, options.data, language.options_of(options), options.base, options.report
+    )
+    if options.json:
+        print_json(findings.results)
+    else:
+        print(findings.text())
+    language.require_every_judgment(findings)
+
+
+def _evaluate_progression_model(options: Namespace) -> None:
+    from headway.core.console import print_json
     from headway.evaluation.progression.evaluate import evaluate
 
     results, summary = evaluate(

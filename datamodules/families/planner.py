@@ -119,14 +119,15 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
             messages = one_call_at_a_time(messages)
         return dialogue.model_copy(update={"messages": messages})
 
-    def _demonstrations(self, dialogue: Dialogue) -> Iterator[tuple[Prompt, str, Message]]:
+    def demonstrations(self, dialogue: Dialogue) -> Iterator[tuple[Prompt, str, Message]]:
+        """Yield the prompt and the answer of each step, with the turn that it belongs to."""
         task = self.task
         shown = self._for_template(dialogue)
         return demonstrations(shown, task.goal, self.settings.plans, task.acts, task.system_prompt)
 
     def has_example(self, dialogue: Dialogue) -> bool:
         """Say whether the dialogue has a turn to learn."""
-        return next(self._demonstrations(dialogue), None) is not None
+        return next(self.demonstrations(dialogue), None) is not None
 
     def usable(self, splits: Splits) -> Splits:
         """Return the dialogues that give at least one example, and say what the template cannot show of them."""
@@ -152,11 +153,20 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
             self.segments = {}
             self.setup()
 
+    def ask_as_trained(self, task: Task, chat_format: ChatFormat) -> None:
+        """Take a tuned model's own goal, acts and format, rather than settle them from the corpus.
+
+        Its system prompt serves the dialogues that have none. Only one that the recipe states replaces theirs.
+        """
+        self.task = task.model_copy(update={"system_prompt": self.task.system_prompt})
+        self.renderer = ChatRenderer(self.tokenizer, self.context_tokens, chat_format, task.system_prompt)
+        self._prompts_are_settled = True
+
     def trained_format(self) -> ChatFormat:
         """Return how the tuned model is to be asked. It thinks first if most of the replies that it learnt did."""
         if not self.renderer.abilities.reasoning_field:
             return self.renderer.format
-        steps = (step for dialogue in self.dialogues["train"] for step in self._demonstrations(dialogue))
+        steps = (step for dialogue in self.dialogues["train"] for step in self.demonstrations(dialogue))
         reasoned = [bool(turn.reasoning) for prompt, _, turn in steps if prompt.task == "reply"]
         return self.renderer.format._replace(thinks=2 * sum(reasoned) > len(reasoned))
 
@@ -170,7 +180,7 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
 
     def trained_task(self) -> Task:
         """Return the task with the goal, the acts and the system prompt that the model has seen the most."""
-        prompts = [next(self._demonstrations(dialogue))[0] for dialogue in self.dialogues["train"]]
+        prompts = [next(self.demonstrations(dialogue))[0] for dialogue in self.dialogues["train"]]
         goal, count = _commonest(prompt.goal for prompt in prompts)
         if count == 1 < len(prompts):  # Each dialogue has a goal of its own, which would suit no other.
             goal = self.task.goal
@@ -184,7 +194,7 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
 
     def _exchanges(self, dialogue: Dialogue) -> Iterator[tuple[str, Exchange]]:
         """Yield each step's task and its example. A turn's reasoning and calls go with its text, and not its plan."""
-        for prompt, text, turn in self._demonstrations(dialogue):
+        for prompt, text, turn in self.demonstrations(dialogue):
             answer = {"role": "assistant", "content": text}
             if prompt.task in ("reply", "call"):
                 _refuse_malformed_calls(turn)
@@ -212,7 +222,7 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
         """Return a fixed sample of the split's planned turns, the longest prompt first."""
         candidates = []
         for index, dialogue in enumerate(self.dialogues[split]):
-            for prompt, _, turn in self._demonstrations(dialogue):
+            for prompt, _, turn in self.demonstrations(dialogue):
                 if prompt.task == "plan" and turn.plan:
                     candidates.append((prompt, turn.plan, index))
         chosen = random.Random(0).sample(candidates, min(len(candidates), self.settings.generated_plans))

@@ -86,6 +86,9 @@ def test_it_learns_the_choices_on_any_number_of_processes_and_then_replies(words
     models = ["--generator", tmp_path / "one", "--progression", frozen("best"), "--rollouts=none", "--max-new-tokens=3"]
     replies = [json.loads(line)["reply"] for line in headway("reply", sample / "test.jsonl", *models).splitlines()]
     assert len(replies) == len(read_jsonl(sample / "test.jsonl")) and all(replies)
+    pairs = ["--data", words[words.index("--data.path") + 1], "--split=validation", "--replies=0", "--json"]
+    gain = json.loads(headway("evaluate", tmp_path / "one", *pairs))["differences"]["margin"]["difference"]
+    assert 0.1 * gain == pytest.approx(summary(tmp_path / "one")["validation"]["margin"], abs=1e-4)  # Beta is 0.1.
     assert "generator family" in refusal(
         "train", *words, "--model.pretrained", tiny("gpt2"), "--output", tmp_path / "x"
     )
