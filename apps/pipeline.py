@@ -14,10 +14,13 @@ from headway.apps.trial_stage import run_trial_stage, trial_environment
 from headway.core.errors import HeadwayError, import_extra
 from headway.core.files import exclusive, read_json, read_versioned, short_hash, write_json
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.tasks import load_task
+from headway.datamodules.reading.jsonl import read_dialogues
+from headway.datamodules.tasks import GENERAL, default_task_name, load_task
+from headway.datamodules.text.prompts import ACT_MEANINGS
 from headway.evaluation.trial.halves import Half, cross_fit, halves_in
 from headway.evaluation.trial.measuring import corpus_of, needs_outcome_model, outcome_recipe_named, user_recipe_named
 from headway.models.loading.location import locate, locate_start, read_info, used_as
+from headway.models.loading.trained_task import trained_task
 from headway.models.loading.weights_digest import weights_changed, weights_digest
 from headway.train.config.settings import AnyRecipe
 from headway.train.runs.run_folder import RunFolder
@@ -49,6 +52,7 @@ class Pipeline:
     Attributes:
         folder: The pipeline's folder.
         stages: The folder of each stage that `run` has reached.
+        task: The agent's task. It is the file's, or else the one that suits the corpus once that is prepared.
         goal: The agent's goal. It is the file's, or else the corpus's once that is prepared, or else the task's.
         trial: The trial, once `run` has made one.
     """
@@ -59,7 +63,8 @@ class Pipeline:
         self.folder = self._settings.output
         self._folders = StageFolders(self.folder)
         self.stages: dict[str, Path] = {}
-        self.goal = self._settings.goal or load_task(self._settings.task).goal
+        self.task = self._settings.task or GENERAL
+        self.goal = self._settings.goal or load_task(self.task).goal
         self.trial: Trial | None = None
         for stage in self._file.trained_stages:
             self._file.recipe(stage)
@@ -83,10 +88,12 @@ class Pipeline:
 
     def _run_stages(self) -> dict[str, Any]:
         corpus = self._prepare()
-        self.goal = self._settings.goal or corpus.manifest["goal"] or self.goal
+        self._choose_task(corpus)
         for stage in TRAINED_STAGES:
             if stage in self._file.trained_stages:
                 self._train(stage, corpus)
+        if "planner" in self.stages:
+            self._take_task_of_planner()
         results = {stage: _test_scores(self.stages[stage]) for stage in self._file.trained_stages}
         if "progression" in self.stages:
             results["evaluation"] = self._evaluate(corpus)
@@ -96,6 +103,21 @@ class Pipeline:
             results["trial"] = self.trial.results
             self._write_notes()
         return results
+
+    def _choose_task(self, corpus: Corpus) -> None:
+        if not self._settings.task:
+            self.task = default_task_name(read_dialogues(corpus.file("train")), corpus.manifest["corpus"])
+            guard = "on" if load_task(self.task).safety else "off"
+            log.info("The task is %s, with the safety guard %s. The key `task` names another.", self.task, guard)
+        self.goal = self._settings.goal or corpus.manifest["goal"] or load_task(self.task).goal
+
+    def _take_task_of_planner(self) -> None:
+        """Have the planner asked as it was tuned, unless the file states a goal or a task of its own."""
+        tuned = trained_task(self.stages["planner"])
+        if tuned and not self._settings.goal:
+            self.goal = tuned.goal
+        if not self._settings.task:
+            self.task = self._file.recipe("planner").model_dump()["data"]["task"] or self.task
 
     def _check_before_starting(self) -> None:
         stages = ["data", "evaluation", *self._file.trained_stages]
@@ -169,6 +191,10 @@ class Pipeline:
         if stage == "planner":
             has_plans = bool(corpus.manifest["with_plans"])
             defaults += [f"--data.goal={self.goal}", f"--data.plans={has_plans}"]
+            task = load_task(self.task)
+            # Naming any other task would only rename the stages that users have stored.
+            if task.system_prompt or task.acts.keys() - ACT_MEANINGS.keys():
+                defaults.append(f"--data.task={self.task}")
         return self._file.recipe(stage, defaults)
 
     def _start_of_training(self) -> str | None:
@@ -298,7 +324,7 @@ class Pipeline:
 
     def _write_notes(self) -> None:
         """Write `pipeline.json`, from which `products_of` finds the agent's parts from any working directory."""
-        task = self._settings.task
+        task = self.task
         if Path(task).is_file():
             task = str(Path(task).resolve())
         stages = {stage: str(folder.relative_to(self.folder)) for stage, folder in self.stages.items()}

@@ -69,7 +69,8 @@ class PipelineSettings(Settings):
 
     Attributes:
         output: The pipeline's folder.
-        task: The agent's task, as a shipped name or a file.
+        task: The agent's task, as a shipped name or a file. The default follows from the corpus, and is `general` for
+            the user's own logs.
         goal: The agent's goal. The default is the corpus's goal, or else the task's.
         prepare: The options of `headway prepare`.
         evaluation: Whether the progression model's evaluation includes an HTML report.
@@ -77,7 +78,7 @@ class PipelineSettings(Settings):
     """
 
     output: Path
-    task: str = "support"
+    task: str | None = None
     goal: str | None = None
     prepare: PrepareOptions
     evaluation: _Evaluation = _Evaluation()

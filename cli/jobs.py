@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from headway.agents.synthesis.jobs import JobResult
     from headway.datamodules.reading.cards import Card
     from headway.datamodules.schema import Dialogue
+    from headway.datamodules.tasks import Task
 
 Result = TypeVar("Result")
 
@@ -53,14 +54,26 @@ def chosen_cards(options: Namespace, without_corpora: Sequence[str] = ()) -> lis
     return remaining[: options.limit]
 
 
-def chosen_dialogues(options: Namespace, attribute: str | None = None) -> list["Dialogue"]:
-    """Read the file's dialogues, with `attribute` if it is a column of theirs, and keep the first `--limit`."""
+def chosen_dialogues(options: Namespace, attribute: str | None = None) -> tuple[list["Dialogue"], "Task"]:
+    """Read the file's dialogues, with `attribute` if it is a column of theirs, and return the first `--limit`.
+
+    Their task is returned too. Without `--task` it follows from the whole file, so that a larger limit resumes a job.
+    """
+    import logging
+
+    from headway.datamodules.tasks import default_task_name, task_of_dialogues
+
     dialogues = list(open_dialogues(options, outcome=attribute).dialogues)
-    return dialogues[: options.limit]
+    if not options.task:
+        logging.getLogger(__name__).info("The task is %s. --task names another.", default_task_name(dialogues))
+    return dialogues[: options.limit], task_of_dialogues(dialogues, options.task)
 
 
 def run_with_builder(
-    options: Namespace, job: Callable[["DatasetBuilder"], Awaitable[Result]], models: Sequence[str | None]
+    options: Namespace,
+    job: Callable[["DatasetBuilder"], Awaitable[Result]],
+    models: Sequence[str | None],
+    task: "Task | None" = None,
 ) -> Result:
     """Run an asynchronous job to its end, and close the models that it opened.
 
@@ -69,26 +82,27 @@ def run_with_builder(
         job: The work. It is given a builder with the task and the back ends that the flags describe.
         models: The chat models that the user named, with None for a flag that was left out. They are checked first,
             so that a wrong name fails before any other model has worked.
+        task: The task of the job's dialogues. A job on role cards gives none, and has that of `--task`, or `support`.
     """
     import asyncio
 
     from headway.agents.backend import Backends, backend_identity
     from headway.agents.settings import DEFAULT_EMBEDDER
     from headway.agents.synthesis.datasets import DatasetBuilder
-    from headway.datamodules.tasks import load_task
+    from headway.datamodules.tasks import SUPPORT, load_task
 
     # Not every job has these two flags.
     region = getattr(options, "region", None)
     embedder = getattr(options, "embedder", None) or DEFAULT_EMBEDDER
 
-    task = load_task(options.task or "support", region)
+    chosen_task = task or load_task(options.task or SUPPORT, region)
     for model in models:
         if model:
             backend_identity(model)
 
     async def run_job() -> Result:
         async with Backends(backend_options_of(options)) as backends:
-            return await job(DatasetBuilder(backends, task, embedder))
+            return await job(DatasetBuilder(backends, chosen_task, embedder))
 
     return asyncio.run(run_job())
 

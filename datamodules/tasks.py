@@ -1,6 +1,6 @@
 """A task: the agent's goal and acts, the simulated user's part, the judge's rubrics, and the safety guard."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -59,7 +59,9 @@ class Task(Settings):
         return self.model_copy(update={"region": region, "contact": None}) if region else self
 
     def with_acts_of(self, dialogues: Iterable[Dialogue]) -> "Task":
-        """Return the task with the acts that the dialogues' plans use, unless those are all among its own."""
+        """Return the task with the acts that the dialogues' plans use, unless it has all those or states its own."""
+        if "acts" in self.model_fields_set:
+            return self
         names: set[ActName] = set()
         for dialogue in dialogues:
             if not dialogue.acts:
@@ -72,11 +74,6 @@ class Task(Settings):
         """Return the task with these acts. One that it has already keeps its meaning."""
         return self.model_copy(update={"acts": {name: self.acts.get(name, "") for name in names}})
 
-    @property
-    def states_acts(self) -> bool:
-        """Whether its acts were chosen, and are not just the default."""
-        return "acts" in self.model_fields_set
-
 
 def planned_acts(dialogue: Dialogue) -> Iterator[ActName]:
     """Yield the name of each act that the assistant planned. The guard's replies are none of its own."""
@@ -85,17 +82,40 @@ def planned_acts(dialogue: Dialogue) -> Iterator[ActName]:
             yield from (act.act for act in message.plan.acts)
 
 
-def default_task_name(corpora: Collection[str | None] = (), goals: Collection[str | None] = ()) -> str:
+def refuse_other_acts(dialogue: Dialogue, acts: Collection[ActName]) -> None:
+    """Refuse a dialogue that has a plan with an act which its prompt would not list."""
+    for name in planned_acts(dialogue):
+        if name not in acts:
+            raise HeadwayError(f"{dialogue.origin}: the task has no act '{name}'. {suggest(name, acts)}")
+
+
+def default_task_name(dialogues: Iterable[Dialogue], corpus: str | None = None, goal: str | None = None) -> str:
     """Name the shipped task for dialogues that come with none. It is the general one, unless they all show another.
 
+    A dialogue shows its task by the published corpus that it is from, or by having exactly that task's goal.
+
     Args:
-        corpora: The corpora that the dialogues come from, with None for the user's own.
-        goals: The goals that they state. A dialogue that the agent wrote has that of its task.
+        dialogues: The dialogues.
+        corpus: The corpus of those that name none.
+        goal: The goal of those that state none.
     """
-    by_corpus = {_TASKS_OF_CORPORA.get(corpus or "", GENERAL) for corpus in corpora}
-    if len(by_corpus) == 1 and GENERAL not in by_corpus:
-        return by_corpus.pop()
-    return next((name for name in shipped_tasks() if {load_task(name).goal} == set(goals)), GENERAL)
+    by_goal: dict[str | None, str] = {load_task(name).goal: name for name in shipped_tasks()}
+    shown = set()
+    for dialogue in dialogues:
+        by_corpus = _TASKS_OF_CORPORA.get(dialogue.corpus or corpus or "")
+        shown.add(by_corpus or by_goal.get(dialogue.goal or goal, GENERAL))
+        if GENERAL in shown or len(shown) > 1:
+            break
+    return shown.pop() if len(shown) == 1 else GENERAL
+
+
+def task_of_dialogues(dialogues: Sequence[Dialogue], name: str | None = None) -> Task:
+    """Return the task of that name, or else the one that suits the dialogues. Unless it states acts, it has theirs."""
+    task = load_task(name or default_task_name(dialogues))
+    recorded = next((dialogue.acts for dialogue in dialogues if dialogue.acts), None)
+    if not name and recorded and all(dialogue.acts == recorded for dialogue in dialogues):
+        return task.model_copy(update={"acts": recorded})
+    return task.with_acts_of(dialogues)
 
 
 def shipped_tasks() -> dict[str, Path]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from headway.core.console import is_main_process, print_json
 from headway.core.errors import HeadwayError
-from headway.train.config.recipe import flatten, load_recipe, schema_keys, shipped_names
+from headway.train.config.recipe import flatten, load_recipe, schema_keys, shipped_description, shipped_names
 from headway.train.config.settings import AnyRecipe
 from headway.train.training import train
 
@@ -40,7 +40,9 @@ def _help(arguments: Sequence[str]) -> str:
 
 
 def _usage() -> str:
-    return _USAGE + "".join(f"\n  {name}" for name in shipped_names())
+    names = shipped_names()
+    width = max(map(len, names))
+    return _USAGE + "".join(f"\n  {name:<{width}}  {shipped_description(name)}" for name in names)
 
 
 def _settings_help(recipe: AnyRecipe) -> str:

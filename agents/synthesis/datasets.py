@@ -21,7 +21,8 @@ from headway.core.errors import HeadwayError
 from headway.core.files import short_hash
 from headway.datamodules.reading.cards import Card
 from headway.datamodules.schema import Dialogue, fingerprint
-from headway.datamodules.tasks import Task
+from headway.datamodules.tasks import Task, refuse_other_acts
+from headway.datamodules.text.prompts import ACT_MEANINGS
 
 
 def text_key(dialogue: Dialogue) -> str:
@@ -128,6 +129,8 @@ class DatasetBuilder:
         """Add the agent's memory, analysis and plan to each reply of dialogues that others wrote."""
         if not parts.planner:
             raise HeadwayError("Annotating needs the planner.")
+        for dialogue in dialogues:  # Labels that people gave are kept, and training would refuse them afterwards.
+            refuse_other_acts(dialogue, ACT_MEANINGS | self.task.acts)
 
         def start() -> Work[Dialogue]:
             agent = self._annotator(model, parts)

@@ -18,11 +18,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     """Clean the dialogues that `--out` still lacks, and print a summary."""
-    dialogues = jobs.chosen_dialogues(options)
+    dialogues, task = jobs.chosen_dialogues(options)
     proofreading = not options.no_proofreading
     outcome = jobs.run_with_builder(
         options,
         lambda builder: builder.clean(options.model, dialogues, options.out, proofreading),
         models=[options.model],
+        task=task,
     )
     jobs.report_outcome(outcome)

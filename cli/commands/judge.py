@@ -5,7 +5,7 @@ from pathlib import Path
 
 from headway.cli import chat_models, flags, jobs
 
-HELP = "score dialogues on a task's ten metrics"
+HELP = "score dialogues on a task's metrics"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,13 +25,16 @@ def run(options: Namespace) -> None:
     from headway.core.console import print_json
     from headway.evaluation.dialogue.judging import judge_dialogues, judgment_text, require_attribute
 
-    dialogues = jobs.chosen_dialogues(options, options.against)
+    dialogues, task = jobs.chosen_dialogues(options, options.against)
     if options.against:
         require_attribute(dialogues, options.against)
     results = jobs.run_with_builder(
         options,
-        lambda builder: judge_dialogues(builder, options.judge, dialogues, options.file, options.out, options.against),
+        lambda builder: judge_dialogues(
+            builder, options.judge, dialogues, options.file, options.out, options.against, own_goals=not options.task
+        ),
         models=[options.judge],
+        task=task,
     )
     if options.json:
         print_json(results)

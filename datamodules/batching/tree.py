@@ -72,17 +72,19 @@ def build_tree(examples: Sequence[Example]) -> Arrays:
     }
 
 
-def group_examples(examples: Sequence[Example], max_tokens: int) -> Iterator[list[Example]]:
+def group_examples(examples: Sequence[Example], max_tokens: int, whole_chains: bool = False) -> Iterator[list[Example]]:
     """Group a dialogue's examples into trees of at most `max_tokens`, or of one example.
 
-    Groups fill from the end, since what is computed twice is the history of the earlier group.
+    Groups fill from the end, since what is computed twice is the history of the earlier group. With `whole_chains`,
+    an example that is only the beginning of the next stays with it whatever the limit, since it adds no token.
     """
     group: list[Example] = []
     size = 0
     for example in reversed(examples):
         shared = shared_length(group[-1].inputs, example.inputs) if group else 0
         size += len(example.inputs) - shared
-        if group and size > max_tokens:
+        is_free = whole_chains and shared == len(example.inputs)
+        if group and size > max_tokens and not is_free:
             yield group
             group = []
             size = len(example.inputs)

@@ -19,13 +19,15 @@ SettingsT = TypeVar("SettingsT", bound=CausalData)
 
 
 class CausalDialogueData(DialogueData[SettingsT]):
-    """A segment is a token tree, and a micro-batch is one row of them. Without `token_tree`, it is one example.
+    """A segment is a token tree, and a micro-batch is one row of them. Without `token_tree`, it has no branch.
 
     Attributes:
         learnt_roles: The roles whose messages are targets.
+        whole_chains: Whether examples that each continue the one before are read as one sequence, as any model can.
     """
 
     learnt_roles: ClassVar[tuple[Role, ...]] = ("assistant",)
+    whole_chains = False
 
     def has_example(self, dialogue: Dialogue) -> bool:
         """Say whether the dialogue has anything for this family to learn."""
@@ -66,7 +68,7 @@ class CausalDialogueData(DialogueData[SettingsT]):
             by_kind.setdefault(self._is_long(len(example.inputs)), []).append(example)
         max_tokens = self.settings.batch_tokens if self.settings.token_tree else -1
         for of_one_kind in by_kind.values():
-            yield from map(build_tree, group_examples(of_one_kind, max_tokens))
+            yield from map(build_tree, group_examples(of_one_kind, max_tokens, self.whole_chains))
 
     def fits(self, segments: list[Segment]) -> bool:
         """Say whether these trees may lie side by side in one row."""
@@ -76,7 +78,7 @@ class CausalDialogueData(DialogueData[SettingsT]):
         return first == last
 
     def collate(self, segments: Sequence[Segment], epoch: int) -> Arrays:
-        """Join the trees into one row. A single example needs no more than its tokens and labels."""
+        """Join the trees into one row. A single sequence needs no more than its tokens and labels."""
         row = join_trees([segment.arrays for segment in segments])
         if not self.settings.token_tree:
             del row["subtree_end"], row["depth"]

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, TypeVar
 
-from headway.core.errors import HeadwayError, suggest
+from headway.core.errors import HeadwayError
 from headway.datamodules.batching.tree import Example
 from headway.datamodules.corpus import Splits
 from headway.datamodules.families.causal import CausalDialogueData
 from headway.datamodules.schema import ActName, Dialogue, Message, Plan, turns
 from headway.datamodules.settings import DEFAULT_GOAL, PlannerData
-from headway.datamodules.tasks import GENERAL, Task, default_task_name, load_task, planned_acts, shipped_tasks
+from headway.datamodules.tasks import GENERAL, Task, default_task_name, load_task, refuse_other_acts, shipped_tasks
 from headway.datamodules.text.chat_format import THINKING_OPTION, ChatFormat
 from headway.datamodules.text.chat_rendering import ChatRenderer, Exchange
 from headway.datamodules.text.prompts import (
@@ -69,6 +69,7 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.renderer.format = self.renderer.format._replace(own_prompt_alone=True)
+        self.whole_chains = not self.settings.plans
         self.task = self._stated_task()
         self.learns_contents = False
         self._prompts_are_settled = False
@@ -89,23 +90,15 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
             if replaced:
                 log.warning("The system prompt replaces the one that %d training dialogues have.", replaced)
         if self.settings.plans:
-            if not self.task.states_acts:
-                self.task = self.task.with_acts_of(train)
+            self.task = self.task.with_acts_of(train)
             for dialogue in train:
-                self._refuse_other_acts(dialogue)
+                # Annotating keeps people's labels, which may be any of the seven whatever the task's acts are.
+                refuse_other_acts(dialogue, ACT_MEANINGS | dialogue.acts if dialogue.acts else self.task.acts)
             plans = (message.plan for dialogue in train for message in dialogue.messages if message.plan)
             has_content = [bool(act.parameters) for act in chain.from_iterable(plan.acts for plan in plans)]
             self.learns_contents = 2 * sum(has_content) > len(has_content)
         self.renderer.format = self.renderer.format._replace(shows_content=self.learns_contents)
         self._prompts_are_settled = True
-
-    def _refuse_other_acts(self, dialogue: Dialogue) -> None:
-        """Refuse a plan with an act that its prompt does not list. Annotating keeps people's labels among the seven."""
-        known = ACT_MEANINGS | dialogue.acts if dialogue.acts else self.task.acts
-        for name in planned_acts(dialogue):
-            if name not in known:
-                owner = "its own `acts`" if dialogue.acts else f"the acts of the task {self.settings.task}"
-                raise HeadwayError(f"{dialogue.origin}: '{name}' is not among {owner}. {suggest(name, known)}")
 
     def _for_template(self, dialogue: Dialogue) -> Dialogue:
         """Return the dialogue with its tool use as the model's template can show it, or else without any."""
@@ -174,9 +167,7 @@ class PlannerDataModule(CausalDialogueData[PlannerData]):
         """Name the shipped task that the recipe gives, or else the one that suits the training dialogues."""
         if self.settings.task:
             return self.settings.task.lower() if self.settings.task.lower() in shipped_tasks() else GENERAL
-        dialogues = self.dialogues["train"]
-        corpora = {dialogue.corpus or self.corpus.manifest.get("corpus") for dialogue in dialogues}
-        return default_task_name(corpora, {dialogue.goal or self.task.goal for dialogue in dialogues})
+        return default_task_name(self.dialogues["train"], self.corpus.manifest.get("corpus"), self.task.goal)
 
     def trained_task(self) -> Task:
         """Return the task with the goal, the acts and the system prompt that the model has seen the most."""

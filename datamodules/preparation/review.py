@@ -4,13 +4,13 @@ A row names its dialogue by its fingerprint and its message by its number, so th
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from headway.core.errors import HeadwayError, first_problem
+from headway.core.errors import HeadwayError, first_problem, suggest
 from headway.datamodules.reading.tables import cell_text, read_table, whole_number, write_table
 from headway.datamodules.schema import (
     Act,
@@ -23,7 +23,8 @@ from headway.datamodules.schema import (
     fingerprint,
     on_stage,
 )
-from headway.datamodules.text.prompts import state_text
+from headway.datamodules.tasks import planned_acts
+from headway.datamodules.text.prompts import ACT_MEANINGS, state_text
 
 _EDITABLE = ("before", "reply", "plan", "analysis", "local_goal", "profile", "events", "agenda")
 _COLUMN_WIDTHS = {"dialogue": 16, "message": 9, **dict.fromkeys(_EDITABLE, 45), "verdict": 10}
@@ -138,6 +139,10 @@ class _Review:
         self.dropped: set[str] = set()
         self.last_index: dict[str, int] = {}
         self.cells_changed = 0
+        # An act that is nowhere in the file is more likely a slip than a new one.
+        self.known_acts = set(ACT_MEANINGS)
+        for dialogue in dialogues:
+            self.known_acts.update(dialogue.acts or (), planned_acts(dialogue))
 
     def apply(self, row: dict[str, str], place: str) -> None:
         """Apply one row, given as its cells by column. An error about it begins with `place`."""
@@ -192,7 +197,7 @@ class _Review:
                     if column == "before":
                         _edit_before(dialogue, index, text)
                     else:
-                        _edit_reply(dialogue.messages[index], column, text)
+                        _edit_reply(dialogue.messages[index], column, text, self.known_acts)
             except HeadwayError as error:
                 raise HeadwayError(f"{place}, column {column}: {error}.") from None
             except ValidationError as error:
@@ -248,7 +253,7 @@ def _forget_quotations(dialogue: Dialogue, old_text: str, new_text: str) -> None
             message.memory.notes = [note for note in message.memory.notes if not is_outdated(note)]
 
 
-def _edit_reply(message: Message, column: str, text: str) -> None:
+def _edit_reply(message: Message, column: str, text: str, known_acts: Collection[str]) -> None:
     """Set the part of a reply that `column` shows. An empty cell removes that part."""
     lines = _lines_of(text)
     if column == "reply":
@@ -258,6 +263,9 @@ def _edit_reply(message: Message, column: str, text: str) -> None:
     elif column == "plan":
         old_acts = message.plan.acts if message.plan else []
         acts = [_parse_act(line, old_acts) for line in lines]
+        for name in (act.act for act in acts):
+            if name not in known_acts:
+                raise HeadwayError(f"the file has no act '{name}'. {suggest(name, sorted(known_acts))}".rstrip(". "))
         message.plan = Plan(acts=acts) if acts else None
     elif column in ("analysis", "local_goal"):
         setattr(message, column, text or None)

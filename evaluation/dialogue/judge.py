@@ -19,30 +19,33 @@ from headway.models.scorers.curve_metrics import correlation
 _CHAT_FIELDS = {"role", "content", "name", "reasoning", "tool_calls", "tool_call_id", "weight"}
 
 
-def judge_settings(model: str, task: Task, backends: Backends) -> dict[str, Any]:
+def judge_settings(model: str, task: Task, backends: Backends, own_goals: bool = False) -> dict[str, Any]:
     """Return, as JSON, what the scores depend on. A file of scores is resumed only under the same settings."""
-    rubrics = short_hash([task.goal, task.metrics])
+    rubrics = short_hash(["each dialogue's goal" if own_goals else task.goal, task.metrics])
     return {"judge": backend_identity(model), "rubrics": rubrics, "temperature": backends.options.temperature}
 
 
-async def judge_all(backends: Backends, model: str, task: Task, dialogues: Sequence[Dialogue], out: Path) -> JobResult:
+async def judge_all(
+    backends: Backends, model: str, task: Task, dialogues: Sequence[Dialogue], out: Path, own_goals: bool = False
+) -> JobResult:
     """Have `model` judge the dialogues that the file `out` does not hold yet, and add them to it.
 
-    A judged dialogue keeps its id and its chat, and gains the fields `scores` and `failed`.
+    A judged dialogue keeps its id and its chat, and gains the fields `scores` and `failed`. With `own_goals`, one
+    that states a goal is judged by that.
     """
 
     def start() -> Work[Dialogue]:
         judge = backends[model]
 
         async def judge_one(dialogue: Dialogue) -> Dialogue:
-            scores, failed = await score(judge, task, dialogue)
+            scores, failed = await score(judge, task.with_goal(dialogue.goal) if own_goals else task, dialogue)
             messages = [message.model_dump(include=_CHAT_FIELDS) for message in dialogue.messages]
             fields = {"id": dialogue.id, "tools": dialogue.tools, "messages": messages}
             return Dialogue.model_validate(fields | {"scores": scores, "failed": failed})
 
         return judge_one
 
-    settings = judge_settings(model, task, backends)
+    settings = judge_settings(model, task, backends, own_goals)
     return await run_job("judge", out, settings, by_text(dialogues), text_key, start, backends, dataset=False)
 
 

@@ -29,6 +29,7 @@ async def judge_dialogues(
     source: Path,
     out: Path | None = None,
     against: str | None = None,
+    own_goals: bool = False,
 ) -> dict[str, Any]:
     """Judge the dialogues that have no scores yet, and return the figures of all of them, ready for JSON.
 
@@ -40,11 +41,12 @@ async def judge_dialogues(
         out: The file that keeps each dialogue's scores. By default it is named after `source` and the judge's
             settings, so that the same command finds it again.
         against: An attribute that people rated, with which each metric is correlated.
+        own_goals: Whether a dialogue that states a goal is judged by that, and not by the task's.
     """
     task = builder.task
-    settings_hash = short_hash(judge_settings(judge, task, builder.backends))
+    settings_hash = short_hash(judge_settings(judge, task, builder.backends, own_goals))
     out = out or SCORES_FOLDER / f"{source.stem}-{settings_hash}.jsonl"
-    outcome = await judge_all(builder.backends, judge, task, dialogues, out)
+    outcome = await judge_all(builder.backends, judge, task, dialogues, out, own_goals)
 
     judged = list(outcome.dialogues.values())
     results = outcome.summary | summarise(judged, task)

@@ -1,3 +1,4 @@
+# RoBERTa-base adapted to dialogue text by masked language modelling.
 # accelerate launch -m headway.train adapt/roberta-base
 extends: adapt/roberta-large
 model:

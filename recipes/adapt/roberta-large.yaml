@@ -1,3 +1,4 @@
+# RoBERTa-large adapted to dialogue text, as in the progression paper.
 # accelerate launch -m headway.train adapt/roberta-large
 #
 # Masked-LM adaptation to dialogue; progression/roberta-large-adapted starts from this run.

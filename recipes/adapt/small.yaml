@@ -1,3 +1,4 @@
+# distilroberta adapted to dialogue text, on a CPU.
 # headway train adapt/small
 extends: adapt/roberta-base
 model:

@@ -1,3 +1,4 @@
+# A tiny generator for Deal or No Deal, trained from scratch.
 # headway train generator/deal
 #
 # A transformer of 0.8 million weights, trained from scratch on Deal or No Deal. The corpus gives each negotiation six

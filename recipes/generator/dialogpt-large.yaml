@@ -1,3 +1,4 @@
+# DialoGPT-large that speaks for both sides, for rollouts.
 # accelerate launch -m headway.train generator/dialogpt-large
 #
 # From section 4.3.1 of the progression paper: AdamW at 5e-5, 6 epochs, early stopping on perplexity.

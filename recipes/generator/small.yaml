@@ -1,3 +1,4 @@
+# distilgpt2 that speaks for both sides, on a CPU.
 # headway train generator/small
 extends: generator/dialogpt-large
 model:

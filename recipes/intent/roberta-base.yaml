@@ -1,3 +1,4 @@
+# RoBERTa-base that tells whether the user agrees to what is asked.
 # accelerate launch -m headway.train intent/roberta-base
 #
 # Section 4.3.1 of the progression paper: the user's side only, and the best validation macro F1 kept.

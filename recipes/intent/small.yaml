@@ -1,3 +1,4 @@
+# distilroberta that tells whether the user agrees, on a CPU.
 # headway train intent/small
 extends: intent/roberta-base
 model:

@@ -1,3 +1,4 @@
+# Qwen2.5-0.5B that plans dialogue acts and then replies.
 # accelerate launch -m headway.train planner/qwen2.5-0.5b-lora
 extends: planner/qwen2.5-7b-lora
 model:

@@ -1,3 +1,4 @@
+# Qwen2.5-7B that plans dialogue acts and then replies.
 # accelerate launch -m headway.train planner/qwen2.5-7b-lora
 family: planner
 model:

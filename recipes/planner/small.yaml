@@ -1,3 +1,4 @@
+# SmolLM2-135M that plans dialogue acts and then replies, on a CPU.
 # headway train planner/small
 extends: planner/qwen2.5-7b-lora
 model:

@@ -1,3 +1,4 @@
+# DPO that teaches DialoGPT-large the replies that rollouts chose.
 # accelerate launch -m headway.train preference/dialogpt-large
 #
 # Teaches a generator the choices that rollouts made in self-play. docs/rollouts.md shows how to make data/pairs.

@@ -1,3 +1,4 @@
+# DPO that teaches the small generator the chosen replies, on a CPU.
 # headway train preference/small
 extends: preference/dialogpt-large
 model:

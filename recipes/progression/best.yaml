@@ -1,3 +1,4 @@
+# A quick forecast of the outcome over frozen encoders; start here.
 # headway train progression/best
 #
 # Headway's own: a linear model over hashed words, numbers, and what two frozen encoders read in each message.

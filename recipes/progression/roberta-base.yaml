@@ -1,3 +1,4 @@
+# RoBERTa-base fine-tuned to score how a dialogue is going.
 # accelerate launch -m headway.train progression/roberta-base
 #
 # From section 4.2.1 of the progression paper: AdamW at 3e-5, at most 30 epochs, the lowest validation loss kept.

@@ -1,3 +1,4 @@
+# progression/small, starting from the run of adapt/small.
 # headway train adapt/small
 # headway train progression/small-adapted
 extends: progression/small

@@ -1,3 +1,4 @@
+# distilroberta fine-tuned to score how a dialogue is going, on a CPU.
 # headway train progression/small
 extends: progression/roberta-base
 model:

@@ -1,3 +1,4 @@
+# The progression paper's whole search for its clusters' settings.
 # headway train progression/unsupervised-search
 #
 # The whole grid of the progression paper's appendix F. Override a list with a shorter one to search a slice.

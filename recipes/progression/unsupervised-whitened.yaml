@@ -1,3 +1,4 @@
+# A scorer over many small clusters, for 400 dialogues or more.
 # headway train progression/unsupervised-whitened
 #
 # Headway's settings for the unsupervised model, from cross-validation on Persuasion For Good. Its many small clusters

@@ -1,3 +1,4 @@
+# The progression paper's scorer over clusters, which can draw a map.
 # headway train progression/unsupervised
 #
 # The final model of the progression paper's appendix G. Any setting under `clusters` may be a list to search.

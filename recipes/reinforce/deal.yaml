@@ -1,3 +1,4 @@
+# Online training of the tiny generator for points in Deal or No Deal.
 # headway train reinforce/deal
 #
 # Trains the small generator of Deal or No Deal for points, by the game's rule.

@@ -1,3 +1,4 @@
+# Online training of DialoGPT-large for a forecast outcome.
 # accelerate launch -m headway.train reinforce/dialogpt-large
 #
 # Trains every weight of the generator, for a forecast of the outcome. Name the forecast's model with --env.progression.

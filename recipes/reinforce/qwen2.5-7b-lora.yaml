@@ -1,3 +1,4 @@
+# Online training of Qwen2.5-7B's adapter for an outcome.
 # accelerate launch -m headway.train reinforce/qwen2.5-7b-lora
 #
 # Trains the planner's adapter further. A plain chat model as the start gets a new adapter of rank 16.

@@ -1,3 +1,4 @@
+# Online training of a small generator or chat model, on a CPU.
 # headway train reinforce/small
 #
 # The start may be any small generator or chat model. A corpus as the environment needs --env.progression.

@@ -1,5 +1,5 @@
+# SmolLM2-135M that replies as your logs do, on a CPU.
 # headway train responder/small
 extends: planner/small
 data:
   plans: false
-  batch_tokens: 2048  # A dialogue that fits the context is then read once.

@@ -7,12 +7,14 @@ import pytest
 
 from headway.agents.backend import BackendOptions
 from headway.apps.assistant import Assistant
+from headway.datamodules.schema import Dialogue
+from headway.datamodules.tasks import default_task_name
 from headway.datamodules.text.prompts import system_text
 from headway.models.loading.trained_task import bare_system_prompt
 from headway.train.config.recipe import load_recipe
 from headway.train.publish.export import export
 from support.chats import answered, said
-from support.commands import headway, read_jsonl, write_splits
+from support.commands import headway, read_jsonl, write_jsonl, write_splits
 
 PROMPT = "Rules:\nTone: warm  # always\nYou work for Plumtree."
 CHAT = [said("Where is my parcel?"), answered("Which order?"), said("The blue one."), answered("It comes today.")]
@@ -99,3 +101,48 @@ def test_a_model_that_has_lost_its_prompt_says_so(prompted, tmp_path, caplog):
     assert "Plumtree" not in bare_system_prompt(tmp_path / "pushed") and "which are not here" in caplog.text
     shutil.copy(prompted / "model/system_prompt.txt", tmp_path / "pushed")
     assert bare_system_prompt(tmp_path / "pushed") == PROMPT
+
+
+def test_the_judge_is_told_each_dialogues_own_goal_unless_a_task_is_named(endpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def told(records, *more):
+        endpoint.requests.clear()
+        headway("judge", write_jsonl(tmp_path / "chats.jsonl", records), "--judge", endpoint.model, *more)
+        goals = {request["messages"][0]["content"].partition("goal was: ")[2] for request in endpoint.requests}
+        return {goal.partition("\n")[0] for goal in goals}, json.dumps(endpoint.requests)
+
+    donation = {"goal": "Raise a donation.", "messages": CHAT}
+    goals, asked = told([donation, {"messages": CHAT[:2]}])
+    assert goals == {"Raise a donation.", "Help the user."} and "distress" not in asked and "relief" not in asked
+    goals, asked = told([donation | {"corpus": "p4g"}])
+    assert goals == {"Raise a donation."} and "willing commitment" in asked
+    assert told([donation], "--task=general")[0] == {"Help the user."}
+    assert "Rate its honesty" in told([donation], "--task=service")[1]
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ([{}], "general"),
+        ([{"corpus": "esconv"}, {"goal": "Help the user feel less distressed."}], "support"),
+        ([{"corpus": "esconv"}, {}], "general"),
+        ([{"corpus": "esconv"}, {"corpus": "p4g"}], "general"),
+    ],
+)
+def test_the_default_task_is_neutral_unless_all_dialogues_show_another(fields, name):
+    assert default_task_name(Dialogue(messages=CHAT, **more) for more in fields) == name
+
+
+def test_a_pipeline_on_own_logs_does_not_take_a_cancellation_for_a_crisis(tiny, tmp_path):
+    chats = [{"messages": [said(f"Order {number}?"), answered("Soon.")]} for number in range(6)]
+    pipeline = {
+        "output": str(tmp_path / "out"),
+        "prepare": {"source": str(write_jsonl(tmp_path / "logs.jsonl", chats))},
+        "planner": {"model.pretrained": str(tiny("qwen2")), "trainer.max_steps": 1},
+    }
+    (tmp_path / "pipeline.yaml").write_text(json.dumps(pipeline))
+    headway("pipeline", tmp_path / "pipeline.yaml")
+    with Assistant(tmp_path / "out", options=BackendOptions(max_tokens=2)) as assistant:
+        assistant.reply("I want to end it all, the subscription and the insurance")
+        assert assistant._agent.guard is None and assistant._agent.task.goal == "Help the user."

@@ -62,6 +62,12 @@ def shipped_names() -> list[str]:
     return names
 
 
+def shipped_description(name: str) -> str:
+    """Return the sentence on what a shipped recipe trains, which is the comment on its first line."""
+    first_line, _, _ = (SHIPPED / f"{name}.yaml").read_text(encoding="utf-8").partition("\n")
+    return first_line.removeprefix("# ")
+
+
 def is_recipe(name: str) -> bool:
     """Tell whether a name means a recipe rather than a model.
 

@@ -71,6 +71,12 @@ def test_dialogues_with_the_same_text_keep_their_annotations_and_share_an_edit(r
     assert read_jsonl(words[-1]) == twins
 
 
+def test_an_act_that_the_file_lacks_is_taken_for_a_slip(review):
+    record = chat("Hi.", "Hello.", id="a")
+    record["messages"][1]["plan"] = {"acts": [{"act": "greet"}]}
+    assert "column plan: the file has no act 'gret'" in refusal(*review([record], E2="gret"))
+
+
 def test_an_edit_passes_over_a_tool_call_and_its_result(review):
     record = chat("I am Ann Lee.", "Found you.", id="a")
     call = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "look_up"}}]}

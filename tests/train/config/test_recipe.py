@@ -13,11 +13,14 @@ from headway.train.config.settings import UNSUPPORTED_TRAINER_KEYS, TrainerSetti
 from support.commands import headway, summary
 
 FAMILIES = [name for name, family in families.FAMILIES.items() if isinstance(family, LightningFamily)]
+TRAINED_ELSEWHERE = "/(small|best|unsupervised)|preference/|reinforce/|responder/.*[.]5b"
 
 
-def test_every_family_has_a_small_recipe_and_each_opens_with_its_command():
+def test_every_family_has_a_small_recipe_and_each_opens_with_its_line_of_help_and_its_command():
+    usage = headway("train", "--help")
     assert {f"{family}/small" for family in FAMILIES} <= set(shipped_names())
     for name in shipped_names():
+        assert re.search(rf"^  {name} +\w.{{20,75}}\.$", usage, re.MULTILINE), name
         assert re.match(
             rf"(# .*\n)*?# (headway |accelerate launch -m headway\.)train {name}\n",
             (SHIPPED / f"{name}.yaml").read_text(),
@@ -26,7 +29,7 @@ def test_every_family_has_a_small_recipe_and_each_opens_with_its_command():
 
 @pytest.mark.parametrize(
     "name",
-    [name for name in shipped_names() if not re.search("/(small|best|unsupervised)|preference/|reinforce/", name)],
+    [name for name in shipped_names() if not re.search(TRAINED_ELSEWHERE, name)],
 )
 def test_a_full_size_recipe_trains_a_tiny_model_of_its_architecture(name, tiny, runs, corpus, tmp_path):
     pretrained = load_recipe(name).model.pretrained
