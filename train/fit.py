@@ -81,7 +81,7 @@ def _run_trainer(
     data: DialogueData[Any],
     resume_point: Path | None,
 ) -> None:
-    tracker = Tracker()
+    tracker = Tracker(recipe, folder)
     progress = Progress(recipe.trainer, tracker)
     selection = Selection(recipe, folder.checkpoints, progress, module.selection_key)
     callbacks: list[Callback] = [progress, selection]
@@ -92,13 +92,13 @@ def _run_trainer(
     module.load_network(gpu_tokens=gpu_tokens(recipe, launch, data), **weight_options(recipe, launch, device))
     on_main(lambda: folder.record_base(recipe, module.base_weights))
     _log_start(recipe, launch, device, module, data)
-    tracker.start(recipe, folder)
+    on_main(tracker.start)
     try:
         trainer.fit(module, datamodule=data, ckpt_path=resume_point, weights_only=True)
         peak_memory = max(gather_objects(peak_memory_gib(device)))
         on_main(lambda: _save_results(recipe, launch, folder, module, selection, peak_memory))
     finally:
-        tracker.finish(folder.summary())
+        tracker.finish()
 
 
 def _require_shared_folder(folder: RunFolder) -> None:

@@ -49,8 +49,8 @@ def fit_with_forecast(recipe: FrozenRecipe, splits: Splits, outcome: Outcome) ->
 
 def _train(recipe: FrozenRecipe, folder: RunFolder) -> None:
     """Fit and save the model in a folder that this job has claimed."""
-    tracker = Tracker()
-    tracker.start(recipe, folder)
+    tracker = Tracker(recipe, folder)
+    tracker.start()
     try:
         splits, left_out = usable_splits(recipe)
         outcome = outcome_of(recipe, splits)
@@ -58,9 +58,17 @@ def _train(recipe: FrozenRecipe, folder: RunFolder) -> None:
         fit = fit_with_forecast(recipe, splits, outcome)
         seconds = time.perf_counter() - started
         summary = _summary(recipe, fit, splits, left_out, seconds)
+        _record_scores(tracker, summary)
         _save_results(recipe, folder, fit, summary)
     finally:
-        tracker.finish(folder.summary())
+        tracker.finish()
+
+
+def _record_scores(tracker: Tracker, summary: dict[str, Any]) -> None:
+    """There are no steps, so the curves are one point each, at step 0."""
+    tracker.resume_after(0)
+    for split in ("validation", "test"):
+        tracker.log(0, split, summary[split])
 
 
 def _summary(

@@ -1,4 +1,4 @@
-"""Measuring each step, and reporting to the terminal and to W&B."""
+"""Measuring each step, and reporting to the terminal and to the tracker."""
 
 import math
 import sys
@@ -61,11 +61,15 @@ class Progress(Callback):
         return progress_bar(steps, delay=0, unit="step", disable=not shown, **options)
 
     def report(self, split: str, step: int, metrics: dict[str, float]) -> None:
-        """Send the metrics of one evaluation, if there are any, to W&B and to the terminal."""
+        """Send the metrics of one evaluation, if there are any, to the tracker and to the terminal."""
         if metrics and is_main_process():
-            self._track(split, step, metrics)
+            self.tracker.log(step, split, metrics)
             figures = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
             tqdm.write(f"step {step}, {split}: {figures}", file=sys.stderr)
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """Tell the tracker where this attempt begins, which is known once Lightning has read any checkpoint."""
+        self.tracker.resume_after(trainer.global_step)
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, step: Step, index: int) -> None:
         """Start the step's clock."""
@@ -105,13 +109,10 @@ class Progress(Callback):
                 "tokens_per_second": step.tokens / seconds,
                 "peak_memory_gib": peak_memory_gib(module.device),
             }
-            self._track("train", trainer.global_step, figures)
+            self.tracker.log(trainer.global_step, "train", figures)
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         """Close the bar. There is none if a resumed run had no step left to take."""
         if self._training_bar is not None:
             self._training_bar.close()
             self._training_bar = None
-
-    def _track(self, split: str, step: int, figures: dict[str, float]) -> None:
-        self.tracker.log(step, {f"{split}/{name}": value for name, value in figures.items()})

@@ -1,16 +1,20 @@
-"""Recording a run in Weights & Biases."""
+"""Recording a run: in its own folder, in Weights & Biases, and with Lightning's loggers."""
 
 import logging
 import os
+from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from headway.core.console import is_main_process
+from headway.train.callbacks.loggers import make_logger
 from headway.train.config.settings import AnyRecipe
+from headway.train.runs.curves import Curves
 from headway.train.runs.run_folder import RunFolder
 
 if TYPE_CHECKING:
     import wandb
+    from lightning_fabric.loggers import Logger
 
 log = logging.getLogger(__name__)
 CONNECT_SECONDS = 20
@@ -25,52 +29,96 @@ class _RunOptions(TypedDict):
     project: str
     entity: str | None
     name: str
+    resume: Literal["allow"]
     config: dict[str, Any]
     settings: "wandb.Settings"
 
 
 class Tracker:
-    """One W&B run for a training run, however many processes and attempts that takes.
+    """Records a run's figures in its own folder, and in W&B or in the Lightning loggers that the recipe names.
 
-    W&B gets settings and figures, and never the text of a dialogue. Every method does nothing when tracking is off, and
-    on all processes but the main one. This is not a Lightning logger, because the families that are fitted without a
-    `Trainer` use it too.
+    They get settings and figures, and never the text of a dialogue. On all processes but the main one, every method
+    does nothing. The `Trainer` is not given the loggers, because the families that are fitted without one use this too.
     """
 
-    def __init__(self) -> None:
-        self.run: wandb.Run | None = None
+    def __init__(self, recipe: AnyRecipe, folder: RunFolder) -> None:
+        self._recipe = recipe
+        self._folder = folder
+        self._curves: Curves | None = None
+        self._loggers: list[Logger] = []
+        self._run: wandb.Run | None = None
 
-    def start(self, recipe: AnyRecipe, folder: RunFolder) -> None:
-        """Start or resume the W&B run: online if the user is logged in and the server answers, and else offline."""
-        mode = _mode(recipe)
-        if not is_main_process() or not recipe.trainer.logger or mode == "disabled":
+    def start(self) -> None:
+        """Make the loggers, and start or resume the W&B run. Named loggers replace W&B, unless its mode is set too."""
+        if not is_main_process():
             return
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        os.environ.setdefault("WANDB_SILENT", "true")
-        import wandb
+        chosen = self._recipe.trainer.logger
+        named = chosen if isinstance(chosen, list) else []
+        self._loggers = [make_logger(settings, self._folder.path) for settings in named]
+        for logger in self._loggers:
+            logger.log_hyperparams(_shown_settings(self._recipe))
+        wants_wandb = self._recipe.wandb.mode != "auto" if named else chosen
+        if wants_wandb and _mode(self._recipe) != "disabled":
+            self._run = _start_wandb(self._recipe, self._folder)
 
-        options = _run_options(recipe, folder)
-        offline_asked = mode in _OFFLINE_MODES
-        if not offline_asked:
-            self.run = _start_online(options)
-        if self.run is None:
-            self.run = wandb.init(mode="offline", **options)
-        if self.run.offline and not offline_asked:
-            log.info("W&B is recording offline. To upload: wandb sync %s", folder.path / "wandb/offline-run-*")
-        # W&B's own step may only rise, but a resumed run repeats the steps since its checkpoint.
-        self.run.define_metric("*", step_metric="step")
+    def resume_after(self, step: int) -> None:
+        """Begin recording after this step, which is 0 or a checkpoint's.
 
-    def log(self, step: int, figures: dict[str, float]) -> None:
+        W&B goes on with its run. A Lightning logger begins a new one, so it is given the curves up to here.
+        """
+        if not is_main_process():
+            return
+        self._curves = Curves(self._folder.path)
+        self._curves.resume_after(step)
+        for logger in self._loggers:
+            for earlier_step, points in groupby(self._curves.points, key=lambda point: point.step):
+                logger.log_metrics({f"{point.split}/{point.metric}": point.value for point in points}, earlier_step)
+
+    def log(self, step: int, split: str, figures: dict[str, float]) -> None:
         """Record figures against the number of an optimiser step."""
-        if self.run is not None:
-            self.run.log({"step": step, **figures})
-
-    def finish(self, summary: dict[str, Any] | None) -> None:
-        """End this attempt with the run's summary. Without a summary, the attempt is marked as failed."""
-        if self.run is None:
+        if self._curves is None:
             return
-        self.run.summary.update({"final": summary} if summary else {})
-        self.run.finish(exit_code=0 if summary else 1)
+        self._curves.add(step, split, figures)
+        named = {f"{split}/{name}": value for name, value in figures.items()}
+        for logger in self._loggers:
+            logger.log_metrics(named, step)
+            logger.save()
+        if self._run is not None:
+            self._run.log({"step": step, **named})
+
+    def finish(self) -> None:
+        """End this attempt. If the run has no summary by now, the attempt is marked as failed."""
+        summary = self._folder.summary()
+        if summary and self._curves:
+            self._curves.draw()
+        for logger in self._loggers:
+            logger.finalize("success" if summary else "failed")
+        if self._run is not None:
+            self._run.summary.update({"final": summary} if summary else {})
+            self._run.finish(exit_code=0 if summary else 1)
+
+
+def _shown_settings(recipe: AnyRecipe) -> dict[str, Any]:
+    """A system prompt is a part of every dialogue, so it stays on this machine as they do."""
+    return recipe.model_dump(exclude={"data": {"system_prompt"}})
+
+
+def _start_wandb(recipe: AnyRecipe, folder: RunFolder) -> "wandb.Run":
+    """Go online if the user is logged in and the server answers, and else offline."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_SILENT", "true")
+    import wandb
+
+    options = _run_options(recipe, folder)
+    offline_asked = _mode(recipe) in _OFFLINE_MODES
+    run = None if offline_asked else _start_online(options)
+    if run is None:
+        run = wandb.init(mode="offline", **options)
+    if run.offline and not offline_asked:
+        log.info("W&B is recording offline. To upload: wandb sync %s", folder.path / "wandb/offline-run-*")
+    # W&B's own step may only rise, but a resumed run repeats the steps since its checkpoint.
+    run.define_metric("*", step_metric="step")
+    return run
 
 
 def _mode(recipe: AnyRecipe) -> str:
@@ -90,7 +138,8 @@ def _run_options(recipe: AnyRecipe, folder: RunFolder) -> _RunOptions:
         "project": recipe.wandb.project or os.environ.get("WANDB_PROJECT", "headway"),
         "entity": recipe.wandb.entity,
         "name": recipe.wandb.name or folder.path.resolve().name,
-        "config": recipe.model_dump(),
+        "resume": "allow",
+        "config": _shown_settings(recipe),
         # Console capture is off because an error message may quote a dialogue.
         "settings": wandb.Settings(console="off", save_code=False, disable_git=True, init_timeout=CONNECT_SECONDS),
     }
@@ -103,7 +152,7 @@ def _start_online(options: _RunOptions) -> "wandb.Run | None":
     try:
         if not wandb.login(prompt=False, verify=False):
             return None
-        run = wandb.init(mode="online", resume="allow", allow_val_change=True, **options)
+        run = wandb.init(mode="online", allow_val_change=True, **options)
     except wandb.Error as error:
         log.warning("Could not start a W&B run online: %s", error)
         wandb.teardown()

@@ -158,6 +158,9 @@ def _merge(entries: Sequence[Entry], family: Family) -> dict[str, Any]:
     fields = dict(schema_keys(family.recipe))
     settings: dict[str, Any] = {}
     for entry in entries:
+        if entry.key.startswith("trainer.logger."):  # What may follow is up to the logger's class.
+            _set_nested(settings, entry.key, entry.value)
+            continue
         _check_key(entry, family, fields)
         if _is_empty_heading(entry, fields):
             continue

@@ -9,12 +9,13 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_serializer,
     model_validator,
 )
 
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.settings import CorpusSettings, DataSettings, ScoredCorpus, Settings
-from headway.models.settings import FrozenSettings, ModelSettings, OptimizerSettings
+from headway.models.settings import FrozenSettings, ModelSettings, OneOrMore, OptimizerSettings
 
 DataT = TypeVar("DataT", bound=DataSettings)
 # As in Lightning, a whole number counts steps, and a float is a share of an epoch.
@@ -33,6 +34,18 @@ def limited(steps: int, limit: int | float | None) -> int:
     if isinstance(limit, int):
         return min(steps, limit)
     return min(steps, int(limit * steps))
+
+
+class LoggerSettings(Settings):
+    """One of Lightning's loggers, written as for Lightning's own command line, or as just the name of its class."""
+
+    class_path: str = Field(min_length=1)
+    init_args: dict[str, Any] = Field({})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: object) -> object:
+        return {"class_path": given} if isinstance(given, str) else given
 
 
 class TrainerSettings(Settings):
@@ -64,10 +77,19 @@ class TrainerSettings(Settings):
     detect_anomaly: bool = False
     profiler: Literal["simple", "advanced", "pytorch"] | None = None
     log_every_n_steps: PositiveInt = 1
-    logger: bool = Field(True, description="false turns W&B off")
+    logger: bool | OneOrMore[LoggerSettings] = Field(
+        True,
+        union_mode="left_to_right",
+        description="true is W&B, false is none; or Lightning's loggers, such as TensorBoardLogger",
+    )
     enable_checkpointing: bool = True
     enable_progress_bar: bool = True
     enable_model_summary: bool = False
+
+    @field_serializer("logger")
+    def _without_loggers(self, logger: bool | list[LoggerSettings]) -> bool:
+        """Recipes are stored, sent and published, and a logger's arguments may hold a key or an address."""
+        return bool(logger)
 
     @model_validator(mode="after")
     def _has_a_length(self) -> "TrainerSettings":

@@ -1,31 +1,12 @@
 """What a run sends to W&B, read back from the files of an offline run."""
 
 import json
-import struct
 
 import pytest
-from wandb.proto.wandb_internal_pb2 import Record
 
-from support.commands import BIN, launcher, read_jsonl, spawn, summary
+from support.commands import BIN, launcher, read_jsonl, refusal, spawn, summary
 from support.servers import serving
-
-
-def records(file):
-    """A run file is a 7-byte header, then frames that never cross a 32 KiB block; types 1 and 4 end a record."""
-    data = file.read_bytes()
-    at = 7
-    pending = b""
-    while at + 7 <= len(data):
-        left_in_block = -at % 32768
-        if 0 < left_in_block < 7:  # No frame's header fits here, so the rest is padding.
-            at += left_in_block
-            continue
-        _, length, kind = struct.unpack_from("<IHB", data, at)
-        pending += data[at + 7 : at + 7 + length]
-        at += 7 + length
-        if kind in (1, 4):
-            yield Record.FromString(pending)
-            pending = b""
+from support.tracking import wandb_records
 
 
 def test_two_processes_without_a_login_make_one_offline_run_in_bf16(arguments, corpus, tmp_path):
@@ -41,7 +22,7 @@ def test_two_processes_without_a_login_make_one_offline_run_in_bf16(arguments, c
     assert not requests and "recording offline" in done.stderr
     assert json.loads(done.stdout)["launch"] == {"strategy": "ddp", "processes": 2, "precision": "bf16-mixed"}
     (file,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
-    found = list(records(file))
+    found = list(wandb_records(file))
     run = next(record.run for record in found if record.HasField("run"))
     assert run.run_id == json.loads((tmp_path / "run.json").read_text())["id"]
     assert {item.key: json.loads(item.value_json) for item in run.config.update}["optimizer"]["lr"] == 0.1
@@ -65,3 +46,11 @@ def test_a_login_whose_server_is_down_falls_back_to_offline(arguments, tmp_path)
         environment = {"WANDB_MODE": None, "WANDB_BASE_URL": url, "WANDB_API_KEY": "0" * 40}
         done = spawn(BIN / "headway", "train", *arguments("generator", tmp_path), env=environment)
     assert "Could not start a W&B run online" in done.stderr and len(list(tmp_path.glob("wandb/offline-run-*"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("logger", "cause"),
+    [("Tensorboard", "cannot import"), ("pathlib.Path", "not a Lightning logger"), ("[{init_args: {}}]", "logger")],
+)
+def test_a_wrong_logger_is_refused(arguments, tmp_path, logger, cause):
+    assert cause in refusal("train", *arguments("progression", tmp_path, "--trainer.logger", logger))

@@ -1,5 +1,6 @@
 """Stopping a run in every way, and running the same command again."""
 
+import csv
 import json
 import random
 import resource
@@ -7,6 +8,7 @@ import shutil
 import signal
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import psutil
 import pytest
@@ -17,6 +19,7 @@ from headway.core.errors import HeadwayError
 from headway.models.families.base import DialogueModule
 from headway.train.runs.checkpoint_store import CheckpointStore
 from support.commands import BIN, STRATEGIES, assert_same_run, finish, headway, launcher, refusal, spawn, start, summary
+from support.tracking import wandb_records
 from support.weights import retrain
 
 slow = pytest.mark.slow
@@ -49,6 +52,12 @@ def interrupted(monkeypatch):
     return train
 
 
+def curves(run):
+    """The rows of a run's curves, but for those that depend on the machine."""
+    rows = csv.reader((run / "curves.csv").read_text().splitlines())
+    return [row for row in rows if row[2] not in ("tokens_per_second", "peak_memory_gib")]
+
+
 def checkpoints(run):
     return sorted((run / "checkpoints").glob("step-*"))
 
@@ -72,6 +81,26 @@ def test_resuming_after_every_single_step_gives_the_uninterrupted_run(
         assert checkpoints(tmp_path)[-1].name == f"step-{step:08d}" and len(checkpoints(tmp_path)) <= 2
     headway("train", *words)
     assert_same_run(tmp_path, reference, tolerance=0)
+    assert curves(tmp_path) == curves(reference)
+
+
+def test_curves_and_a_lightning_logger_hold_each_step_once_after_a_resume(arguments, runs, interrupted, tmp_path):
+    logger = "{class_path: lightning.pytorch.loggers.CSVLogger, init_args: {name: my-secret}}"
+    words = arguments("progression", tmp_path, "--checkpoint.every_steps=2", "--trainer.logger", logger)
+    interrupted(words, 3)  # Step 3 is recorded, and the checkpoint is of step 2.
+    assert curves(tmp_path)[-1][0] == "3"
+    with (tmp_path / "curves.csv").open("a") as file:
+        file.write("2,train,loss,1")
+    headway("train", *words)
+    assert curves(tmp_path) == curves(runs("progression"))
+    losses = [float(value) for _, split, metric, value in curves(tmp_path) if (split, metric) == ("train", "loss")]
+    assert len(losses) == STEPS_AN_EPOCH and losses[-1] == summary(tmp_path)["last_train_loss"]
+    with (tmp_path / "my-secret/version_1/metrics.csv").open() as file:
+        assert [float(row["train/loss"]) for row in csv.DictReader(file) if row["train/loss"]] == losses
+    assert "my-secret" not in (tmp_path / "run.json").read_text() + (tmp_path / "model/headway.json").read_text()
+    loss_panel = ElementTree.parse(tmp_path / "curves.svg").find("{*}g")
+    assert loss_panel.find("{*}text").text == "loss"
+    assert [len(line.get("points").split()) for line in loss_panel.findall("{*}polyline")] == [4, 2, 1]
 
 
 def test_a_resumed_run_is_the_same_wandb_run(arguments, interrupted, tmp_path):
@@ -80,6 +109,9 @@ def test_a_resumed_run_is_the_same_wandb_run(arguments, interrupted, tmp_path):
     headway("train", *words)
     identity = json.loads((tmp_path / "run.json").read_text())["id"]
     assert [file.name for file in tmp_path.glob("wandb/offline-run-*/*.wandb")] == [f"run-{identity}.wandb"] * 2
+    # On upload, W&B numbers an attempt's rows after those of the earlier ones only if it may resume.
+    second = max(tmp_path.glob("wandb/offline-run-*/*.wandb"))
+    assert next(record.run for record in wandb_records(second) if record.HasField("run")).resume
 
 
 def test_a_lora_checkpoint_loads_with_weights_only_and_holds_no_frozen_weights(arguments, interrupted, tmp_path):
