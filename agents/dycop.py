@@ -15,9 +15,11 @@ from headway.agents.answers import Assessment, Queries, Recalled, Update, plan_s
 from headway.agents.backends.base import Backend, Listener, M, StepFailure
 from headway.agents.backends.listeners import tell
 from headway.agents.backends.models_thread import on_models_thread
+from headway.agents.memory_format import MAIN
 from headway.agents.memory_store import MemoryStore
-from headway.agents.retriever import Retriever, notes_of
+from headway.agents.retriever import Retriever
 from headway.agents.settings import DEFAULT_EMBEDDER, VARIANTS, Parts
+from headway.agents.transcript import Transcript
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Dialogue, EventState, Memory, Message, Plan
 from headway.datamodules.tasks import Task
@@ -29,6 +31,7 @@ if TYPE_CHECKING:  # These import torch, which an agent on an endpoint may not n
     from headway.agents.steering import Steering, SteeringState
 
 SHOWN_VALUES = 5  # A steered agent sees this many of the progression's latest values.
+_TURNS_WITHOUT_MEMORY = 1024  # An agent with no memory is shown fewer turns than this, as far as they fit its model.
 log = logging.getLogger(__name__)
 
 
@@ -79,9 +82,11 @@ class Agent:
         other.store = store
         return other
 
-    def talk_to(self, user: str, goal: str | None = None, brief: str | None = None) -> "Conversation":
-        """Open the conversation with a user, with any private brief. The goal is the task's unless one is given."""
-        return Conversation(self, user, goal or self.task.goal, brief)
+    def talk_to(
+        self, user: str, goal: str | None = None, brief: str | None = None, conversation: str = MAIN
+    ) -> "Conversation":
+        """Open one of a user's conversations, with any private brief. The goal is the task's unless one is given."""
+        return Conversation(self, Transcript(self.store, user, conversation), goal or self.task.goal, brief)
 
 
 @dataclass
@@ -109,19 +114,21 @@ class Situation:
 
 
 class Conversation:
-    """One user's dialogue with the agent. It goes on from whatever the store holds of them.
+    """One of a user's dialogues with the agent. It goes on from whatever the store holds of it and of them.
 
     In its methods, `heard` is the messages that the agent has yet to answer, which are not in the store yet.
 
     Attributes:
         cache: What the back end keeps between this dialogue's requests.
-        course: The progression so far, if the agent is steered.
+        draw: Another number makes a local model give other answers to the same messages.
+        steering_state: The progression so far, if the agent is steered.
         ranking: The last turn's candidates, best first, each with its plan. It is empty unless steering chose.
     """
 
-    def __init__(self, agent: Agent, user: str, goal: str, brief: str | None = None) -> None:
+    def __init__(self, agent: Agent, transcript: Transcript, goal: str, brief: str | None = None) -> None:
         self.agent = agent
-        self.user = user
+        self.transcript = transcript
+        self.draw = 0
         self.goal = goal
         self.brief = brief
         self.cache = agent.backend.new_cache()
@@ -151,15 +158,12 @@ class Conversation:
             raise HeadwayError(f"A message must have from 1 to {MAX_MESSAGE_CHARACTERS:,} characters.")
         heard = [Message(role="user", content=text.strip())]
         guard = self.agent.guard
-        store = self.agent.store
         async with self._turn_lock:
             alarmed = guard is not None and await on_models_thread(guard.alarmed, text)
             await self.settle(quietly=True)
-            stored = store.count(self.user)
+            stored = self.transcript.count()
             self.ranking = []
-            # Only steering needs the whole history.
-            history = [*store.turns(self.user), *heard] if self.steering_state else []
-            await self._follow_progression(history, stored)
+            await self.follow_progression(heard)
 
             if guard and alarmed:
                 prompt = self._prompt(heard)
@@ -168,7 +172,7 @@ class Conversation:
                 situation = await self.assess(heard)
                 prompt = situation.prompt
                 if self.steering_state:
-                    turn = await self._choose(situation, history)
+                    turn = await self._choose(situation, heard)
                 else:
                     turn = await self.respond(situation, on_text)
             streamed = not (alarmed or self.steering_state)
@@ -176,7 +180,7 @@ class Conversation:
                 await tell(on_text, turn.content)
 
             self.record(stored, heard, prompt, turn, remember)
-            await self._follow_progression([*history, turn], len(history) + 1)
+            await self.follow_progression()
             return turn
 
     async def ask(self, prompt: Prompt, shape: type[M]) -> M:
@@ -191,13 +195,13 @@ class Conversation:
         agent = self.agent
         memory = None
         if agent.parts.memory:
-            memory = agent.store.memory(self.user)
+            memory = self.transcript.memory()
             memory.agenda = memory.agenda or agent.task.agenda
         elif agent.parts.retriever:
             memory = Memory()  # This will hold only what is retrieved.
-        history = agent.store.recent(self.user, heard) if memory else [*agent.store.turns(self.user), *heard]
+        history = self.transcript.history(heard) if memory else self.transcript.history(heard, _TURNS_WITHOUT_MEMORY)
         acts = agent.task.acts if agent.parts.planner else {}
-        return Prompt("reply", self.goal, history, memory, acts=acts, brief=self.brief)
+        return Prompt("reply", self.goal, history, memory, acts=acts, draw=self.draw, brief=self.brief)
 
     async def assess(self, heard: Sequence[Message]) -> Situation:
         """Recall what bears on the new messages, and analyse the situation (equations 3 to 5)."""
@@ -213,14 +217,13 @@ class Conversation:
     async def _recall(self, prompt: Prompt, heard: Sequence[Message]) -> None:
         """Add to the prompt's memory the agent's queries, the notes that they find, and a summary of those."""
         retriever = self.agent.retriever
-        store = self.agent.store
         memory = prompt.memory
-        if not (retriever and memory and store.count(self.user)):
+        if not (retriever and memory and retriever.has_notes(self.transcript)):
             return
         expansion = await self.ask(replace(prompt, task="queries"), Queries)
         memory.queries = expansion.queries
         last_message = [heard[-1].content] if heard else []
-        memory.notes = await retriever.search(store, self.user, [*last_message, *memory.queries])
+        memory.notes = await retriever.search(self.transcript, [*last_message, *memory.queries])
         if memory.notes:
             summary = await self.ask(replace(prompt, task="recall"), Recalled)
             memory.recalled = summary.recalled
@@ -243,23 +246,34 @@ class Conversation:
         return situation.turn(text[:MAX_MESSAGE_CHARACTERS], plan)
 
     async def propose(self, situation: Situation, count: int) -> list[Message]:
-        """Draw several plans, and write out the reply of each. The first is the one that `respond` gives."""
-        prompts = [replace(situation.prompt, draw=number) for number in range(count)]
+        """Draw several plans, and write out the reply of each. The first is the one that `respond` gives.
+
+        A draw that fails is left out, unless all of them do.
+        """
+        prompts = [replace(situation.prompt, draw=self.draw + number) for number in range(count)]
         responses = [self.respond(replace(situation, prompt=prompt)) for prompt in prompts]
-        return await asyncio.gather(*responses)
+        outcomes = await asyncio.gather(*responses, return_exceptions=True)
+        proposals = [outcome for outcome in outcomes if isinstance(outcome, Message)]
+        for failure in (outcome for outcome in outcomes if isinstance(outcome, BaseException)):
+            if not (proposals and isinstance(failure, StepFailure)):
+                raise failure
+            log.warning("A candidate was left out: %s.", failure)
+        return proposals
 
-    async def _follow_progression(self, history: Sequence[Message], stored: int) -> None:
+    async def follow_progression(self, heard: Sequence[Message] = ()) -> None:
+        """Bring `steering_state` up to date, if the agent is steered."""
         if self.agent.steering and self.steering_state:
-            await on_models_thread(self.agent.steering.follow, self.steering_state, history, stored)
+            await self.agent.steering.follow(self.steering_state, self.transcript, heard)
 
-    async def _choose(self, situation: Situation, history: Sequence[Message]) -> Message:
+    async def _choose(self, situation: Situation, heard: Sequence[Message]) -> Message:
         """Propose several replies, keep their ranking, and return the one with the best future."""
         steering = self.agent.steering
         assert steering is not None and self.steering_state is not None
         proposals = await self.propose(situation, steering.candidates)
         by_text = {turn.content: turn for turn in proposals}
-        seed = self.agent.backend.options.seed
-        candidates = await on_models_thread(steering.rank, self.steering_state, history, list(by_text), seed)
+        seed = self.agent.backend.options.seed + self.draw
+        history = steering.history(self.transcript, heard)
+        candidates = await steering.rank(self.steering_state, history, list(by_text), seed)
         # If the agent proposed nothing, the candidates are the generator's own, and have no plan.
         turns = [by_text.get(candidate.text) or situation.turn(candidate.text, None) for candidate in candidates]
         self.ranking = [(candidate, turn.plan) for candidate, turn in zip(candidates, turns, strict=True)]
@@ -277,17 +291,16 @@ class Conversation:
             turn: The agent's reply.
             remember: Whether to update the memory.
         """
-        self.agent.store.add_turns(self.user, first, [*heard, turn], notes_of(heard))
+        reply_id = self.transcript.add(first, [*heard, turn])
         if self.agent.parts.memory and remember:
-            reply_number = first + len(heard)
             update_prompt = replace(prompt, task="memory", answered=answers_of(turn))
-            self._memory_update = asyncio.create_task(self._update_memory(reply_number, update_prompt))
+            self._memory_update = asyncio.create_task(self._update_memory(reply_id, update_prompt))
 
-    async def _update_memory(self, reply_number: int, prompt: Prompt) -> None:
+    async def _update_memory(self, reply_id: int | None, prompt: Prompt) -> None:
         """Add the exchange's event to the memory, and write the profile and the agenda anew (equations 1 and 2)."""
         update = await self.ask(prompt, Update)
         state = EventState(event=update.event, emotion=update.emotion, intensity=update.intensity)
-        self.agent.store.add_update(self.user, reply_number, state, update.profile, update.agenda)
+        self.agent.store.add_update(reply_id, state, update.profile, update.agenda)
 
     async def settle(self, quietly: bool = False) -> None:
         """Wait for the last turn's memory update.
@@ -309,5 +322,5 @@ class Conversation:
         """Return the stored dialogue with its goal, and with the task's acts if they are not the usual ones."""
         task = self.agent.task
         acts = None if task.acts == ACT_MEANINGS else task.acts
-        stored = self.agent.store.export(self.user, repeat_events=True)
+        stored = self.agent.store.export(self.transcript.user, self.transcript.name, repeat_events=True)
         return stored.model_copy(update={"goal": self.goal, "acts": acts})

@@ -1,33 +1,29 @@
-"""Each user's turns and memory in SQLite. Every statement names its user, and every change is one transaction.
+"""Users' conversations and memories in SQLite. Every change is one transaction.
 
-There are three tables. `turns` holds a user's messages, numbered from 0. `updates` holds the memory update that
-followed a reply, under that reply's number. `notes` holds the texts that the retriever searches, with their vectors.
+A user has any number of conversations, each with a name and its own turns. The memory belongs to the user: the
+profile, the events and the notes come from all of their conversations. `memory_format` describes the tables.
 """
 
 import json
 import sqlite3
+import textwrap
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from headway.agents.memory_format import MAIN, digest_of, prepare_tables
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Dialogue, EventState, Memory, Message
-from headway.datamodules.text.prompts import SHOWN_STATES, recent_start
+from headway.datamodules.text.prompts import SHOWN_STATES
+from headway.datamodules.text.rendering import SPEAKER_NAMES
 
-FORMAT_VERSION = 1
-_APPLICATION_ID = 0x48656164  # These bytes spell "Head", and mark a database as Headway's.
-_TABLES = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS turns (user TEXT, number INTEGER, role TEXT, message TEXT, PRIMARY KEY (user, number));
-CREATE TABLE IF NOT EXISTS updates (
-    user TEXT, number INTEGER, state TEXT, profile TEXT, agenda TEXT, PRIMARY KEY (user, number));
-CREATE TABLE IF NOT EXISTS notes (user TEXT, number INTEGER, text TEXT, encoder TEXT, vector BLOB);
-CREATE INDEX IF NOT EXISTS notes_by_user ON notes (user);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+NOTE_CHARACTERS = 400  # An encoder reads a text of this length whole.
+_ALL = -1  # As a LIMIT, this means none.
+_IN_CONVERSATION = "user = ? AND conversation = ?"
+_COUNT = f"SELECT coalesce(max(number) + 1, 0) FROM turns WHERE {_IN_CONVERSATION}"
+_NOT_IN_TAIL = f"user = ? AND turn NOT IN (SELECT id FROM turns WHERE {_IN_CONVERSATION} AND number >= ?)"
 
 
 class Note(NamedTuple):
@@ -38,9 +34,31 @@ class Note(NamedTuple):
     vector: bytes | None
 
 
+class Place(NamedTuple):
+    """Where one of a user's turns stands."""
+
+    conversation: str
+    number: int
+
+
+class Listing(NamedTuple):
+    """One of a user's conversations: its name, how many messages it has, and the first thing that the user said."""
+
+    name: str
+    messages: int
+    opening: str
+
+
+def notes_of(message: Message) -> list[str]:
+    """Return the paper's raw memories: what the user said or was true of the setting, cut into short notes."""
+    if message.role in ("assistant", "tool"):
+        return []
+    return [f"{SPEAKER_NAMES[message.role]}: {piece}" for piece in textwrap.wrap(message.content, NOTE_CHARACTERS)]
+
+
 def _as_stored(message: Message) -> str:
     """Return a message's JSON without its memory's events, since the `updates` table holds each of those once."""
-    return message.model_dump_json(exclude_defaults=True, exclude={"memory": {"states"}})
+    return message.model_dump_json(exclude_defaults=True, exclude={"memory": {"states", "earlier_states"}})
 
 
 def _from_stored(text: str) -> Message:
@@ -51,41 +69,34 @@ def _from_stored(text: str) -> Message:
     return message
 
 
-def _with_states(memory: Memory, states: list[EventState], known: int, most: int) -> Memory:
-    """Give a memory the last `most` of the first `known` events, and count any before those as `earlier_states`."""
-    earlier = max(0, known - most)
-    update: dict[str, object] = {"states": states[earlier:known]}
+def _with_states(memory: Memory, states: list[EventState], earlier: int) -> Memory:
+    """Give a memory these events, and the number of those before them as `earlier_states`."""
+    update: dict[str, object] = {"states": states}
     if earlier:
         update["earlier_states"] = earlier
     return memory.model_copy(update=update)
 
 
+def _without(user: str, tail: Place | None) -> tuple[Any, ...]:
+    """Return the values for `_NOT_IN_TAIL`. No conversation's name equals NULL, so None leaves nothing out."""
+    return user, user, *(tail or (None, 0))
+
+
 class MemoryStore:
     """What an agent remembers of its users, in a file that only its owner can read.
 
-    Without a path, the store lasts only as long as the process.
+    Without a path, the store lasts only as long as the process. Where a method takes a `tail`, it leaves out what
+    came of that conversation's turns from that number on, which are about to be replaced.
     """
 
     def __init__(self, path: str | Path | None = None) -> None:
         self.path = Path(path).expanduser() if path else None
-        if self.path:
+        if self.path and not self.path.exists():
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.touch(mode=0o600)
         self._database = sqlite3.connect(self.path or ":memory:", timeout=30, check_same_thread=False)
-        self._check_or_create_tables()
-
-    def _check_or_create_tables(self) -> None:
         with self._transaction() as database:
-            (application_id,) = database.execute("PRAGMA application_id").fetchone()
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            (table_count,) = database.execute("SELECT count(*) FROM sqlite_master").fetchone()
-            if table_count and application_id != _APPLICATION_ID:
-                raise HeadwayError(f"{self.path} is another program's database.")
-            if version > FORMAT_VERSION:
-                raise HeadwayError(f"{self.path} has format version {version}. Upgrade Headway.")
-            database.execute("PRAGMA secure_delete = ON")  # What is erased is then overwritten in the file.
-            if not table_count:
-                database.executescript(_TABLES)
+            prepare_tables(database, self.path)
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -93,105 +104,178 @@ class MemoryStore:
         try:
             with self._database:
                 yield self._database
-        except sqlite3.IntegrityError:
-            raise HeadwayError("Another process added to this user's dialogue during the turn. Say it again.") from None
         except sqlite3.Error as error:
             raise HeadwayError(f"{self.path}: {error}.") from None
 
-    def _execute(self, statement: str, *values: str | int) -> list[tuple[Any, ...]]:
+    def _execute(self, statement: str, *values: object) -> list[tuple[Any, ...]]:
         """Run one statement in a transaction of its own, and return its rows."""
         with self._transaction() as database:
             return database.execute(statement, values).fetchall()
 
-    def count(self, user: str) -> int:
-        """Return how many turns the user's dialogue has, which is also the number of its next turn."""
-        [(count,)] = self._execute("SELECT coalesce(max(number) + 1, 0) FROM turns WHERE user = ?", user)
+    def count(self, user: str, conversation: str = MAIN) -> int:
+        """Return how many turns a conversation has, which is also the number of its next turn."""
+        [(count,)] = self._execute(_COUNT, user, conversation)
         return count
 
-    def turns(self, user: str, start: int = 0) -> list[Message]:
-        """Return the turns from number `start` on. Any opening instructions come first, even if `start` is later."""
-        opening = []
-        if start > 0:
-            opening = self._execute("SELECT message FROM turns WHERE user = ? AND number = 0 AND role = 'system'", user)
-        rows = self._execute("SELECT message FROM turns WHERE user = ? AND number >= ? ORDER BY number", user, start)
-        return [_from_stored(text) for (text,) in opening + rows]
+    def last_id(self, user: str, conversation: str) -> int | None:
+        """Return the id of a conversation's last turn. It changes whenever the conversation does."""
+        statement = f"SELECT id FROM turns WHERE {_IN_CONVERSATION} ORDER BY number DESC LIMIT 1"
+        rows = self._execute(statement, user, conversation)
+        return rows[0][0] if rows else None
 
-    def recent(self, user: str, coming: Sequence[Message]) -> list[Message]:
-        """Return the history that an agent with memory sees, once the `coming` messages follow the stored ones."""
-        stored = self.count(user)
-        start = recent_start(stored + len(coming))
-        first_coming = max(0, start - stored)
-        return [*self.turns(user, start), *coming[first_coming:]]
+    def _column(self, column: str, user: str, start: Place, most: int) -> list[Any]:
+        statement = f"SELECT {column} FROM turns WHERE {_IN_CONVERSATION} AND number >= ? ORDER BY number LIMIT ?"
+        return [value for (value,) in self._execute(statement, user, *start, most)]
 
-    def memory(self, user: str) -> Memory:
-        """Return the user's latest profile and agenda, with all their events in order."""
-        state_rows = self._execute("SELECT state FROM updates WHERE user = ? ORDER BY number", user)
-        states = [EventState.model_validate_json(text) for (text,) in state_rows]
-        latest = self._execute("SELECT profile, agenda FROM updates WHERE user = ? ORDER BY number DESC LIMIT 1", user)
-        profile, agenda = latest[0] if latest else (None, None)
-        return Memory(profile=profile, agenda=agenda, states=states)
+    def turns(self, user: str, start: Place, most: int = _ALL) -> list[Message]:
+        """Return a conversation's turns from `start` on."""
+        return [_from_stored(text) for text in self._column("message", user, start, most)]
 
-    def add_turns(self, user: str, first: int, said: Sequence[Message], notes: Sequence[str]) -> None:
-        """Store messages, numbered from `first`, with their notes. If a number is taken, nothing is stored."""
-        turn_rows = [(user, number, message.role, _as_stored(message)) for number, message in enumerate(said, first)]
-        note_rows = [(user, first, note) for note in notes]
+    def digests(self, user: str, start: Place, most: int) -> list[bytes]:
+        """Return the digests of a conversation's turns from `start` on."""
+        return self._column("digest", user, start, most)
+
+    def places(self, user: str, digest: bytes, most: int) -> list[Place]:
+        """Return where the user's turns with this digest stand, the latest first."""
+        statement = "SELECT conversation, number FROM turns WHERE user = ? AND digest = ? ORDER BY id DESC LIMIT ?"
+        return [Place(*row) for row in self._execute(statement, user, digest, most)]
+
+    def latest_turns(self, user: str, most: int) -> list[Message]:
+        """Return the user's turns in any conversation, the latest first."""
+        rows = self._execute("SELECT message FROM turns WHERE user = ? ORDER BY id DESC LIMIT ?", user, most)
+        return [_from_stored(text) for (text,) in rows]
+
+    def memory(self, user: str, most_states: int | None = None, tail: Place | None = None) -> Memory:
+        """Return the user's latest profile and agenda, with all their events in order, or with the latest ones."""
+        statement = f"SELECT state, profile, agenda FROM updates WHERE {_NOT_IN_TAIL} ORDER BY turn DESC LIMIT ?"
+        rows = self._execute(statement, *_without(user, tail), most_states or _ALL)
+        if not rows:
+            return Memory()
+        [(total,)] = self._execute(f"SELECT count(*) FROM updates WHERE {_NOT_IN_TAIL}", *_without(user, tail))
+        _, profile, agenda = rows[0]
+        states = [EventState.model_validate_json(state) for state, _, _ in reversed(rows)]
+        return _with_states(Memory(profile=profile, agenda=agenda), states, earlier=total - len(states))
+
+    def last_reply(self, user: str, conversation: str) -> Message:
+        """Return a conversation's last turn. Its memory, if it has one, has the events that the agent saw."""
+        last = Place(conversation, self.count(user, conversation) - 1)
+        (reply,) = self.turns(user, last)
+        if reply.memory:
+            known = "FROM updates WHERE user = ? AND turn < ?"
+            values = (user, self.last_id(user, conversation))
+            [(total,)] = self._execute(f"SELECT count(*) {known}", *values)
+            rows = self._execute(f"SELECT state {known} ORDER BY turn DESC LIMIT {SHOWN_STATES}", *values)
+            states = [EventState.model_validate_json(state) for (state,) in reversed(rows)]
+            reply.memory = _with_states(reply.memory, states, earlier=total - len(states))
+        return reply
+
+    def add_turns(
+        self, user: str, first: int, said: Sequence[Message], conversation: str = MAIN, replacing: bool = False
+    ) -> None:
+        """Store messages, numbered from `first`, with their notes.
+
+        If `first` is not the conversation's next number, nothing is stored. With `replacing`, the turns from `first` on
+        are deleted first, along with their notes and memory updates.
+        """
         with self._transaction() as database:
-            database.executemany("INSERT INTO turns VALUES (?, ?, ?, ?)", turn_rows)
-            database.executemany("INSERT INTO notes VALUES (?, ?, ?, '', NULL)", note_rows)
+            database.execute("BEGIN IMMEDIATE")
+            if replacing:
+                statement = f"DELETE FROM turns WHERE {_IN_CONVERSATION} AND number >= ?"
+                database.execute(statement, (user, conversation, first))
+            if database.execute(_COUNT, (user, conversation)).fetchone() != (first,):
+                raise HeadwayError("Another process changed this conversation during the turn. Say it again.")
+            for number, message in enumerate(said, first):
+                digest = digest_of(message.role, message.content)
+                row = (user, conversation, number, message.role, _as_stored(message), digest)
+                turn = database.execute("INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid
+                notes = [(turn, user, note) for note in notes_of(message)]
+                database.executemany("INSERT INTO notes VALUES (NULL, ?, ?, ?, '', NULL)", notes)
 
-    def add_update(self, user: str, number: int, state: EventState, profile: str, agenda: str) -> None:
-        """Store the memory update that followed turn `number`, unless the user was erased while it was written."""
-        statement = "INSERT INTO updates SELECT user, number, ?, ?, ? FROM turns WHERE user = ? AND number = ?"
-        self._execute(statement, state.model_dump_json(), profile, agenda, user, number)
+    def add_update(self, reply_id: int | None, state: EventState, profile: str, agenda: str) -> None:
+        """Store the memory update that followed a reply, unless the reply was deleted while the update was written."""
+        statement = "INSERT INTO updates SELECT id, user, ?, ?, ? FROM turns WHERE id = ?"
+        self._execute(statement, state.model_dump_json(), profile, agenda, reply_id)
 
-    def notes(self, user: str, encoder: str) -> list[Note]:
-        """Return the user's notes, oldest first, with those of their vectors that this encoder made."""
-        statement = "SELECT rowid, text, iif(encoder = ?, vector, NULL) FROM notes WHERE user = ? ORDER BY rowid"
-        return [Note(*row) for row in self._execute(statement, encoder, user)]
+    def notes(self, user: str, encoder: str, after: int, most: int, tail: Place | None = None) -> list[Note]:
+        """Return the notes that follow the id `after`, with those of their vectors that this encoder made."""
+        columns = "id, text, iif(encoder = ?, vector, NULL)"
+        statement = f"SELECT {columns} FROM notes WHERE {_NOT_IN_TAIL} AND id > ? ORDER BY id LIMIT ?"
+        return [Note(*row) for row in self._execute(statement, encoder, *_without(user, tail), after, most)]
 
-    def add_vectors(self, user: str, encoder: str, vectors: dict[int, bytes]) -> None:
+    def count_notes(self, user: str, up_to: int, tail: Place | None = None) -> int:
+        """Return how many of the user's notes have an id of at most `up_to`."""
+        statement = f"SELECT count(*) FROM notes WHERE {_NOT_IN_TAIL} AND id <= ?"
+        [(count,)] = self._execute(statement, *_without(user, tail), up_to)
+        return count
+
+    def add_vectors(self, encoder: str, vectors: dict[int, bytes]) -> None:
         """Store vectors by their notes' ids, in place of any that another encoder made."""
-        rows = [(encoder, vector, user, note_id) for note_id, vector in vectors.items()]
+        rows = [(encoder, vector, note_id) for note_id, vector in vectors.items()]
         with self._transaction() as database:
-            database.executemany("UPDATE notes SET encoder = ?, vector = ? WHERE user = ? AND rowid = ?", rows)
+            database.executemany("UPDATE notes SET encoder = ?, vector = ? WHERE id = ?", rows)
 
     def users(self) -> dict[str, int]:
         """Return each user's name and number of turns."""
         return dict(self._execute("SELECT user, count(*) FROM turns GROUP BY user"))
 
-    def require_user(self, user: str) -> None:
-        """Refuse a name under which nothing is stored."""
-        if not self.count(user):
-            raise HeadwayError(f"{self.path or 'The memory'} holds nothing of the user {json.dumps(user)}.")
+    def _counts(self, user: str) -> dict[str, int]:
+        statement = "SELECT conversation, count(*) FROM turns WHERE user = ? GROUP BY 1 ORDER BY max(id) DESC"
+        return dict(self._execute(statement, user))
 
-    def export(self, user: str, repeat_events: bool = False) -> Dialogue:
-        """Return all that is stored of a user, as a dialogue in which each reply has the memory behind it.
+    def conversations(self, user: str) -> list[Listing]:
+        """Return the user's conversations, the one with the latest turn first."""
+        first_said = f"SELECT message FROM turns WHERE {_IN_CONVERSATION} AND role = 'user' ORDER BY number LIMIT 1"
+        listings = []
+        for name, count in self._counts(user).items():
+            rows = self._execute(first_said, user, name)
+            listings.append(Listing(name, count, _from_stored(rows[0][0]).content if rows else ""))
+        return listings
 
-        The dialogue's own memory has every event. A reply's has the latest ones, which are those that the agent saw.
+    def require(self, user: str, conversation: str | None = None) -> None:
+        """Refuse a user, or one conversation of theirs, of which nothing is stored."""
+        names = self._counts(user)
+        where = self.path or "The memory"
+        if not names:
+            raise HeadwayError(f"{where} holds nothing of the user {json.dumps(user)}.")
+        if conversation is not None and conversation not in names:
+            raise HeadwayError(f"{where} holds no conversation {json.dumps(conversation)} of {json.dumps(user)}.")
+
+    def export(self, user: str, conversation: str = MAIN, repeat_events: bool = False) -> Dialogue:
+        """Return a conversation as a dialogue in which each reply has the memory behind it.
+
+        A reply's memory has the latest events, which are those that the agent saw. The dialogue's own memory is the
+        user's as the conversation left it, with every event since the conversation began.
 
         Args:
-            user: The user's name.
             repeat_events: Whether each reply has all the events before it. The size then grows quadratically.
         """
-        self.require_user(user)
-        messages = self.turns(user)
-        memory = self.memory(user)
-        updated_after = {number for (number,) in self._execute("SELECT number FROM updates WHERE user = ?", user)}
-        most_states = len(memory.states) if repeat_events else SHOWN_STATES
-        known_states = 0
-        for number, message in enumerate(messages):
-            if message.memory:
-                message.memory = _with_states(message.memory, memory.states, known_states, most_states)
-            if number in updated_after:
-                known_states += 1
-        remembers = any(message.memory for message in messages)
-        # This skips validation, because a store may hold more messages than a dialogue that is read from a file.
-        return Dialogue.model_construct(id=user, messages=messages, memory=memory if remembers else None)
+        self.require(user, conversation)
+        messages = self.turns(user, Place(conversation, 0))
+        ids = self._column("id", user, Place(conversation, 0), _ALL)
+        statement = "SELECT turn, state, profile, agenda FROM updates WHERE user = ? AND turn <= ? ORDER BY turn"
+        updates = self._execute(statement, user, ids[-1])
+        updated_after = [turn for turn, *_ in updates]
+        most_states = len(updates) if repeat_events else SHOWN_STATES
+        first_needed = max(0, bisect_left(updated_after, ids[0]) - most_states)
+        states = [EventState.model_validate_json(state) for _, state, *_ in updates[first_needed:]]
 
-    def erase(self, user: str) -> int:
-        """Delete all that is stored of a user, without reading it, and return how many turns there were."""
-        count = self.count(user)
+        for turn, message in zip(ids, messages, strict=True):
+            if message.memory:
+                known = bisect_left(updated_after, turn)
+                earlier = max(0, known - most_states)
+                seen = states[earlier - first_needed : known - first_needed]
+                message.memory = _with_states(message.memory, seen, earlier)
+        memory = None
+        if any(message.memory for message in messages):
+            profile, agenda = updates[-1][2:] if updates else (None, None)
+            memory = _with_states(Memory(profile=profile, agenda=agenda), states, first_needed)
+        name = user if conversation == MAIN else f"{user}/{conversation}"
+        # This skips validation, because a store may hold more messages than a dialogue that is read from a file.
+        return Dialogue.model_construct(id=name, messages=messages, memory=memory)
+
+    def erase(self, user: str, conversation: str | None = None) -> int:
+        """Delete all of a user, or one conversation, without reading it, and return how many turns there were."""
         with self._transaction() as database:
-            for table in ("turns", "updates", "notes"):
-                database.execute(f"DELETE FROM {table} WHERE user = ?", [user])
-        return count
+            if conversation is None:
+                return database.execute("DELETE FROM turns WHERE user = ?", [user]).rowcount
+            return database.execute(f"DELETE FROM turns WHERE {_IN_CONVERSATION}", [user, conversation]).rowcount

@@ -5,9 +5,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from headway.agents.rollouts import Candidate, RolloutPlanner, best_first, score_candidates
+from headway.agents.backends.models_thread import on_models_thread
+from headway.agents.rollouts import Candidate, Guide, RolloutPlanner, best_first, score_candidates
+from headway.agents.transcript import Transcript
+from headway.datamodules.schema import Message
 from headway.models.decoding.token_tree import TokenTree
 from headway.models.scorers.base import Bookmark, History, Scorer
+
+_KEPT_BOOKMARKS = 8  # An edit further back than these makes the model read the dialogue again.
+_MESSAGES_AT_ONCE = 32  # Other users' work gets a turn on the models' thread after so many messages are read.
+_GENERATOR_TURNS = 256  # The generator is given fewer turns than this, and at least half as many.
 
 
 @dataclass
@@ -25,13 +32,27 @@ class SteeringState:
     values: list[float] = field(default_factory=list)
     states: list[np.ndarray] = field(default_factory=list)
     forecasts: list[float] = field(default_factory=list)
-    bookmarks: dict[int, Bookmark] = field(default_factory=lambda: {0: Bookmark()})
+    bookmarks: dict[int, Bookmark] = field(default_factory=dict)
     tree: TokenTree = field(default_factory=TokenTree)
+
+    @property
+    def bookmark(self) -> Bookmark:
+        """The place after the last message that was read."""
+        return self.bookmarks.get(len(self.values), Bookmark())
+
+    def rewind(self, certain: int) -> None:
+        """Forget all but the first `certain` messages, and any of those after the last bookmark among them."""
+        places = sorted(place for place in self.bookmarks if place <= certain)[-_KEPT_BOOKMARKS:]
+        self.bookmarks = {place: self.bookmarks[place] for place in places}
+        length = max(places, default=0)
+        del self.values[length:], self.states[length:], self.forecasts[length:]
 
 
 @dataclass
 class Steering:
     """Follows a dialogue's progression, and ranks the replies that the agent proposes.
+
+    Neither costs more as the dialogue grows, since the progression model reads on from a bookmark.
 
     Attributes:
         scorer: The progression model.
@@ -47,24 +68,49 @@ class Steering:
         """Return the state of a dialogue that has no messages yet."""
         return SteeringState()
 
-    def follow(self, state: SteeringState, history: History, stored: int) -> None:
-        """Score the messages of `history` that the state lacks.
+    async def follow(self, state: SteeringState, transcript: Transcript, coming: Sequence[Message] = ()) -> None:
+        """Score the transcript's messages that the state lacks, and then the `coming` ones.
 
-        Only the first `stored` messages are certain. Whatever the state holds beyond them is of a turn that failed.
+        Whatever the state holds beyond the stored turns is of a turn that failed, or that has been edited away.
         """
-        start = max(length for length in state.bookmarks if length <= stored)
-        bookmark = state.bookmarks[start]
-        reading, next_bookmark = self.scorer.follow(history[start:], bookmark)
-        state.bookmarks = {0: Bookmark(), start: bookmark, len(history): next_bookmark}
-        state.values[start:] = reading.trace.values.tolist()
-        state.states[start:] = reading.trace.states
-        state.forecasts[start:] = reading.forecast.expected.tolist() if reading.forecast else []
+        state.rewind(transcript.kept)
+        for start in range(len(state.values), transcript.count(), _MESSAGES_AT_ONCE):
+            await self.read(state, transcript.turns(start, start + _MESSAGES_AT_ONCE))
+        if coming:
+            await self.read(state, coming)
 
-    def rank(self, state: SteeringState, history: History, replies: Sequence[str], seed: int) -> list[Candidate]:
-        """Return the distinct replies with their scores, best first. Given none, the generator proposes its own."""
+    async def read(self, state: SteeringState, messages: History) -> None:
+        """Score messages that follow those of the state."""
+        reading, bookmark = await on_models_thread(self.scorer.follow, messages, state.bookmark)
+        state.values += reading.trace.values.tolist()
+        state.states += list(reading.trace.states)
+        state.forecasts += reading.forecast.expected.tolist() if reading.forecast else []
+        state.bookmarks[len(state.values)] = bookmark
+        state.rewind(len(state.values))
+
+    def history(self, transcript: Transcript, coming: Sequence[Message]) -> History:
+        """Return what `rank` needs of the dialogue. Only a generator reads it."""
+        return transcript.history(coming, _GENERATOR_TURNS) if self.planner else []
+
+    async def rank(self, state: SteeringState, history: History, replies: Sequence[str], seed: int) -> list[Candidate]:
+        """Return the distinct replies with their scores, best first. Given none, the generator proposes its own.
+
+        Args:
+            state: It has read the whole dialogue so far.
+            history: The end of that dialogue.
+        """
+        guide = self._guide_after(state.bookmark, len(history))
         if self.planner:
-            job = self.planner.deciding(history, state.tree, seed, replies)
-            return self.planner.generator.decoder.run(job).candidates
+            generator = self.planner.generator
+            job = RolloutPlanner(generator, guide, self.planner.lookahead).deciding(history, state.tree, seed, replies)
+            decision = await generator.driver.run(job)
+            return decision.candidates
         candidates = [Candidate(text) for text in dict.fromkeys(replies)]
-        score_candidates(self.scorer, history, candidates)
+        await on_models_thread(score_candidates, guide, history, candidates)
         return best_first(candidates)
+
+    def _guide_after(self, bookmark: Bookmark, known: int) -> Guide:
+        """Return a guide that skips the first `known` messages of each future, since the bookmark stands for them."""
+        is_forecast = self.scorer.forecaster is not None
+        finals = self.scorer.final_forecasts if is_forecast else self.scorer.final_values
+        return Guide(lambda futures, _: finals([future[known:] for future in futures], after=bookmark), is_forecast)

@@ -3,30 +3,27 @@
 import asyncio
 import logging
 import threading
-import uuid
-from collections import OrderedDict
-from collections.abc import Coroutine, Mapping, Sequence
-from concurrent.futures import Future
-from dataclasses import asdict, dataclass, field
+from collections.abc import Coroutine
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any, Self, TypeVar
-
-import numpy as np
 
 from headway.agents.backend import Backends, task_for, training_info
 from headway.agents.backends.base import Backend, BackendOptions, Listener
 from headway.agents.backends.models_thread import on_models_thread, release_workers
-from headway.agents.dycop import Agent, Conversation
+from headway.agents.dycop import Agent
 from headway.agents.generator import Generator
+from headway.agents.memory_format import MAIN
 from headway.agents.memory_store import MemoryStore
-from headway.agents.retriever import notes_of
 from headway.agents.rollouts import RolloutPlanner
 from headway.agents.settings import DEFAULT_EMBEDDER, VARIANTS, Lookahead, Parts
 from headway.agents.steering import Steering
 from headway.apps.pipeline import products_of
 from headway.apps.scoring.live_chats import LiveChats
+from headway.apps.serving.conversations import Conversations, Excerpt
+from headway.apps.serving.turns import Messages, Question, Turn
 from headway.core.errors import HeadwayError
-from headway.datamodules.schema import Message, Plan, turns
+from headway.datamodules.schema import Message
 from headway.models.loading.location import knows_plans
 from headway.models.scorers.base import Scorer
 from headway.models.scoring import load_scorer
@@ -34,44 +31,13 @@ from headway.models.settings import DECODINGS
 
 log = logging.getLogger(__name__)
 
-# Each open conversation holds its history's keys and values. An older one is read again from the store.
-OPEN_CONVERSATIONS = 64
+DEFAULT_USER = "user"
 
-Messages = Sequence[Message | Mapping[str, Any]]
 Result = TypeVar("Result")
 
 
-@dataclass
-class Turn:
-    """One reply, and what lay behind it. What the agent lacks is None or empty.
-
-    Attributes:
-        reply: The text for the user.
-        plan: The dialogue acts that the reply carries out.
-        analysis: The agent's reading of the situation.
-        local_goal: What the agent wanted from this turn.
-        memory: The agent's memory of the user, as it was before this turn.
-        progression: One value for each message so far, this reply included.
-        candidates: The replies that were considered, best first, each with its text, score, rollouts and plan.
-        safety: Whether the safety guard replied in place of the agent.
-        states: The dialogue's state after each message, each of shape [features]. They give its path on the map.
-        forecast: The expected outcome after each message so far, in its own units or as a probability.
-    """
-
-    reply: str
-    plan: dict[str, Any] | None
-    analysis: str | None
-    local_goal: str | None
-    memory: dict[str, Any] | None
-    progression: list[float]
-    candidates: list[dict[str, Any]]
-    safety: bool
-    states: list[np.ndarray]
-    forecast: list[float] = field(default_factory=list)
-
-
 class Assistant:
-    """An agent with its models loaded, which keeps a conversation with each user.
+    """An agent with its models loaded, which keeps each user's conversations and memory.
 
     Give a pipeline's folder, or the models. Whatever is named takes the place of the pipeline's. The work runs on an
     event loop in a thread of its own, so `reply` and `score` may be called from several threads. Use the assistant in
@@ -146,20 +112,29 @@ class Assistant:
             backend = self.backends[agent] if agent else Backend(self.backends.options)
             store = MemoryStore(memory)
             self._agent = Agent(backend, chosen_task, parts, store, embedder or DEFAULT_EMBEDDER, steering)
-            # Dialogues that name no user go to a store of their own, which is never on disk.
-            self._anonymous_agent = self._agent.with_store(MemoryStore())
-        self._conversations: OrderedDict[str, Conversation] = OrderedDict()
+            self._conversations = Conversations(self._agent)
 
+        self._is_closed = False
+        self._closing = threading.Lock()
+        self._under_way: set[Future[Any]] = set()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
-    def reply(self, text: str, user: str = "user", on_text: Listener | None = None) -> Turn:
-        """Reply to a user's next message, and store the exchange.
+    @property
+    def conversations(self) -> Conversations:
+        """The users' conversations. Its methods are to be run through `submit`."""
+        self.require_agent()
+        return self._conversations
+
+    def reply(
+        self, text: str, user: str = DEFAULT_USER, on_text: Listener | None = None, conversation: str = MAIN
+    ) -> Turn:
+        """Reply to the next message in one of a user's conversations, and store the exchange.
 
         `on_text` is called, on another thread, with each piece of the reply as it is written.
         """
-        messages = [{"role": "user", "content": text}]
-        return self.submit(self.answer(messages, user, on_text)).result()
+        question = Question([{"role": "user", "content": text}], user, conversation if user is not None else None)
+        return self.submit(self.answer(question, on_text)).result()
 
     def score(self, messages: Messages) -> list[float]:
         """Return the progression after each message of any dialogue. Nothing is stored."""
@@ -183,35 +158,26 @@ class Assistant:
             )
 
     def submit(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
-        """Start a call of `answer`, `curve` or `outlook` on the assistant's event loop, without waiting for it."""
+        """Start a call of one of the coroutines below on the assistant's event loop, without waiting for it."""
         release_workers()
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
+        with self._closing:
+            if self._is_closed:
+                work.close()
+                raise HeadwayError("The assistant has been closed.")
+            result = asyncio.run_coroutine_threadsafe(work, self._loop)
+            self._under_way.add(result)
+        result.add_done_callback(self._under_way.discard)
+        return result
 
-    async def answer(self, messages: Messages, user: str | None, on_text: Listener | None = None) -> Turn:
-        """Reply to the last of `messages`. Run this through `submit`.
-
-        For a user whose dialogue is stored, only the last message is read. For a new user, the earlier messages
-        become the history. Without a user, nothing is kept.
-        """
-        self.require_agent()
+    async def answer(self, question: Question, on_text: Listener | None = None) -> Turn:
+        """Reply to a question. Run this through `submit`."""
         self._stop_caching()
-        history = [Message.model_validate(message) for message in messages]
-        spoken = turns(history)
-        if not spoken or spoken[-1].role != "user" or history[-1].is_backstage:
-            raise HeadwayError("The last message must be the user's, and have text.")
-        *earlier, last = spoken
+        return await self.conversations.answer(question, on_text)
 
-        remember = user is not None
-        conversation = self._conversation_with(user)
-        store = conversation.agent.store
-        try:
-            if earlier and not conversation.busy and not store.count(conversation.user):
-                store.add_turns(conversation.user, 0, earlier, notes_of(earlier))
-            reply = await conversation.reply(last.content, remember, on_text)
-        finally:
-            if not remember:
-                store.erase(conversation.user)
-        return _turn_of(reply, conversation)
+    async def read(self, user: str, conversation: str, most: int) -> Excerpt:
+        """Return the end of a stored conversation, with its curve. Run this through `submit`."""
+        self._stop_caching()
+        return await self.conversations.read(user, conversation, most)
 
     async def curve(self, messages: Messages) -> list[float]:
         """Return the progression after each message. Run this through `submit`."""
@@ -226,27 +192,23 @@ class Assistant:
         return await on_models_thread(self._live_chats.score, history)
 
     def close(self) -> None:
-        """Wait for the memory updates that are under way, and then close the chat model and stop the event loop."""
-        self.submit(self._finish()).result()
+        """Wait for the turns and memory updates that are under way, then close the chat model and stop the loop."""
+        with self._closing:
+            if self._is_closed:
+                return
+            self._is_closed = True
+        wait([work for work in self._under_way.copy() if not work.cancelled()])
+        asyncio.run_coroutine_threadsafe(self._finish(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is KeyboardInterrupt:  # Ctrl-C does not wait for a reply.
+            for work in self._under_way.copy():
+                work.cancel()
         self.close()
-
-    def _conversation_with(self, user: str | None) -> Conversation:
-        """Return the user's conversation, and drop idle ones beyond the most recently used."""
-        if user is None:
-            return self._anonymous_agent.talk_to(uuid.uuid4().hex)
-        if user not in self._conversations:
-            self._conversations[user] = self._agent.talk_to(user)
-        self._conversations.move_to_end(user)
-        for older_user in list(self._conversations)[:-OPEN_CONVERSATIONS]:
-            if not self._conversations[older_user].busy:
-                del self._conversations[older_user]
-        return self._conversations[user]
 
     def _stop_caching(self) -> None:
         """Make sure that nothing computed from a user's words reaches the disk cache."""
@@ -255,8 +217,8 @@ class Assistant:
             self._scorer_caches = False
 
     async def _finish(self) -> None:
-        for conversation in list(self._conversations.values()):
-            await conversation.settle(quietly=True)
+        if self.has_agent:
+            await self._conversations.close()
         await self.backends.keep_only()
 
 
@@ -271,25 +233,3 @@ def _steering(scorer: Scorer, generator: str | None, lookahead: Lookahead, has_a
         planner = RolloutPlanner(Generator(generator, DECODINGS["sample"]), scorer, lookahead)
     agent_candidates = lookahead.candidates if has_agent else 0
     return Steering(scorer, agent_candidates, planner)
-
-
-def _plan_as_json(plan: Plan | None) -> dict[str, Any] | None:
-    return plan.model_dump(exclude_defaults=True) if plan else None
-
-
-def _turn_of(reply: Message, conversation: Conversation) -> Turn:
-    """Describe the reply that the conversation has just given."""
-    candidates = [asdict(candidate) | {"plan": _plan_as_json(plan)} for candidate, plan in conversation.ranking]
-    steering_state = conversation.steering_state
-    return Turn(
-        reply=reply.content,
-        plan=_plan_as_json(reply.plan),
-        analysis=reply.analysis,
-        local_goal=reply.local_goal,
-        memory=reply.model_dump(exclude_none=True).get("memory"),
-        progression=list(steering_state.values) if steering_state else [],
-        candidates=candidates,
-        safety=reply.by_guard,
-        states=list(steering_state.states) if steering_state else [],
-        forecast=list(steering_state.forecasts) if steering_state else [],
-    )

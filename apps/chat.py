@@ -1,26 +1,18 @@
-"""Talking to the agent in a terminal, and the page for a browser."""
+"""Talking to the agent in a terminal."""
 
 import logging
 import sys
 from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from headway.apps.assistant import Assistant, Turn
-from headway.apps.pipeline import products_of
 from headway.core.console import printable
 from headway.core.errors import HeadwayError
-from headway.datamodules.corpus import Corpus
-from headway.datamodules.preparation.acceptability import with_acceptability
-
-if TYPE_CHECKING:
-    from headway.evaluation.progression.state_map import StateMap
 
 log = logging.getLogger(__name__)
 SHOWN_VALUES = 8  # The terminal shows this many of the latest progression values.
 
 
-def chat_in_terminal(assistant: Assistant, user: str) -> None:
+def chat_in_terminal(assistant: Assistant, user: str, conversation: str) -> None:
     """Reply to each line of standard input. Replies go to standard output, and what lies behind them to standard error.
 
     A message that fails does not end the chat. If the input is a pipe, the chat then ends with an error, so that a
@@ -30,7 +22,7 @@ def chat_in_terminal(assistant: Assistant, user: str) -> None:
     failed = 0
     for line in _typed_lines():
         try:
-            turn = _print_reply(assistant, line, user)
+            turn = _print_reply(assistant, line, user, conversation)
         except HeadwayError as error:
             failed += 1
             log.error("error: %s. That message was not stored.", str(error).rstrip("."))
@@ -52,7 +44,7 @@ def _typed_lines() -> Iterator[str]:
             yield line
 
 
-def _print_reply(assistant: Assistant, text: str, user: str) -> Turn:
+def _print_reply(assistant: Assistant, text: str, user: str, conversation: str) -> Turn:
     """Print the reply as it is written. Its line is ended even if the reply breaks off."""
     started = False
 
@@ -63,7 +55,7 @@ def _print_reply(assistant: Assistant, text: str, user: str) -> Turn:
         started = True
 
     try:
-        return assistant.reply(text, user, print_piece)
+        return assistant.reply(text, user, print_piece, conversation)
     finally:
         if started:
             print(flush=True)
@@ -74,51 +66,3 @@ def _log_plan_and_progression(turn: Turn) -> None:
         log.info("  plan: %s", ", ".join(act["act"] for act in turn.plan["acts"]))
     if turn.progression:
         log.info("  progression: %s", " ".join(f"{value:+.2f}" for value in turn.progression[-SHOWN_VALUES:]))
-
-
-def corpus_for_map(data: Path | None, pipeline: Path | None) -> Path | None:
-    """Return the corpus from which the page's map is drawn: the one that was named, or else the pipeline's."""
-    if data:
-        return data
-    if pipeline:
-        return Path(products_of(pipeline)["data"])
-    return None
-
-
-def chat_page(
-    assistant: Assistant, data: Path | None, user: str | None, needs_key: bool
-) -> tuple[str, "StateMap | None"]:
-    """Render the chat page.
-
-    Args:
-        assistant: Its progression model draws the map. With `cache_until_first_message`, that model can use what
-            training left in the cache, and need not read the corpus again.
-        data: The prepared corpus whose training dialogues the map shows.
-        user: The user whose dialogue the page goes on with. Without one, each visit is a new user.
-        needs_key: Whether the page must ask for the server's key.
-
-    Returns:
-        The page's HTML, and the map if there is a corpus and a progression model to draw it from.
-    """
-    from headway.evaluation.reports.pages import render_page
-    from headway.evaluation.reports.report import chart_scripts
-
-    scripts = chart_scripts()
-    state_map = _draw_map(assistant, data)
-    drawing = state_map.drawing() if state_map else None
-    page = render_page(
-        "chat.html", "Headway", [], live=True, map=drawing, user=user, needs_key=needs_key, scripts=scripts
-    )
-    return page, state_map
-
-
-def _draw_map(assistant: Assistant, data: Path | None) -> "StateMap | None":
-    from headway.evaluation.progression.state_map import StateMap
-
-    if data is None or assistant.scorer is None:
-        return None
-    training = with_acceptability(Corpus(data).read())["train"]
-    if not training:
-        return None
-    log.info("Drawing the map.")
-    return StateMap(assistant.scorer, training)

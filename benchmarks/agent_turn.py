@@ -9,7 +9,6 @@ from pathlib import Path
 import psutil
 
 from headway.agents.memory_store import MemoryStore
-from headway.agents.retriever import notes_of
 from headway.datamodules.reading.jsonl import read_dialogues
 
 from timing import ENVIRONMENT, Row, Timing, finish, in_child
@@ -23,7 +22,7 @@ def _open_store(dialogues, folder):
     """Store the earlier turns, and return the messages to type."""
     (dialogue,) = read_dialogues(Path(dialogues))
     earlier = dialogue.messages[: -2 * TIMED - 1]
-    MemoryStore(Path(folder, "memory.db")).add_turns("user", 0, earlier, notes_of(earlier))
+    MemoryStore(Path(folder, "memory.db")).add_turns("user", 0, earlier)
     return [" ".join(message.content.split()) for message in dialogue.messages[len(earlier) :: 2]]
 
 

@@ -39,7 +39,12 @@ async def propose(options, histories):
 
 
 def scores(steering, history, replies, seed):
-    return {candidate.text: candidate.score for candidate in steering.rank(steering.start(), history, replies, seed)}
+    async def rank():
+        state = steering.start()
+        await steering.read(state, history)
+        return await steering.rank(state, history, replies, seed)
+
+    return {candidate.text: candidate.score for candidate in asyncio.run(rank())}
 
 
 def main():

@@ -17,11 +17,12 @@ from headway.cli.chat_models import (
 from headway.cli.decoding import add_rollouts_flag
 from headway.cli.flags import FlagGroup
 from headway.cli.values import port_number, positive_number
+from headway.core.errors import HeadwayError, import_extra
 
 if TYPE_CHECKING:
     from headway.apps.assistant import Assistant
 
-_USED_WITHOUT_AGENT = ("pipeline", "progression", "host", "port", "queue")
+_SERVER_OPTIONS = ("host", "port", "queue")
 
 
 def add_assistant_flags(group: FlagGroup) -> None:
@@ -33,7 +34,7 @@ def add_assistant_flags(group: FlagGroup) -> None:
     add_rollouts_flag(group, default="3x2x3")
     group.add_argument("--goal", help="in place of the task's")
     group.add_argument(
-        "--memory", type=Path, metavar="FILE", help="keep users' dialogues here; by default nothing is kept"
+        "--memory", type=Path, metavar="FILE", help="keep users' conversations here; by default nothing is kept"
     )
     group.add_argument("--host", default="127.0.0.1", help="any but loopback needs a key in HEADWAY_SERVE_KEY")
     group.add_argument("--port", type=port_number, default=8000, help="default: %(default)s")
@@ -48,7 +49,6 @@ def add_assistant_flags(group: FlagGroup) -> None:
 def open_assistant(options: Namespace, cache_until_first_message: bool = False) -> "Assistant":
     """Load the assistant that the flags describe. Only `serve` has a use for one that cannot reply."""
     from headway.apps.assistant import Assistant
-    from headway.core.errors import HeadwayError
 
     assistant = Assistant(
         options.pipeline,
@@ -77,34 +77,54 @@ def open_assistant(options: Namespace, cache_until_first_message: bool = False) 
     return assistant
 
 
-def _refuse_agent_flags(options: Namespace) -> None:
-    """Refuse the flags that only an agent would heed."""
-    from headway.core.errors import HeadwayError
-
+def _flags_given(options: Namespace) -> dict[str, str]:
+    """Return those of an assistant's flags that do not have their default, by the name of their option."""
     parser = ArgumentParser()
     add_assistant_flags(parser)
-    for action in parser._actions:
-        if action.dest not in _USED_WITHOUT_AGENT and getattr(options, action.dest, action.default) != action.default:
-            raise HeadwayError(f"{action.option_strings[0]} needs an --agent or a --generator.")
+    return {
+        action.dest: action.option_strings[0]
+        for action in parser._actions
+        if action.option_strings and getattr(options, action.dest, action.default) != action.default
+    }
+
+
+def _refuse_agent_flags(options: Namespace) -> None:
+    """Refuse the flags that only an agent would heed."""
+    for name, flag in _flags_given(options).items():
+        if name not in ("progression", *_SERVER_OPTIONS):
+            raise HeadwayError(f"{flag} needs an --agent or a --generator.")
+
+
+def refuse_server_flags(options: Namespace) -> None:
+    """Refuse the flags that a chat in the terminal would not heed."""
+    for name, flag in _flags_given(options).items():
+        if name in _SERVER_OPTIONS:
+            raise HeadwayError(f"{flag} needs --web.")
 
 
 def serve_assistant(options: Namespace, with_page: bool) -> None:
     """Serve the assistant until Ctrl-C. `with_page` adds the chat page, which needs the flags of `chat`."""
-    from headway.core.errors import import_extra
-
     import_extra("uvicorn", "serve")
     import_extra("starlette", "serve")
 
-    from headway.apps.chat import chat_page, corpus_for_map
     from headway.apps.server import build_app, listen, serve, server_key
+    from headway.apps.serving.page import ChatPage
 
     key = server_key(options.host)
     # The port is taken before the models load, so that one that is in use fails at once.
     with listen(options.host, options.port) as listener:
-        corpus = corpus_for_map(options.data, options.pipeline) if with_page else None
+        corpus = _corpus_for_map(options) if with_page else None
         with open_assistant(options, cache_until_first_message=corpus is not None) as assistant:
-            page = None
-            state_map = None
-            if with_page:
-                page, state_map = chat_page(assistant, corpus, options.name, needs_key=bool(key))
-            serve(build_app(assistant, key, options.queue, page, state_map), listener)
+            page = ChatPage(assistant, corpus, options.name) if with_page else None
+            serve(build_app(assistant, key, options.queue, page), listener)
+
+
+def _corpus_for_map(options: Namespace) -> Path | None:
+    """Return the corpus from which the page's map is drawn: the one that was named, or else the pipeline's."""
+    from headway.apps.pipeline import products_of
+
+    if options.data and not (options.progression or options.pipeline):
+        raise HeadwayError("--data needs a --progression model, which draws the map.")
+    if options.pipeline and not options.data:
+        return Path(products_of(options.pipeline)["data"])
+    return options.data

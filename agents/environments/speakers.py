@@ -7,7 +7,6 @@ from headway.agents.backends.base import Backend, StepFailure
 from headway.agents.dycop import Agent, Conversation
 from headway.agents.environments.loop import Speaker, Turn, View
 from headway.agents.memory_store import MemoryStore
-from headway.agents.retriever import notes_of
 from headway.datamodules.batching.tree import Example
 from headway.datamodules.reading.cards import is_chinese
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, OTHER_SIDE, Message, spoken_turns, turns
@@ -172,7 +171,7 @@ class AgentSpeaker(Speaker):
         conversation = self._conversation_for(view)
         earlier = turns(view.messages[:-1] if _is_answer(view) else view.messages)
         if earlier:
-            conversation.agent.store.add_turns(conversation.user, 0, earlier, notes_of(earlier))
+            conversation.transcript.add(0, earlier)
         return conversation
 
     async def speak(self, view: View) -> Turn:
@@ -187,8 +186,7 @@ class AgentSpeaker(Speaker):
             return Turn(view.side, await conversation.reply(view.messages[-1].content))
         situation = await conversation.assess([])
         reply = await conversation.respond(situation)
-        stored = conversation.agent.store.count(conversation.user)
-        conversation.record(stored, [], situation.prompt, reply, remember=False)
+        conversation.record(conversation.transcript.count(), [], situation.prompt, reply, remember=False)
         return Turn(view.side, reply)
 
     async def finish(self, state: dict[str, Any]) -> None:

@@ -45,8 +45,7 @@ async def _annotate_turn(conversation: Conversation, heard: Sequence[Message], r
     first.local_goal = situation.assessment["local_goal"]
 
     (turn,) = turns(replies)
-    stored = conversation.agent.store.count(conversation.user)
-    conversation.record(stored, heard, situation.prompt, turn)
+    conversation.record(conversation.transcript.count(), heard, situation.prompt, turn)
     await conversation.settle()
 
 

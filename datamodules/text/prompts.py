@@ -113,12 +113,12 @@ def memory_text(memory: Memory | None, task: str = "reply") -> str:
     return "".join(f"{name}: {text}\n" for name, text in parts.items() if text)
 
 
-def recent_start(turn_count: int) -> int:
+def recent_start(turn_count: int, most: int = RECENT_TURNS) -> int:
     """Return the index of the first turn that an agent with memory sees, in a history of `turn_count` turns.
 
-    It advances by half of `RECENT_TURNS` at a time, so that the prompts of neighbouring turns share a prefix.
+    It advances by half of `most` at a time, so that the prompts of neighbouring turns share a prefix.
     """
-    stride = RECENT_TURNS // 2
+    stride = most // 2
     strides = turn_count // stride - 1
     return max(0, strides * stride)
 

@@ -130,11 +130,12 @@ class Forecaster(BaseModel):
             guards.append(guard)
         return np.array([each.forecast for each in guards]), np.array([each.is_angry for each in guards]), guard
 
-    def final(self, messages: Sequence[Message], evidence: np.ndarray) -> float:
+    def final(self, messages: Sequence[Message], evidence: np.ndarray, past: ForecastPast | None = None) -> float:
         """Return the last forecast of a dialogue that has no anger, from the [1, parts] evidence at its end alone."""
-        word_scores, _ = self.words.scores(messages)
+        past = past or self.start()
+        word_scores, _ = self.words.scores(messages, past.ngrams)
         signals = np.array([[evidence.sum(), word_scores[-1]]])
-        return float(self._calibrated(np.array([len(messages)]), signals)[0])
+        return float(self._calibrated(np.array([past.spoken + len(messages)]), signals)[0])
 
     def _calibrated(self, positions: np.ndarray, signals: np.ndarray) -> np.ndarray:
         return np.clip(self.calibration(positions, signals), self.outcome.lowest, self.outcome.highest)

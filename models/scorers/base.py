@@ -53,6 +53,7 @@ class Bookmark(NamedTuple):
     last: Reading | None = None  # The row of the last message.
 
 
+_START = Bookmark()
 Rows = TypeVar("Rows", Trace, "Forecast")
 
 
@@ -130,33 +131,42 @@ class Scorer:
         """Return each history's progression curve, which has one value for each message."""
         return [trace.values.tolist() for trace in self.trace(histories)]
 
-    def final_values(self, histories: Sequence[History]) -> list[float]:
-        """Return the progression at the end of each history, which can cost much less than its whole curve."""
-        return [float(trace.values[0]) for trace in self.trace(histories, ends_only=True)]
+    def final_values(self, histories: Sequence[History], after: Bookmark = _START) -> list[float]:
+        """Return the progression at the end of each history, which can cost much less than its whole curve.
+
+        With `after`, each history is one way in which the dialogue goes on from that bookmark, and has some speech.
+        """
+        speeches = [self._speech(history, after) for history in histories]
+        return [float(trace.values[0]) for trace in self._last_rows(speeches, after)]
 
     def forecasts(self, histories: Sequence[History]) -> list[list[float]]:
         """Return each history's expected outcome after each message, in the outcome's units or as a probability."""
         self.require_forecaster()
         return [forecast.expected.tolist() for _, forecast in self.readings(histories) if forecast]
 
-    def final_forecasts(self, histories: Sequence[History], briefs: Sequence[str | None] | None = None) -> list[float]:
+    def final_forecasts(
+        self, histories: Sequence[History], briefs: Sequence[str | None] | None = None, after: Bookmark = _START
+    ) -> list[float]:
         """Return the forecast at the end of each history, which can cost much less than all of its forecasts.
 
         Args:
             briefs: The assistant's brief in each dialogue. Only a model that `reads_brief` uses them.
+            after: In place of briefs, the bookmark from which each history goes on.
         """
         forecaster = self.require_forecaster()
-        speeches = [self._speech(history) for history in histories]
-        pasts = [self.past_of_brief(brief) for brief in briefs or [None] * len(histories)]
+        speeches = [self._speech(history, after) for history in histories]
+        pasts = [self.past_of_brief(brief) for brief in briefs] if briefs else [after.model] * len(histories)
         traced = self.trace_speech(speeches, pasts, ends_only=True)
+        was_angry = after.forecaster is not None and after.forecaster.was_angry
         finals = []
         for speech, past, (trace, _) in zip(speeches, pasts, list(traced), strict=True):
-            if any(map(forecaster.anger.words_in, speech)):  # What anger takes off depends on the forecasts before it.
-                forecast = self.follow(speech, Bookmark(model=past))[0].forecast
+            # What anger takes off depends on the forecasts before it.
+            if was_angry or any(map(forecaster.anger.words_in, speech)):
+                forecast = self.follow(speech, after._replace(model=past))[0].forecast
                 assert forecast is not None
                 finals.append(float(forecast.expected[-1]))
             else:
-                finals.append(forecaster.final(speech, trace.evidence))
+                finals.append(forecaster.final(speech, trace.evidence, after.forecaster))
         return finals
 
     def trace_dialogues(self, dialogues: Sequence[Dialogue]) -> list[Trace]:
@@ -187,12 +197,12 @@ class Scorer:
         """
         return next(self._follow([messages], [bookmark or Bookmark()], self.forecaster))
 
-    def _speech(self, history: History) -> History:
-        masked = self.masker.messages(history) if self.masker else history
+    def _speech(self, history: History, after: Bookmark = _START) -> History:
+        masked = self.masker.further_messages(history, after.masked_text)[0] if self.masker else history
         return on_stage(masked) or [SILENCE]
 
-    def _last_rows(self, speeches: Sequence[History]) -> list[Trace]:
-        return [trace for trace, _ in self.trace_speech(speeches, [None] * len(speeches), ends_only=True)]
+    def _last_rows(self, speeches: Sequence[History], after: Bookmark = _START) -> list[Trace]:
+        return [trace for trace, _ in self.trace_speech(speeches, [after.model] * len(speeches), ends_only=True)]
 
     def _silence(self, forecaster: Forecaster | None) -> Reading:
         """Return the row that stands for the time before anything is said."""

@@ -107,7 +107,7 @@ def test_users_never_see_each_other_and_can_be_exported_and_erased(endpoint, tmp
     headway("memory", store, "--erase", "ann")
     assert b"zebras" not in store.read_bytes() and json.loads(headway("memory", store)) == {other: 4}
     assert "holds nothing" in refusal("memory", store, "--erase", "ann")
-    sqlite3.connect(store).execute("PRAGMA user_version = 2")
+    sqlite3.connect(store).execute("PRAGMA user_version = 3")
     sqlite3.connect(tmp_path / "theirs.db").execute("CREATE TABLE theirs (x)")
     assert "Upgrade" in refusal("memory", store) and "another program's" in refusal("memory", tmp_path / "theirs.db")
 

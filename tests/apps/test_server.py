@@ -1,4 +1,4 @@
-"""The Python API, `headway serve` and the chat page."""
+"""The Python API and `headway serve`."""
 
 import asyncio
 import itertools
@@ -10,23 +10,20 @@ import threading
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
 import openai
 import pytest
-import uvicorn
 
 from headway.apps.assistant import Assistant
-from headway.apps.chat import chat_page
-from headway.apps.server import build_app, listen
+from headway.apps.server import build_app
 from headway.core.files import cache_folder
 from headway.models.scorers.base import Scorer, Trace
 from headway.models.scoring import load_scorer
-from support.browser import opened
 from support.commands import chat, finish, headway, refusal, start, write_jsonl
 from support.servers import events
+from support.serving import client_of, say, served
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
 
@@ -37,27 +34,6 @@ def assistant(endpoint, frozen, tiny):
     endpoint.script = lambda _, title: f"Reply {'very ' * (next(drawn) % 3)}{MARKUP}" if title == "text" else None
     with Assistant(agent=endpoint.model, progression=frozen("best"), embedder=tiny("roberta")) as assistant:
         yield assistant
-
-
-@contextmanager
-def served(app):
-    with listen("127.0.0.1", 0) as listener:
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off"))
-        thread = threading.Thread(target=server.run, args=[[listener]])
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        finally:
-            server.should_exit = True
-            thread.join()
-
-
-def client_of(url, key="none"):
-    return openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=120)
-
-
-def say(client, text, **options):
-    return client.chat.completions.create(model="headway", messages=[{"role": "user", "content": text}], **options)
 
 
 def test_the_best_of_several_plans_is_sent_and_the_curve_is_the_models(assistant, endpoint):
@@ -148,7 +124,7 @@ def test_a_progression_model_is_served_alone(frozen, tmp_path, monkeypatch):
     for key in ("curve", "forecast", "threshold", "alert", "unfamiliar", "reason"):
         assert answers[-1][key] == pytest.approx(printed[key], abs=1e-5)
     assert "--memory needs an --agent" in refusal("serve", *alone, "--memory", tmp_path / "memory.db")
-    assert "No agent is loaded" in refusal("chat", *alone) and not (tmp_path / "memory.db").exists()
+    assert "No agent is loaded" in refusal("chat", *alone[:2]) and not (tmp_path / "memory.db").exists()
 
 
 def test_a_stream_starts_before_the_turn_ends_and_a_broken_one_stores_nothing(endpoint, tiny):
@@ -182,7 +158,7 @@ def test_a_stream_starts_before_the_turn_ends_and_a_broken_one_stores_nothing(en
 
 def test_twenty_clients_at_once_never_see_each_others_memory(assistant, endpoint):
     def talk(number):
-        return [say(client, f"I am guest-{number}-x.", user=f"user {number}") for _ in range(2)][-1]
+        return [say(client, text, user=f"user {number}") for text in (f"I am guest-{number}-x.", "Who am I?")][-1]
 
     with served(build_app(assistant, "", 32)) as url, ThreadPoolExecutor(20) as pool:
         client = client_of(url)
@@ -221,18 +197,6 @@ def test_an_overload_and_bad_requests_are_refused(assistant, endpoint):
         assert status(url, b'{"messages": [{"role": "user", "content": "a"}]}') == 502
 
 
-def test_the_page_shows_a_turn_and_markup_as_text(assistant, sample):
-    with served(build_app(assistant, "", 4, *chat_page(assistant, sample, None, False))) as url, opened(url) as page:
-        for count, text in enumerate((MARKUP, "And then?"), start=1):
-            page.fill("#text", text)
-            page.press("#text", "Enter")
-            page.wait_for_selector(f"#said li.assistant >> nth={count - 1}")
-        assert page.inner_text("#said").count(MARKUP) == 3 and page.title() == "Headway"
-        assert page.locator("#curves .point").count() == 4 and "this chat" in page.text_content("#map-2")
-        assert page.locator("#candidates li").count() == 3 and "profile" in page.inner_text("#memory")
-        assert "conversation management" in page.inner_text("#plan")
-
-
 @pytest.mark.parametrize("recipe", ["best", "unsupervised"])
 def test_the_pages_one_progression_model_caches_the_corpus_and_never_a_chat(
     recipe, frozen, endpoint, tiny, sample, tmp_path, monkeypatch
@@ -251,7 +215,8 @@ def test_the_pages_one_progression_model_caches_the_corpus_and_never_a_chat(
     def talk(app, _listener):
         after_the_map = cached()
         with served(app) as url:
-            answers.append(say(client_of(url), "Hello zebra."))
+            say(client_of(url), "Hello zebra.", user="ann", extra_body={"conversation": "main"})
+            answers.append(json.load(urllib.request.urlopen(f"{url}/page/conversation?user=ann&conversation=main")))
         assert after_the_map and cached() == after_the_map
 
     monkeypatch.setenv("HEADWAY_CACHE", str(tmp_path))
@@ -260,7 +225,7 @@ def test_the_pages_one_progression_model_caches_the_corpus_and_never_a_chat(
     models = ["--agent", endpoint.model, "--progression", progression, "--embedder", tiny("roberta")]
     headway("chat", "--web", *models, "--data", sample, "--port=0")
     assert loaded == [str(progression)]
-    assert len(answers[0].path["2"]) == 2
+    assert len(answers[0]["turn"]["path"]) == 2
 
 
 def test_without_a_key_only_a_host_header_that_names_this_machine_is_answered():

@@ -189,6 +189,12 @@ def test_one_message_at_a_time_equals_the_whole_and_reads_only_that_message(mode
     history = [call, *spoken[:2], call, *messages("That is $20.", "You idiots, I said 5 dollars!"), *spoken[2:]]
     (whole,) = scorer.readings([history])
     assert scorer.final_forecasts([history, history[:3]]) == pytest.approx(whole.forecast.expected[[-1, 2]], abs=1e-5)
+    for cut in (2, 4, 6):
+        _, after = scorer.follow(history[:cut])
+        futures = [history[cut : cut + 2], history[cut:]]
+        ends = [cut + 1, -1]
+        assert scorer.final_forecasts(futures, after=after) == pytest.approx(whole.forecast.expected[ends], abs=1e-4)
+        assert scorer.final_values(futures, after) == pytest.approx(whole.trace.values[ends], abs=1e-4)
 
     read = []
     trace_speech = scorer.trace_speech

@@ -1,0 +1,137 @@
+"""Telling from a request's messages alone which of a user's conversations it belongs to.
+
+OpenAI's clients name no conversation. They send the whole history with each new message, and may have edited it, cut
+its beginning off or changed its system prompt. A history belongs to a stored conversation if the two agree up to and
+including a reply. A shared first message is not enough, since many chats begin with "Hello".
+"""
+
+import uuid
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from headway.agents.memory_format import digest_of
+from headway.agents.memory_store import MemoryStore, Place
+from headway.agents.transcript import Revision
+from headway.datamodules.schema import Message
+
+# This begins the name of a conversation whose history its client sends. No other conversation is ever cut short.
+_AUTOMATIC = "auto-"
+_MOST_PLACES = 16  # If a message is stored more often than this, only its latest places are tried.
+_QUOTABLE_TURNS = 8  # A request may be about any of so many of the user's latest turns.
+_QUOTE_CHARACTERS = 40  # A client may shorten what it quotes, so only a message's beginning is looked for.
+_LEAST_QUOTE_CHARACTERS = 12
+
+
+class Match(NamedTuple):
+    """Where a request's new message goes.
+
+    Attributes:
+        conversation: The conversation's name.
+        revision: How the stored turns must change first.
+        is_answered: Whether the conversation already ends with this very message and a reply to it.
+    """
+
+    conversation: str
+    revision: Revision
+    is_answered: bool = False
+
+
+class _Overlap(NamedTuple):
+    """How far a request agrees with a stored conversation, if its first message stands at `start`.
+
+    Attributes:
+        shared: How many turns are the same from there on.
+        unshared: How many of the request's turns follow those.
+        left: How many stored turns follow those.
+    """
+
+    start: Place
+    shared: int
+    unshared: int
+    left: int
+
+    @property
+    def is_answered(self) -> bool:
+        return not self.unshared and self.left == 1
+
+    @property
+    def continues(self) -> bool:
+        return self.unshared == 1 and not self.left
+
+
+def _reply_indices(said: Sequence[Message]) -> list[int]:
+    """Return where the assistant answers the user. A greeting that opens every chat says nothing of which this is."""
+    first_question = next(index for index, message in enumerate(said) if message.role == "user")
+    return [index for index in range(first_question, len(said)) if said[index].role == "assistant"]
+
+
+def _overlaps(store: MemoryStore, user: str, said: Sequence[Message]) -> list[_Overlap]:
+    """Return the overlaps that show the request to belong to a conversation, the latest first."""
+    digests = [digest_of(message.role, message.content) for message in said]
+    replies = _reply_indices(said)
+    anchors = (replies[-1], replies[0]) if replies else (len(said) - 1,)
+    starts = dict.fromkeys(
+        Place(conversation, number - anchor)
+        for anchor in anchors
+        for conversation, number in store.places(user, digests[anchor], _MOST_PLACES)
+        if number >= anchor
+    )
+    overlaps = []
+    for start in starts:
+        pairs = zip(digests, store.digests(user, start, len(digests)), strict=False)
+        shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+        left = store.count(user, start.conversation) - start.number - shared
+        overlap = _Overlap(start, shared, len(said) - shared, left)
+        # A request without a reply can only be a conversation's first, sent again.
+        belongs = shared > replies[0] if replies else overlap.is_answered and start.number == 0
+        if belongs:
+            overlaps.append(overlap)
+    return overlaps
+
+
+def find_conversation(store: MemoryStore, user: str, spoken: Sequence[Message], is_retry: bool) -> Match | None:
+    """Return the stored conversation that these turns continue, repeat or edit, or None if that is not certain."""
+    has_instructions = spoken[0].role == "system"
+    said = spoken[1:] if has_instructions and _reply_indices(spoken) else spoken
+
+    def is_repeated(overlap: _Overlap) -> bool:
+        return is_retry and overlap.is_answered
+
+    overlaps = [
+        overlap
+        for overlap in _overlaps(store, user, said)
+        if overlap.start.conversation.startswith(_AUTOMATIC) or not overlap.left or is_repeated(overlap)
+    ]
+    if not overlaps:
+        return None
+    best = max(overlaps, key=lambda overlap: (is_repeated(overlap), overlap.continues, overlap.shared, -overlap.left))
+    equally_near = [overlap for overlap in overlaps if overlap.shared == best.shared]
+    if best.left and best.unshared and len(equally_near) > 1:
+        return None  # This edits one of several conversations that begin alike. A wrong guess would delete turns.
+    known = min(best.shared, len(said) - 1)
+    revision = Revision(kept=best.start.number + known, added=said[known:-1], sent=spoken[:-1])
+    return Match(best.start.conversation, revision, best.is_answered)
+
+
+def new_conversation(spoken: Sequence[Message]) -> Match:
+    """Begin a conversation with these turns."""
+    return Match(f"{_AUTOMATIC}{uuid.uuid4().hex[:12]}", Revision(kept=0, added=spoken[:-1]))
+
+
+def is_about_a_chat(store: MemoryStore, user: str, spoken: Sequence[Message]) -> bool:
+    """Say whether a chat app wrote this request by itself, to get a title, tags or suggestions for a recent chat.
+
+    Such a request has no reply of its own. It quotes a recent reply, or speaks of a title and quotes the user. If a
+    person did write it, it is stored when they go on, as part of the history that their client then sends.
+    """
+    if _reply_indices(spoken):
+        return False
+    text = " ".join(word for message in spoken for word in message.content.split())
+    for turn in store.latest_turns(user, _QUOTABLE_TURNS):
+        beginning = " ".join(turn.content.split())[:_QUOTE_CHARACTERS]
+        if turn.role == "assistant" and len(beginning) >= _LEAST_QUOTE_CHARACTERS and beginning in text:
+            return True
+        if turn.role == "user" and "title" in text.replace(beginning, "").lower() and beginning in text:
+            return True
+    return False
