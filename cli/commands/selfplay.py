@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from headway.cli import decoding, flags
-from headway.cli.values import positive_number
+from headway.cli.values import comma_separated, positive_number
 
 HELP = "let a generator finish real dialogues, with and without rollouts"
 
@@ -21,6 +21,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--scorer", metavar="MODEL", help="an independent progression model, which only scores")
     parser.add_argument("--intent", metavar="MODEL", help="an intent classifier, for the intent rate")
     parser.add_argument("--sentiment-model", metavar="NAME", help="default: the one that the corpus was prepared with")
+    parser.add_argument(
+        "--sentiment-labels", type=comma_separated, metavar="A,B", help="its classes, if its own labels do not say"
+    )
     parser.add_argument(
         "--seeds", type=positive_number, default=1, metavar="N", help="plays of each context (default: 1)"
     )
@@ -46,10 +49,8 @@ def run(options: Namespace) -> None:
     from headway.core.console import print_json
     from headway.datamodules.corpus import Corpus
 
-    modes = list(dict.fromkeys(Lookahead.parse(mode) for mode in options.modes))
-    # All modes share one decoding. If any mode's default is not beams, the default is that mode's.
-    leading_mode = next((mode for mode in modes if mode.decoding != "beam"), modes[0])
-    sampling = decoding.sampling_of(options, default=leading_mode.decoding)
+    lookaheads = map(Lookahead.parse, options.modes)
+    modes = {mode: decoding.sampling_of(options, default=mode.decoding) for mode in lookaheads}
     corpus = Corpus(options.data)
     _check_flags(options)
 
@@ -65,11 +66,11 @@ def run(options: Namespace) -> None:
         utterances=options.utterances,
         generator=options.generator,
         progression=options.progression,
-        sampling=sampling,
         int8=options.int8,
         independent_scorer=options.scorer,
         intent_model=options.intent,
         sentiment_model=options.sentiment_model,
+        sentiment_labels=options.sentiment_labels,
         output=options.output,
         report=options.report,
     )

@@ -126,6 +126,7 @@ def _label(
         "with_outcome": sum(dialogue.acceptability is not None for dialogue in dialogues),
         "with_plans": sum(dialogue.has_plans for dialogue in dialogues),
         "sentiment_model": sentiment_model,
+        **({"sentiment_labels": options.sentiment_labels} if options.sentiment_labels else {}),
         "acceptability": asdict(formula) if formula else None,
     }
 

@@ -6,12 +6,14 @@ lookahead, and speaks for both sides.
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple, TypedDict
+
+from filelock import FileLock
 
 from headway.agents.environments.loop import Played, Scenario, Seed, Start, play_many
 from headway.agents.environments.speakers import GeneratorSpeaker, PlanningSpeaker
@@ -19,17 +21,21 @@ from headway.agents.generator import Generator
 from headway.agents.rollouts import RolloutPlanner
 from headway.agents.settings import Lookahead, Rules
 from headway.core.errors import HeadwayError
+from headway.core.files import read_json, read_versioned, write_json
 from headway.core.journal import Journal, open_journal, read_journal
 from headway.core.progress_bars import progress_bar
 from headway.datamodules.corpora import published, source_named
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.reading.jsonl import as_line, parse_dialogue
 from headway.datamodules.schema import Briefs, Dialogue, Message, Side, fingerprint, said_by, spoken_turns, text_seed
+from headway.models.loading.for_inference import load_trained
+from headway.models.loading.heads import CAUSAL_LM
 from headway.models.loading.location import identity
 from headway.models.scorers.regressor import IntentClassifier
 from headway.models.scoring import load_scorer
 from headway.models.settings import Sampling
 
+FORMAT_VERSION = 1  # This is the version of the file that records the decodings.
 INTENT_THRESHOLD = 0.5  # Above this probability, the intent classifier says that the user has agreed.
 _POLL_SECONDS = 2
 
@@ -120,22 +126,20 @@ class Experiment:
     Attributes:
         folder: Holds the settings, and one journal of dialogues for each process.
         contexts: The openings to continue.
-        modes: The ways of looking ahead that are compared.
+        modes: The ways of looking ahead that are compared, each with how the generator decodes in it.
         seeds: How often each mode plays each context.
         generator: The model that speaks for both sides.
         progression: The model that ranks the assistant's candidates.
-        sampling: How the generator decodes.
         utterances: How many utterances are generated after each context, unless the generator ends the dialogue.
         int8: Whether both models run in int8.
     """
 
     folder: Path
     contexts: Sequence[Dialogue]
-    modes: Sequence[Lookahead]
+    modes: Mapping[Lookahead, Sampling]
     seeds: int
     generator: str
     progression: str
-    sampling: Sampling
     utterances: int = 10
     int8: bool = False
 
@@ -158,14 +162,16 @@ class Experiment:
         """Play this process's share of the missing dialogues, and store each as it ends."""
         with self._open_journal(rank) as journal:
             done = self.played()
+            self._record_decodings({key.mode for key in done})
             share = self.planned()[rank::processes]
             missing = [key for key in share if key not in done]
             if not missing:
                 return
-            generator = Generator(self.generator, self.sampling, self.int8)
+            model = load_trained(self.generator, "generator", CAUSAL_LM, "int8" if self.int8 else "auto")
+            generators = {sampling: Generator(model, sampling) for sampling in set(self.modes.values())}
             scorer = load_scorer(self.progression, self.int8)
-            for mode in self.modes:
-                planner = RolloutPlanner(generator, scorer, mode)
+            for mode, sampling in self.modes.items():
+                planner = RolloutPlanner(generators[sampling], scorer, mode)
                 keys = [key for key in missing if key.mode == str(mode)]
                 # A model from before forecasts plans as it always has, even past the last utterance.
                 assistant = PlanningSpeaker(planner, heeds_limit=scorer.forecaster is not None)
@@ -188,12 +194,30 @@ class Experiment:
         settings = {
             "generator": identity(self.generator),
             "progression": identity(self.progression),
-            **asdict(self.sampling),
             "utterances": self.utterances,
             "int8": self.int8,
         }
         path = self.folder / f"dialogues-{rank}.jsonl"
         return open_journal(path, self.folder / "selfplay.json", settings, "Choose another --output.", self._journals)
+
+    def _record_decodings(self, played_modes: Collection[str]) -> None:
+        """Record how each mode decodes, and refuse another way for a mode that has dialogues."""
+        file = self.folder / "decodings.json"
+        wanted = {str(mode): asdict(sampling) for mode, sampling in self.modes.items()}
+        with FileLock(self.folder / ".decodings.lock"):
+            recorded = read_versioned(file, FORMAT_VERSION)["modes"] if file.exists() else {}
+            # Release 0.1.0 had one decoding for all the modes, which is among the folder's other settings.
+            of_all_modes = read_json(self.folder / "selfplay.json")["settings"]
+            for mode in filter(wanted.__contains__, played_modes):
+                was = recorded.get(mode, of_all_modes)
+                changed = {key: now for key, now in wanted[mode].items() if was.get(key) != now}
+                if changed:
+                    changes = "".join(f"\n  {key}: was {was.get(key)}, now {now}" for key, now in changed.items())
+                    raise HeadwayError(
+                        f"In {self.folder}, {mode} was played with another decoding:{changes}\n"
+                        "Give the same --decoding and flags, or choose another --output."
+                    )
+            write_json(file, {"format_version": FORMAT_VERSION, "modes": recorded | wanted})
 
     async def _play(
         self, assistant: PlanningSpeaker, keys: Sequence[PlayKey], journal: Journal, show_progress: bool

@@ -97,6 +97,8 @@ def results(experiment: Experiment, played: dict[PlayKey, Dialogue], measured: d
 
     tokens = np.reshape([notes_of(dialogue)["tokens"] for dialogue in dialogues], shape)
     modes: dict[str, Any] = {name: {"tokens": float(tokens[:, index].mean())} for index, name in enumerate(names)}
+    for mode, sampling in experiment.modes.items():
+        modes[str(mode)]["beams"] = sampling.beams
     for metric, measure in measured.items():
         values = np.reshape(measure([dialogue.messages for dialogue in dialogues]), shape)
         # As in the paper, a test pairs each context's mean over the seeds.
@@ -127,6 +129,12 @@ def result_table(found: dict[str, Any]) -> tuple[str, Rows]:
         cells = [_score_cell(mode[metric], first) for metric in metrics]
         rows.append([name, *cells, f"{mode['tokens']:,.0f}"])
     caption = f"Contexts: {found['contexts']}. Seeds: {found['seeds']}. Each p is of a paired t-test against {first}."
+    beams = found["modes"][first]["beams"]
+    if others := [name for name, mode in found["modes"].items() if mode["beams"] != beams]:
+        caption += (
+            f" {first} is not decoded like {', '.join(others)}, so more than the lookahead differs between them."
+            " --decoding gives all the modes one decoding."
+        )
     return caption, rows
 
 

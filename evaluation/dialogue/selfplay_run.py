@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,7 @@ class SelfplaySettings:
         independent_scorer: A second progression model, which only measures.
         intent_model: An intent classifier, for the intent rate and for finding early pledges.
         sentiment_model: A sentiment classifier. The default is the one that the corpus was prepared with.
+        sentiment_labels: The names of its classes, if its own labels do not say which is which.
         output: The experiment's folder.
         report: Where a report will be written. What it needs is checked before anything is played.
     """
@@ -46,16 +47,16 @@ class SelfplaySettings:
     split: str
     context_length: int
     limit: int | None
-    modes: Sequence[Lookahead]
+    modes: Mapping[Lookahead, Sampling]
     seeds: int
     utterances: int
     generator: str
     progression: str
-    sampling: Sampling
     int8: bool
     independent_scorer: str | None
     intent_model: str | None
     sentiment_model: str | None
+    sentiment_labels: Sequence[str] | None
     output: Path
     report: Path | None
 
@@ -141,8 +142,12 @@ def _dialogues_for_map(corpus: Corpus, progression: str) -> list[Dialogue]:
 
 
 def _load_sentiment(settings: SelfplaySettings) -> Sentiment | None:
-    model = settings.sentiment_model or settings.corpus.manifest.get("sentiment_model")
-    return Sentiment(model, cache=True) if model else None
+    manifest = settings.corpus.manifest
+    model = settings.sentiment_model or manifest.get("sentiment_model")
+    labels = settings.sentiment_labels
+    if not labels and model == manifest.get("sentiment_model"):
+        labels = manifest.get("sentiment_labels")
+    return Sentiment(model, labels, cache=True) if model else None
 
 
 def _experiment(settings: SelfplaySettings, contexts: Sequence[Dialogue]) -> Experiment:
@@ -153,7 +158,6 @@ def _experiment(settings: SelfplaySettings, contexts: Sequence[Dialogue]) -> Exp
         seeds=settings.seeds,
         generator=settings.generator,
         progression=settings.progression,
-        sampling=settings.sampling,
         utterances=settings.utterances,
         int8=settings.int8,
     )

@@ -59,6 +59,26 @@ def test_a_stopped_run_resumes_with_no_dialogue_lost_or_doubled(words, finished,
     assert "max_tokens: was 4, now 5" in refusal(*words, "--output", folder, "--max-new-tokens=5")
 
 
+def test_adding_a_mode_with_a_budget_leaves_the_others_decoding_alone(runs, frozen, sample, tmp_path):
+    words = ["selfplay", "--data", sample, "--generator", runs("generator"), "--progression", frozen("best")]
+    words += ["--context=3", "--utterances=2", "--limit=2", "--max-new-tokens=4", "--modes", "none"]
+    headway(*words, "--output", tmp_path / "later")
+    for folder in ("later", "together"):
+        assert "none is not decoded like 2x1x1@9t" in headway(*words, "2x1x1@9t", "--output", tmp_path / folder)
+    assert played(tmp_path / "later") == played(tmp_path / "together")
+    assert "beams: was 6, now 1" in refusal(*words, "--decoding=sample", "--output", tmp_path / "together")
+
+
+def test_the_sentiment_labels_that_a_corpus_was_prepared_with_are_used_again(words, finished, tiny, tmp_path):
+    def user_sentiment(*more):
+        found = json.loads(headway(*words, "--data", tmp_path, "--output", finished, "--json", *more))
+        return found["modes"]["none"]["user_sentiment"]["mean"]
+
+    unlabelled = ["--sentiment-model", tiny.classifier("A", "B"), "--sentiment-labels=negative,positive"]
+    headway("prepare", "sample", "--out", tmp_path, *unlabelled)
+    assert user_sentiment() == pytest.approx(-user_sentiment("--sentiment-labels=positive,negative")) != 0
+
+
 @pytest.mark.slow
 def test_accelerate_launch_shards_it(words, finished, tmp_path):
     done = spawn(*launcher("--multi_gpu"), "-m", "headway.cli", *words, "--output", tmp_path)
