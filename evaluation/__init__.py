@@ -3,7 +3,7 @@
 `progression` measures progression models, `forecast` their forecasts of the outcome, and `dialogue` agents by the
 dialogues that they hold. `language` sets a tuned language model against its untuned base. `trial` compares agents by
 their outcomes in an environment. `reports` shows the results. `statistics` holds the intervals and tests that they
-share.
+share, and `overlap` tells whether a model has seen its test data.
 
 This package may import `core`, `datamodules`, `models`, `agents` and `train`.
 """

@@ -14,7 +14,8 @@ from headway.datamodules.corpus import Corpus, Splits, write_corpus
 from headway.datamodules.preparation.outcome import Outcome
 from headway.datamodules.preparation.splits import linked_groups
 from headway.datamodules.schema import Dialogue
-from headway.evaluation.forecast.held_out import Baselines, HeldOut, as_seen_in, trained_on
+from headway.evaluation.forecast.held_out import Baselines, HeldOut, as_seen_in
+from headway.evaluation.overlap import trained_on
 from headway.models.loading.location import locate, read_info
 from headway.models.loading.weights_digest import require_same_weights
 from headway.models.scorers.base import Scorer

@@ -1,12 +1,10 @@
 """Forecasts of dialogues that were held out: the model's, the TF-IDF baseline's and the base rate."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from headway.datamodules.corpus import Corpus
 from headway.datamodules.preparation.outcome import Outcome
 from headway.datamodules.schema import Dialogue
 from headway.models.forecast.alerts import AlertRule, GoodEndings
@@ -14,7 +12,6 @@ from headway.models.forecast.folds import held_out_sample
 from headway.models.forecast.forecaster import COVERAGE
 from headway.models.forecast.word_model import WordFitting
 from headway.models.scorers.base import History, Reading
-from headway.train.runs.run_folder import RunFolder
 
 
 class Prediction(NamedTuple):
@@ -45,14 +42,6 @@ class HeldOut(NamedTuple):
     value: float
     base_rate: float
     predictions: dict[str, Prediction]
-
-
-def trained_on(model: str | Path, corpus: Corpus) -> bool | None:
-    """Say whether a run was trained on this corpus's training split. Of any other kind of model it is not known."""
-    run = RunFolder(model)
-    if not (run.path / "run.json").exists():
-        return None
-    return run.description()["data"]["train.jsonl"] == corpus.checksums()["train.jsonl"]
 
 
 def with_outcome(dialogues: Sequence[Dialogue], outcome: Outcome) -> list[Dialogue]:

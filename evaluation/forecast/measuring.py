@@ -8,8 +8,9 @@ from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import Corpus, Splits
 from headway.datamodules.settings import CorpusSettings
 from headway.evaluation.forecast.cross_validation import cross_validate, recipe_to_refit
-from headway.evaluation.forecast.held_out import Baselines, HeldOut, trained_on, with_outcome
+from headway.evaluation.forecast.held_out import Baselines, HeldOut, with_outcome
 from headway.evaluation.forecast.scores import ForecastScores, can_test, finite
+from headway.evaluation.overlap import overlap_warning, trained_on
 from headway.models.forecast.forecaster import Forecaster
 from headway.models.loading.location import locate, read_info
 from headway.models.scorers.base import Reading
@@ -102,8 +103,8 @@ class ForecastEvaluation:
         baselines = Baselines(training, self._outcome, self.false_alarms, recipe["seed"])
         held_out = baselines.beside(self.splits[self.split], readings, self.rule)
         method = [f"The forecast, {self._outcome.label}, was measured on {len(held_out)} {self.split} dialogues."]
-        if trained_on(self.model, self.corpus) is False:
-            method.append("The model was trained on another split. Any of these dialogues that it saw flatter it.")
+        if warning := overlap_warning(self.model, self.corpus, self.split):
+            method.append(warning)
         return Measurement(self._figures(held_out, folds=0), method)
 
     def _cross_validated(self, folds: int) -> Measurement:

@@ -27,6 +27,7 @@ from headway.evaluation.language.presenting import Findings, SideBySide
 from headway.evaluation.language.tuned_model import TunedModel
 from headway.evaluation.language.turns import ChosenTurn, choose_turns
 from headway.evaluation.language.verdict import pair_verdict, tuning_verdict
+from headway.evaluation.overlap import warn_of_overlap
 from headway.evaluation.reports.pages import check_page
 from headway.evaluation.statistics import Difference, ratio_difference
 
@@ -163,8 +164,7 @@ def _usable(model: TunedModel, sample: Mapping[int, Dialogue], corpus: Corpus, s
         raise HeadwayError(f"{corpus.file(split)}: no dialogue has {model.data.needs}.")
     if len(kept) < len(sample):
         log.info("%s: left out %d dialogues without %s.", split, len(sample) - len(kept), model.data.needs)
-    if model.was_trained_on(corpus) is False:
-        log.warning("%s was trained on another split. Dialogues that it saw there flatter these scores.", model.name)
+    warn_of_overlap(model.name, corpus, split)
     return {number: dialogue for number, dialogue in as_read.items() if id(dialogue) in kept}
 
 

@@ -122,11 +122,6 @@ class TunedModel:
         masker = input_masker(self.info)
         return [masker.dialogue(dialogue) if masker else dialogue for dialogue in dialogues]
 
-    def was_trained_on(self, corpus: Corpus) -> bool | None:
-        """Say whether it learned from this corpus's training split. Only a run that learned from a corpus can tell."""
-        recorded = self._description["data"].get("train.jsonl")
-        return recorded == corpus.checksums()["train.jsonl"] if recorded else None
-
     def load(self, tuned: bool, precision: str = "auto") -> DialogueModule:
         """Load the tuned weights, or else the untuned ones, onto the best device.
 

@@ -1,6 +1,5 @@
 """Scoring a progression model on one split of a corpus: section 4.2.2 and table 1 of the progression paper."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,7 @@ from headway.core.progress_bars import progress_bar
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, targets, with_acceptability
 from headway.datamodules.schema import speech_only
-from headway.evaluation.forecast.held_out import trained_on
+from headway.evaluation.overlap import warn_of_overlap
 from headway.evaluation.progression.baselines import mean_curves, ridge_curves
 from headway.evaluation.progression.manual_metrics import agreement, manual_metrics
 from headway.evaluation.progression.ratings import read_sheet
@@ -23,7 +22,6 @@ from headway.models.scorers.base import History, Reading, Scorer, Trace
 from headway.models.scorers.curve_metrics import Curve, correlation, slope
 from headway.models.scoring import require_scorer
 
-log = logging.getLogger(__name__)
 EARLY_MESSAGE = 10  # The value after this many messages shows how well a model forecasts from a beginning.
 _DIALOGUES_PER_BATCH = 16
 
@@ -88,8 +86,7 @@ class EvaluationSet:
             raise HeadwayError(
                 f"{model} was fitted on the validation split too. Its summary has held-out scores on it."
             )
-        if trained_on(model, self.corpus) is False:
-            log.warning("%s was trained on another split. Dialogues that it saw there flatter these scores.", model)
+        warn_of_overlap(model, self.corpus, self.split)
 
     def errors(self, curves: Sequence[Curve]) -> np.ndarray:
         """Return [dialogues]: the absolute error of each curve's final value."""

@@ -129,7 +129,7 @@ def test_what_cannot_be_refitted_gets_the_test_split_and_the_reason(fitted, tmp_
     assert "needs the model's run folder" in refusal("evaluate", run / "model", "--data", data, "--folds=3")
 
     other = evaluate(run, "--data", scripted(tmp_path / "other", (30, 0, 12), seed=5))
-    assert other["forecast"]["folds"] == 0 and "trained on another split" in other["verdict"][1]
+    assert other["forecast"]["folds"] == 0 and "a model that learned from others" in other["verdict"][1]
     unlabelled = [chat("Hello.", acceptability=number) for number in range(3)]
     lacking = evaluate(run, "--data", write_splits(tmp_path / "lacking", unlabelled, test=unlabelled))
     assert lacking["forecast"] is None and "No train dialogue has 'gave'" in lacking["verdict"][0]
