@@ -19,7 +19,15 @@ from headway.datamodules.tasks import GENERAL, default_task_name, load_task
 from headway.datamodules.text.prompts import ACT_MEANINGS
 from headway.evaluation.trial.halves import Half, cross_fit, halves_in
 from headway.evaluation.trial.measuring import corpus_of, needs_outcome_model, outcome_recipe_named, user_recipe_named
-from headway.models.loading.location import locate, locate_start, read_info, used_as
+from headway.models.loading.location import (
+    FROM_SCRATCH,
+    PIPELINE_FILE,
+    PIPELINE_FORMAT_VERSION,
+    locate,
+    locate_start,
+    read_info,
+    used_as,
+)
 from headway.models.loading.trained_task import trained_task
 from headway.models.loading.weights_digest import weights_changed, weights_digest
 from headway.train.config.settings import AnyRecipe
@@ -30,7 +38,6 @@ if TYPE_CHECKING:
     from headway.evaluation.trial.presenting import Trial
 
 log = logging.getLogger(__name__)
-FORMAT_VERSION = 1
 # A stage is summed up by the first of these test metrics that it has, beside the trivial baseline that it should beat.
 _HEADLINES = {
     "adapt": {"loss": "unigram_loss"},
@@ -38,6 +45,7 @@ _HEADLINES = {
     "generator": {"perplexity": "unigram_perplexity"},
     "planner": {"act_f1": "most_frequent_act_f1", "perplexity": "unigram_perplexity"},
 }
+_TUNED_STAGES = ("adapt", "generator", "planner")  # A language model's baseline is its own base, unless that is random.
 
 
 class Pipeline:
@@ -87,19 +95,24 @@ class Pipeline:
         return results
 
     def _run_stages(self) -> dict[str, Any]:
-        corpus = self._prepare()
+        with self._file.naming_keys("prepare"):
+            corpus = self._prepare()
         self._choose_task(corpus)
         for stage in TRAINED_STAGES:
             if stage in self._file.trained_stages:
-                self._train(stage, corpus)
+                with self._file.naming_keys(stage):
+                    self._train(stage, corpus)
         if "planner" in self.stages:
             self._take_task_of_planner()
         results = {stage: _test_scores(self.stages[stage]) for stage in self._file.trained_stages}
         if "progression" in self.stages:
             results["evaluation"] = self._evaluate(corpus)
-        self._write_notes()  # The agent can be used even if its trial fails.
+        self._write_notes()  # The agent can be used even if what follows fails.
+        for stage, found in self._against_untuned(corpus, results).items():
+            results[stage]["against_untuned"] = found
         if self._settings.trial:
-            self.trial = self._try_agents(corpus)
+            with self._file.naming_keys("trial"):
+                self.trial = self._try_agents(corpus)
             results["trial"] = self.trial.results
             self._write_notes()
         return results
@@ -294,6 +307,28 @@ class Pipeline:
         folder = self._ensure_stage("evaluation", evaluation_hash(model, corpus, with_report), "scores.json", make)
         return read_json(folder / "scores.json")
 
+    def _against_untuned(self, corpus: Corpus, test_scores: dict[str, Any]) -> dict[str, Any]:
+        """Return, for each stage that tuned a language model, how that compares with its base on the test split.
+
+        The results are kept under the names of the stages' folders, which stand for the models and their data.
+        """
+        file = self.folder / "against-untuned.json"
+        kept = read_versioned(file, PIPELINE_FORMAT_VERSION)["stages"] if file.exists() else {}
+        found = {}
+        for stage in filter(test_scores.get, _TUNED_STAGES):
+            run = self.stages[stage]
+            recipe = self._file.recipe(stage)
+            if recipe.model.pretrained.startswith(FROM_SCRATCH):
+                continue
+            if run.name not in kept:
+                from headway.evaluation.language.evaluate import LanguageOptions, evaluate_language_model
+
+                options = LanguageOptions(limit=recipe.data.max_eval_dialogues, replies=0)
+                kept[run.name] = evaluate_language_model(run, corpus.folder, options, recipe.model.pretrained).results
+                write_json(file, {"format_version": PIPELINE_FORMAT_VERSION, "stages": kept})
+            found[stage] = kept[run.name]
+        return found
+
     def _ensure_stage(self, stage: str, inputs_hash: str, last_file: str, make: Callable[[Path], None]) -> Path:
         """Make a stage unless it is finished, point its link to it, and return its folder.
 
@@ -328,8 +363,12 @@ class Pipeline:
         if Path(task).is_file():
             task = str(Path(task).resolve())
         stages = {stage: str(folder.relative_to(self.folder)) for stage, folder in self.stages.items()}
-        notes = {"format_version": FORMAT_VERSION, "agent": {"task": task, "goal": self.goal}, "stages": stages}
-        write_json(self.folder / "pipeline.json", notes)
+        notes = {
+            "format_version": PIPELINE_FORMAT_VERSION,
+            "agent": {"task": task, "goal": self.goal},
+            "stages": stages,
+        }
+        write_json(self.folder / PIPELINE_FILE, notes)
 
 
 def products_of(folder: Path) -> dict[str, str]:
@@ -338,9 +377,9 @@ def products_of(folder: Path) -> dict[str, str]:
     The model that online training made takes the place of the "generator" or the "planner". A planner speaks wherever
     there is one, so it is left out if the generator is what was improved.
     """
-    if not (folder / "pipeline.json").exists():
+    if not (folder / PIPELINE_FILE).exists():
         raise HeadwayError(f"{folder} is not the folder of a finished pipeline. Name a model with --agent instead.")
-    notes = read_versioned(folder / "pipeline.json", FORMAT_VERSION)
+    notes = read_versioned(folder / PIPELINE_FILE, PIPELINE_FORMAT_VERSION)
     stages = {stage: str(folder / path) for stage, path in notes["stages"].items()}
     if "reinforce" in stages:
         stages.pop("planner", None)
@@ -353,13 +392,9 @@ def products_of(folder: Path) -> dict[str, str]:
 
 def score_lines(results: dict[str, Any]) -> str:
     """Sum up the results of `Pipeline.run`: a line for each model, and then the evaluation and the trial."""
-    lines = ["On the test split, each beside a trivial baseline:\n"]
-    for stage, baselines in _HEADLINES.items():
-        scores = results.get(stage, {})
-        for metric, baseline in baselines.items():
-            if metric in scores:
-                lines.append(f"  {stage}: {metric} {scores[metric]:.2f}, {baseline} {scores[baseline]:.2f}")
-                break
+    lines = ["On the test split, each beside its baseline. Brackets hold 95% intervals.\n"]
+    for stage in _HEADLINES:
+        lines += [f"  {stage}: {sentence}" for sentence in _headlines(stage, results)]
     verdict = results.get("evaluation", {}).get("verdict")  # An evaluation by Headway 0.1.0 has none.
     if verdict:
         lines.append("\nThe progression model:\n")
@@ -371,6 +406,22 @@ def score_lines(results: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _test_scores(run: Path) -> dict[str, float]:
+def _headlines(stage: str, results: dict[str, Any]) -> list[str]:
+    scores = results.get(stage, {})
+    if "against_untuned" in scores:
+        return scores["against_untuned"]["verdict"][1:]  # The first sentence only names the models and the split.
+    metric = next((metric for metric in _HEADLINES[stage] if metric in scores), None)
+    if metric is None:
+        return []
+    baseline = _HEADLINES[stage][metric]
+    line = f"{metric} {scores[metric]:.2f}, {baseline} {scores[baseline]:.2f}"
+    if stage == "progression":
+        p = results["evaluation"].get("baselines", {}).get("training_mean", {}).get("mae_p")
+        if p is not None:
+            line += f". The difference is {'significant' if p < 0.05 else 'not significant'} (p {p:.2g})."
+    return [line]
+
+
+def _test_scores(run: Path) -> dict[str, Any]:
     summary = read_json(run / "summary.json")
     return summary["test"] | summary["baselines"].get("test", {})

@@ -1,6 +1,9 @@
 """Reading a pipeline's YAML file: its own settings, and a recipe for each stage that it trains."""
 
-from collections.abc import Sequence
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +16,7 @@ from headway.core.yaml_entries import Entry, entry_at_fault, read_entries
 from headway.datamodules.settings import PrepareOptions, Settings
 from headway.evaluation.trial.settings import TrialOptions
 from headway.models.scoring import SCORER_FAMILIES
-from headway.train.config.recipe import load_recipe
+from headway.train.config.recipe import load_recipe, schema_keys
 from headway.train.config.settings import AnyRecipe
 from headway.train.reinforce.recipe import ReinforceRecipe
 from headway.train.reinforce.settings import TrainingEnvironment
@@ -32,6 +35,11 @@ _SECTIONS = ("prepare", "evaluation", "trial")  # The pipeline's other settings 
 _LIST_OPTIONS = ("attributes", "sentiment_labels", "assistant", "user", "rollouts")
 # The earlier stages supply these later. Until then, they let the recipe be checked.
 _PLACEHOLDERS = {"reinforce": ["--model.pretrained=generator", f"--env.path={OWN_CORPUS}"]}
+# This matches a flag, with any example of its value. It matches a quoted command whole, since the flags in that stay.
+_FLAG = re.compile(
+    r"`[^`]*`|(?<![\w-])--(?P<flag>[a-z][\w-]*(?:\.[a-z_]+)*)"
+    r"(?: (?P<value>'[^']*'|\S*[=,]\S*\w|(?:none|true|false|\d+|[A-Z]{2,})\b))?"
+)
 
 
 class _Evaluation(Settings):
@@ -144,6 +152,35 @@ class PipelineFile:
         if recipe.family not in TRAINED_STAGES[stage]:
             raise entries[0].error(f"{name} is no recipe for the {stage} stage.")
         return recipe
+
+    @contextmanager
+    def naming_keys(self, section: str) -> Iterator[None]:
+        """Within the block, have errors and notes name this section's keys where they would name a command's flags."""
+        schemas: dict[str, type[Settings]] = {"prepare": PrepareOptions, "trial": TrialStage}
+        keys = dict(schema_keys(schemas.get(section) or type(self.recipe(section))))
+
+        def as_key(found: re.Match[str]) -> str:
+            key = (found["flag"] or "").replace("-", "_")
+            if key not in keys or key == "output":  # The pipeline chooses each stage's folder.
+                return found[0]
+            return f"`{section}.{key}: {found['value']}`" if found["value"] else f"`{section}.{key}`"
+
+        def reword(record: logging.LogRecord) -> bool:
+            record.msg = _FLAG.sub(as_key, record.getMessage())
+            record.args = None
+            return True
+
+        handlers = list(logging.getLogger("headway").handlers)
+        for handler in handlers:
+            handler.addFilter(reword)
+        try:
+            yield
+        except HeadwayError as error:
+            error.args = (_FLAG.sub(as_key, str(error)),)
+            raise
+        finally:
+            for handler in handlers:
+                handler.removeFilter(reword)
 
     def training_environment(self) -> TrainingEnvironment:
         """Return the `env` of the `reinforce` stage as the file states it."""

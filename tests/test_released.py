@@ -314,7 +314,7 @@ def test_a_job_resumes_with_nothing_redone(released, today, server, cards):
 
 
 def test_every_stage_of_a_pipeline_is_recognised(released, today, capsys):
-    assert json.loads(today("pipeline")) == json.loads(released.outputs["pipeline"])
+    assert_agrees(json.loads(today("pipeline")), json.loads(released.outputs["pipeline"]))
     lines = capsys.readouterr().err.splitlines()
     assert {line.removesuffix(": unchanged.") for line in lines if line.endswith(": unchanged.")} == PIPELINE_STAGES
     assert contents("pipeline/stages") == contents(released.folder / "pipeline/stages")

@@ -1,5 +1,6 @@
 """Finding a model, and Headway's notes on it, from a run, a folder or a Hub id."""
 
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 from headway.core.errors import HeadwayError
 from headway.core.files import read_versioned, sha256
 
+log = logging.getLogger(__name__)
 FORMAT_VERSION = 2  # Of the notes. Version 2 added `chat_format`, `forecast`, `used_as` and `plans`.
 INFO_FILE = "headway.json"
 FORECAST_FILE = "forecast.json"
 ADAPTER_FILE = "adapter_config.json"
+PIPELINE_FILE = "pipeline.json"
+PIPELINE_FORMAT_VERSION = 1
 FROM_SCRATCH = "scratch:"  # A recipe's `model.pretrained` begins with this if training starts from a new model.
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _USED_AS = {"preference": "generator"}  # Families whose models are used as another family's.
@@ -25,11 +29,29 @@ def locate(model: str | Path) -> str:
         if not (path / "summary.json").exists():
             raise HeadwayError(f"The run {model} has not finished. Repeat its training command to resume it.")
         path = path / "model"
+    if (path / PIPELINE_FILE).exists():
+        runs = sorted(str(file.parent) for file in path.glob("*/run.json"))
+        raise HeadwayError(
+            f"{model} is a pipeline's folder. Name one of its models: {', '.join(runs) or 'it has none'}."
+        )
     if path.is_dir():
         return str(path.resolve())
     if path.exists() or not _HUB_ID.fullmatch(str(model)):
         raise HeadwayError(f"{model} is not a run, a model folder or a Hub id. If a recipe makes it, train that first.")
     return str(model)
+
+
+def within_pipeline(model: str | Path, *stages: str) -> str | Path:
+    """Return the first of these stages that a pipeline's folder has in use. Any other model is returned as it is."""
+    path = Path(model).expanduser()
+    if not (path / PIPELINE_FILE).exists():
+        return model
+    in_use = read_versioned(path / PIPELINE_FILE, PIPELINE_FORMAT_VERSION)["stages"]
+    stage = next((stage for stage in stages if stage in in_use), None)
+    if stage is None:
+        raise HeadwayError(f"The pipeline {model} has no {' or '.join(f'`{name}`' for name in stages)} stage.")
+    log.info("Taking the pipeline's %s stage.", stage)
+    return str(path / in_use[stage])
 
 
 def locate_start(pretrained: str) -> str | None:

@@ -47,6 +47,12 @@ def test_a_spreadsheet_goes_to_a_chat_and_only_changed_stages_run_again(tiny, sa
     assert run(1) == (found, {"data", "adapt", "progression", "generator", "planner", "evaluation"})
     text_summary = headway("pipeline", "mine.yaml")
     assert f"progression: mae {found['progression']['mae']:.2f}, training_mean" in text_summary
+    p = found["evaluation"]["baselines"]["training_mean"]["mae_p"]
+    assert f"The difference is {'not ' * (p >= 0.05)}significant (p {p:.2g})" in text_summary
+    assert "unigram" not in text_summary
+    against = found["generator"]["against_untuned"]
+    assert against["tuned"]["loss"] == pytest.approx(found["generator"]["loss"], abs=1e-5) != against["untuned"]["loss"]
+    assert f"generator: {against['verdict'][1]}" in text_summary and " its base: " in against["verdict"][1]
     assert "\n  ".join(found["evaluation"]["verdict"]) in text_summary and "cannot be told apart" in text_summary
     scores_file = tmp_path / "checkpoints/mine/evaluation/scores.json"
     scores_file.write_text(json.dumps({"mae": found["evaluation"]["mae"]}))  # Headway 0.1.0 stored no verdict.
@@ -81,6 +87,20 @@ def test_a_fault_in_the_file_is_named_before_any_stage_runs(tmp_path, text, caus
     (tmp_path / "mine.yaml").write_text(text)
     assert cause in refusal("pipeline", tmp_path / "mine.yaml", "--output", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("speaker", "result", "advice"),
+    [("ann", "1", "`prepare.assistant`"), ("agent", "meh", "as in `prepare.values: good=1,bad=0`.")],
+)
+def test_an_error_names_the_files_keys_and_not_a_commands_flags(tmp_path, monkeypatch, speaker, result, advice):
+    monkeypatch.chdir(tmp_path)
+    speakers = ("bob" if speaker == "ann" else "customer", speaker)
+    rows = [f"{number},{name},Hello {number}.,{result}" for number in range(10) for name in speakers]
+    Path("chats.csv").write_text("\n".join(["chat,speaker,text,result", *rows]))
+    Path("mine.yaml").write_text("prepare: {source: chats.csv, outcome: result}")
+    message = refusal("pipeline", "mine.yaml")
+    assert advice in message and "--" not in message
 
 
 @pytest.fixture
