@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from headway.core.errors import HeadwayError, full_disk_cause
+from headway.datamodules.settings import PreferenceData
 from headway.train.config.settings import Recipe
 from headway.train.families import lightning_family
 
@@ -52,7 +53,8 @@ def _advice(error: BaseException, recipe: Recipe) -> str | None:
 
 def _memory_advice(recipe: Recipe) -> str:
     """List the ways to save memory that the recipe does not use yet, in the order in which to try them."""
-    remedies = [f"lower --data.batch_tokens (now {recipe.data.batch_tokens})"]
+    pass_size = "pairs_in_a_pass" if isinstance(recipe.data, PreferenceData) else "batch_tokens"
+    remedies = [f"lower --data.{pass_size} (now {getattr(recipe.data, pass_size)})"]
     if not recipe.model.activation_checkpointing:
         remedies.append("set --model.activation_checkpointing true")
     size = "context_tokens" if "context_tokens" in type(recipe.data).model_fields else "batch_size"

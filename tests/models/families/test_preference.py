@@ -6,9 +6,11 @@ import torch
 import transformers
 from peft import PeftModel
 
+from headway.core.errors import HeadwayError
 from headway.train.assembly import assemble
 from headway.train.config.recipe import load_recipe
-from support.commands import assert_same_run, headway, launcher, read_jsonl, refusal, spawn, summary
+from headway.train.runs.failures import explain_failures
+from support.commands import STRATEGIES, assert_same_run, headway, launcher, read_jsonl, refusal, spawn, summary
 
 
 @pytest.fixture(scope="module")
@@ -92,3 +94,18 @@ def test_it_learns_the_choices_on_any_number_of_processes_and_then_replies(words
     assert "generator family" in refusal(
         "train", *words, "--model.pretrained", tiny("gpt2"), "--output", tmp_path / "x"
     )
+
+
+def test_running_out_of_memory_names_the_setting_that_sizes_a_pass():
+    with pytest.raises(HeadwayError) as caught, explain_failures(load_recipe("preference/small")):
+        raise MemoryError
+    assert "lower --data.pairs_in_a_pass (now 8)" in str(caught.value) and "batch_tokens" not in str(caught.value)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["zero1", "zero2", "zero3", "fsdp"])
+def test_sharded_training_equals_one_process(words, strategy, tmp_path):
+    headway("train", *words, "--output", tmp_path / "one")
+    spawn(*launcher(*STRATEGIES[strategy]), "-m", "headway.train", *words, "--output", tmp_path / "two")
+    assert summary(tmp_path / "two")["launch"]["strategy"] == strategy
+    assert_same_run(tmp_path / "two", tmp_path / "one", 1e-4)
