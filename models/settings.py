@@ -53,7 +53,7 @@ class ModelSettings(Settings):
 class OptimizerSettings(Settings):
     """The optimiser, and the schedule of its learning rate."""
 
-    name: Literal["adamw", "sgd"] = Field("adamw", description="the optimiser")
+    name: Literal["adamw", "muon", "sgd"] = Field("adamw", description="muon suits a model from scratch")
     lr: PositiveFloat = Field(5e-5, description="peak learning rate")
     weight_decay: NonNegativeFloat = Field(0.01, description="for matrices only")
     eps: PositiveFloat = Field(1e-8, description="AdamW's epsilon")

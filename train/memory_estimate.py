@@ -69,7 +69,7 @@ def _unsharded_bytes(recipe: Recipe, launch: Launch, network: PreTrainedModel) -
     else:
         weight_bytes = 4
     gradient_bytes = 2.0 if half and deepspeed else 4.0
-    optimizer_bytes = 8.0 if recipe.optimizer.name == "adamw" else 0.0
+    optimizer_bytes = 0.0 if recipe.optimizer.name == "sgd" else 8.0
     if deepspeed:
         optimizer_bytes += 4  # Its optimiser keeps the fp32 weight.
 

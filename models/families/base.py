@@ -32,6 +32,7 @@ from headway.models.loading.heads import Head
 from headway.models.loading.location import Notes, locate
 from headway.models.loading.pretrained import adapter_base, load_config, load_model, load_tokenizer
 from headway.models.loading.weights_digest import weights_digest
+from headway.models.muon import Muon, hidden_matrices
 from headway.models.settings import ModelSettings, OptimizerSettings
 
 if TYPE_CHECKING:
@@ -208,15 +209,22 @@ class DialogueModule(LightningModule):
     def configure_optimizers(self) -> Optimizer:
         """Make the optimiser. Only matrices decay."""
         settings = self.optimizer_settings
+        for_muon = hidden_matrices(self.network) if settings.name == "muon" else []
+        taken = set(map(id, for_muon))
         by_decay: dict[float, list[nn.Parameter]] = {}
         for parameter in self.trainable().values():
-            decay = settings.weight_decay if parameter.ndim > 1 else 0.0
-            by_decay.setdefault(decay, []).append(parameter)
+            if id(parameter) not in taken:
+                decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+                by_decay.setdefault(decay, []).append(parameter)
         groups = [{"params": parameters, "weight_decay": decay} for decay, parameters in by_decay.items()]
         if settings.name == "sgd":
             return torch.optim.SGD(groups, lr=settings.lr)
         # Under fp16 a fused optimiser unscales the gradients itself, too late for clipping.
-        return torch.optim.AdamW(groups, lr=settings.lr, eps=settings.eps, fused=self.trainer.precision != "16-mixed")
+        is_fused = self.trainer.precision != "16-mixed"
+        if settings.name == "muon":
+            groups.append({"params": for_muon, "weight_decay": settings.weight_decay, "muon": True})
+            return Muon(groups, lr=settings.lr, eps=settings.eps, fused=is_fused)
+        return torch.optim.AdamW(groups, lr=settings.lr, eps=settings.eps, fused=is_fused)
 
     # The optimiser step.
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 from filelock import FileLock
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from headway.core.errors import HeadwayError
@@ -26,7 +26,8 @@ MAX_WIDTH = 1024
 _HEAD_WIDTH = 32
 _POSITIONS = 1024
 _MAX_VOCABULARY = 8192
-_LEAST_OCCURRENCES = 20  # A rarer word is spelled in pieces, since its embedding could not be learned.
+_LEAST_OCCURRENCES = 50  # A rarer word or phrase is spelled in pieces, since its embedding could not be learned.
+_PUNCTUATION = r" ?[,.;:?!]"
 _END = "<|endoftext|>"
 
 
@@ -48,10 +49,16 @@ def _training_texts(corpus: Corpus) -> Iterator[str]:
 
 
 def _learn_tokenizer(corpus: Corpus) -> PreTrainedTokenizerFast:
-    """Learn byte-pair merges from the training split. Any other text can still be spelled in bytes."""
+    """Learn byte-pair merges from the training split. Any other text can still be spelled in bytes.
+
+    A merge may span words, though not punctuation. A common phrase is then one token, which shortens the dialogues and
+    spares a small model the work of putting it together.
+    """
     backend = Tokenizer(models.BPE())
     # With a space before a text, a word is the same token at the start of a turn as anywhere else.
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    backend.normalizer = normalizers.Prepend(" ")
+    backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(_PUNCTUATION), "isolated"), as_bytes])
     backend.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=_MAX_VOCABULARY,

@@ -2,19 +2,19 @@
 # headway train generator/deal
 #
 # A transformer of 0.8 million weights, trained from scratch on Deal or No Deal. The corpus gives each negotiation six
-# times, with the items in each order. `--data.max_dialogues null` trains on all 31,266 of those, for a better model.
+# times, with the items in each order.
 family: generator
 model:
   pretrained: scratch:3x128
 data:
   path: data/deal
-  max_dialogues: 13000
   batch_size: 12
   batch_tokens: 4096
   context_tokens: 512
   endings: true
 optimizer:
-  lr: 3.0e-3
+  name: muon
+  lr: 5.0e-3
   weight_decay: 0.1
   warmup: 0.03
 trainer:
