@@ -30,8 +30,8 @@ from headway.models.negotiation.reader import Talk, TalkReader, learn, plain_cpu
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1  # Any change to the model or its training raises this, since it changes every score.
-_EPOCHS = 8
+FORMAT_VERSION = 2  # Any change to the model or its training raises this, since it changes every score.
+_EPOCHS = 20
 _HIDDEN_VALUES = 0.2  # In this share of the examples the values are hidden, as a partner's are.
 _REFUSED_SHARE = 0.15  # For this share of the dialogues, an epoch also has a beginning that ends in a refusal.
 _NEGATION = re.compile(r"\b(no|nope|not|can'?t|cannot|won'?t|doesn'?t)\b")
