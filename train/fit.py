@@ -49,6 +49,8 @@ def fit(recipe: Recipe, launch: Launch | None = None) -> dict[str, Any]:
             f"The {recipe.family} family runs on one process or with --multi_gpu, not with DeepSpeed or FSDP. "
             "To save memory, use model.lora or model.quantize."
         )
+    if launch.strategy in ("deepspeed", "fsdp") and recipe.optimizer.name == "muon":
+        raise HeadwayError("Muon needs whole matrices, which DeepSpeed and FSDP cut up. Use --optimizer.name adamw.")
     recipe = launch.apply(recipe)
     device = _own_device(recipe)
     with explain_failures(recipe):

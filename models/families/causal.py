@@ -10,11 +10,12 @@ from headway.core.errors import HeadwayError
 from headway.datamodules.batching.fixed_shapes import branches_of, pad_labels, pad_tree
 from headway.datamodules.batching.steps import Tensors
 from headway.datamodules.families.causal import CausalDialogueData
-from headway.models.architectures import architecture_of, attention_dropout
+from headway.models.architectures import architecture_of, attention_dropout, is_narrow
 from headway.models.families.base import DialogueModule, Metrics
 from headway.models.kernels.attention import hook
 from headway.models.kernels.attention.flash import Branches
 from headway.models.kernels.attention.tree_mask import TreeMask
+from headway.models.kernels.availability import takes_gpu_path
 from headway.models.kernels.vocabulary_loss import Labels, plain_loss, vocabulary_loss
 from headway.models.loading.heads import CAUSAL_LM
 from headway.models.settings import ModelSettings, OptimizerSettings
@@ -22,6 +23,8 @@ from headway.models.settings import ModelSettings, OptimizerSettings
 # A row is padded to a multiple of one of these. A small model gains more by fewer shapes than it loses to padding.
 _SMALL_MODEL_MULTIPLE = 256
 _LARGE_MODEL_MULTIPLE = 64
+# On a CPU, oneDNN writes a kernel for each new length of row, which for a narrow model costs as much as running it.
+_NARROW_CPU_MULTIPLE = 128
 
 
 class CausalModule(DialogueModule):
@@ -60,11 +63,13 @@ class CausalModule(DialogueModule):
 
     def network_inputs(self, batch: Tensors) -> dict[str, object]:
         """Return the network's arguments for a micro-batch."""
-        tokens = batch["tokens"][None]
         if "subtree_end" not in batch:
-            return {"input_ids": tokens, "use_cache": False}
+            return {"input_ids": batch["tokens"][None], "use_cache": False}
         if not self.reads_trees:
             raise ValueError(f"{self.config.model_type} models cannot read token trees: set token_tree to false.")
+        if is_narrow(self.config) and not takes_gpu_path(self.device):
+            batch = batch | pad_tree(batch, _NARROW_CPU_MULTIPLE)
+        tokens = batch["tokens"][None]
         branches = None
         if "branch_keys" in batch:
             branches = Branches(batch["branch_starts"], batch["branch_key_starts"], batch["branch_keys"])
