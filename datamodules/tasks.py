@@ -70,6 +70,15 @@ class Task(Settings):
                 raise HeadwayError(f"{dialogue.origin}: by here, the plans have over {MAX_ACT_NAMES} different acts.")
         return self if names <= self.acts.keys() else self.with_acts(sorted(names))
 
+    def for_model(self, tuned: "Task | None") -> "Task":
+        """Return the task with the acts of a model that was tuned for `tuned`, since it can plan with no others.
+
+        A model that did not store its acts learned some of the seven, and it is left to the user to say which.
+        """
+        if tuned is None or ("acts" not in tuned.model_fields_set and self.acts.keys() <= tuned.acts.keys()):
+            return self
+        return self.model_copy(update={"acts": tuned.acts})
+
     def with_acts(self, names: Iterable[ActName]) -> "Task":
         """Return the task with these acts. One that it has already keeps its meaning."""
         return self.model_copy(update={"acts": {name: self.acts.get(name, "") for name in names}})

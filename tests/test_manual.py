@@ -119,10 +119,11 @@ def test_the_recipes_tasks_and_corpus_that_it_shows_load(tmp_path, monkeypatch):
     def example(page, language):
         return next(block for kind, block in blocks(ROOT / f"docs/{page}.md") if kind == language)
 
-    for name in ("recipes", "agent"):
+    for name in ("recipes", "agent", "own-prompt"):
         (tmp_path / f"{name}.yaml").write_text(example(name, "yaml"))
     assert load_recipe(str(tmp_path / "recipes.yaml")).model.lora.rank == 32
     assert load_task(str(tmp_path / "agent.yaml")).region == "uk"
+    assert "offer_refund" in load_task(str(tmp_path / "own-prompt.yaml")).acts
     (tmp_path / "haggling.py").write_text(example("contributing", "python"))
     monkeypatch.setattr(corpora, "__path__", [*corpora.__path__, str(tmp_path)])
     (tmp_path / "deals.json").write_text(json.dumps([{"said": [[1, f"{n}?"]], "price": n} for n in range(20)]))

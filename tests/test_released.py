@@ -10,12 +10,18 @@ import subprocess
 import sys
 import tarfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from headway.agents.settings import Parts
+from headway.apps.assistant import Assistant
+from headway.datamodules.schema import Message
+from headway.datamodules.text.prompts import answers_of
 from support import released_commands
-from support.commands import ROOT, assert_same_run, distance, finish, read_jsonl, start, summary, weights
+from support.chats import SYSTEM, answered, said
+from support.commands import ROOT, assert_same_run, distance, finish, read_jsonl, start, summary, weights, write_splits
 from support.released_commands import Command
 from support.servers import ChatServer, serving
 
@@ -177,11 +183,16 @@ def released(released_source, server, arguments, tiny, cards, tmp_path_factory):
         **endpoint_commands(server.model, tiny, cards),
         **pipeline_commands(tiny, folder),
     }
+    return Released(folder, commands, run_released(released_source, commands, folder))
+
+
+def run_released(source, commands, folder):
+    """Run the commands with the released code in a folder, and return their standard output by name."""
     (folder / "commands.json").write_text(json.dumps(commands))
-    script = [sys.executable, released_commands.__file__, released_source, "commands.json", "outputs.json"]
+    script = [sys.executable, released_commands.__file__, source, "commands.json", "outputs.json"]
     # Both versions must see the same devices.
-    finish(start(*script, cwd=folder, env={"PYTHONPATH": released_source.parent}, gpu=True), timeout=1800)
-    return Released(folder, commands, json.loads((folder / "outputs.json").read_text()))
+    finish(start(*script, cwd=folder, env={"PYTHONPATH": source.parent}, gpu=True), timeout=1800)
+    return json.loads((folder / "outputs.json").read_text())
 
 
 @pytest.fixture
@@ -263,6 +274,41 @@ def test_a_generator_replies_as_it_did(released, today, family):
 def test_an_agent_chats_as_it_did(released, today, name):
     assert released.outputs[name].count("agent: ") == 2
     assert today(name) == released.outputs[name]
+
+
+def test_a_chat_model_is_still_asked_the_prompts_that_it_was_trained_on(released_source, arguments, tiny, tmp_path):
+    """Today's training would word all of these otherwise: their plans have contents, and one has a system prompt."""
+    plan = {"acts": [{"act": "providing_information", "parameters": {"content": "the day"}}]}
+    question = said("Where is my parcel?")
+    answer = answered("It comes today.", plan=plan, analysis="It is late.", local_goal="Reassure.")
+    chats = [[question, answer], [SYSTEM, question, answer]]
+    data = write_splits(tmp_path / "data", [{"messages": messages} for messages in chats])
+    commands = {}
+    for name, plans in {"planner": "true", "responder": "false"}.items():
+        more = ["--data.path", data, f"--data.plans={plans}", "--data.goal=Find it.", "--data.context_tokens=2000"]
+        words = arguments("planner", name, *more)
+        commands[f"train {name}"] = command("train", *words)
+        commands[f"dump {name}"] = command("preview", *words, f"--dump={name}.jsonl")
+    run_released(released_source, commands, tmp_path)
+
+    for name in ("planner", "responder"):
+        model = str(tmp_path / name)
+        asked = []
+        with Assistant(agent=model, embedder=str(tiny("roberta")), parts=Parts(False, False)) as assistant:
+            backend = assistant.backends[model]
+            backend.complete = partial(answer_as_trained, backend, answer, asked)
+            for messages in chats:
+                assistant.submit(assistant.answer(messages[:-1], None)).result()
+        trained_on = [record["prompt"] for record in read_jsonl(tmp_path / f"{name}.jsonl")]
+        assert len(asked) == (6 if name == "planner" else 2)
+        assert sorted(map(json.dumps, asked)) == sorted(map(json.dumps, trained_on))
+
+
+async def answer_as_trained(backend, turn, asked, request, parse):
+    """Note the chat that a local model would read, and give the training data's answer in place of a random one."""
+    chat, _ = backend.renderer.prompt(request.prompt)
+    asked.append(chat)
+    return parse(dict(answers_of(Message.model_validate(turn)))[request.prompt.task])
 
 
 def test_self_play_and_the_intent_classifier_give_what_they_gave(released, today):

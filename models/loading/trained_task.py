@@ -67,7 +67,11 @@ def published_task(info: Notes) -> Task:
     name = info.get("task", SUPPORT)
     # Notes may come from anyone, so they cannot name a file.
     task = load_task(name if name in shipped_tasks() else GENERAL)
-    return task.with_goal(info.get("goal")).with_acts(info.get("acts", ACT_MEANINGS))
+    task = task.with_goal(info.get("goal"))
+    if "acts" in info:
+        return task.with_acts(info["acts"])
+    # Only a published corpus gives the notes a goal, and its plans have the seven acts in their usual meanings.
+    return task.with_acts(ACT_MEANINGS) if info.get("goal") else task
 
 
 def notes_on_task(task: Task, name: str, published_goal: str | None) -> Notes:
