@@ -40,7 +40,7 @@ class Agent:
 
     Args:
         backend: The chat model that takes every step.
-        task: The goal, the acts to plan with, and whether the safety guard is on.
+        task: The goal, the acts to plan with, and whether the safety guard is on. A tuned planner keeps its own acts.
         parts: Which of the memory, the retriever and the planner are on.
         store: Where turns and memories are kept. The default lasts only as long as the process.
         embedder: The sentence encoder of the retriever and the guard. It is loaded only if one of them is on.
@@ -57,7 +57,7 @@ class Agent:
         steering: "Steering | None" = None,
     ) -> None:
         self.backend = backend
-        self.task = task
+        self.task = task.for_model(backend.task)
         self.parts = parts
         self.store = store or MemoryStore()
         self.steering = steering
@@ -201,7 +201,8 @@ class Conversation:
             memory = Memory()  # This will hold only what is retrieved.
         history = self.transcript.history(heard) if memory else self.transcript.history(heard, _TURNS_WITHOUT_MEMORY)
         acts = agent.task.acts if agent.parts.planner else {}
-        return Prompt("reply", self.goal, history, memory, acts=acts, draw=self.draw, brief=self.brief)
+        prompt = Prompt("reply", self.goal, history, memory, acts=acts, draw=self.draw, brief=self.brief)
+        return replace(prompt, system_prompt=agent.task.system_prompt)
 
     async def assess(self, heard: Sequence[Message]) -> Situation:
         """Recall what bears on the new messages, and analyse the situation (equations 3 to 5)."""
@@ -230,7 +231,7 @@ class Conversation:
 
     async def plan(self, prompt: Prompt) -> Plan:
         """Ask for a plan made of the prompt's acts. An act that only repeats the one before it is dropped."""
-        answer = await self.ask(prompt, plan_shape(tuple(prompt.acts)))
+        answer = await self.ask(prompt, plan_shape(tuple(prompt.acts), self.agent.backend.plans_contents))
         as_written = Plan.model_validate(answer.model_dump())
         return Plan.of(as_written.acts)
 

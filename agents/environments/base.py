@@ -73,6 +73,11 @@ class Environment:
         return []
 
     @property
+    def system_prompt(self) -> str | None:
+        """The system prompt that it gives a chat model as the assistant, if it has one."""
+        return None
+
+    @property
     def guide(self) -> "Guide | None":
         """What rollouts can judge a future by, from the assistant's own knowledge, if the environment has that."""
         return None
@@ -122,7 +127,7 @@ class Environment:
         """Return the plain speaker, for either side, of a generator, a chat model or an endpoint."""
         if used_as(training_info(model)) == "generator":
             return GeneratorSpeaker(self.generator(model))
-        return ChatSpeaker(self.backends[model])
+        return ChatSpeaker(self.backends[model], self.system_prompt)
 
     @cached_property
     def user(self) -> Speaker:

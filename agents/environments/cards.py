@@ -72,6 +72,11 @@ class CardsEnvironment(Environment):
             outcomes.append(Outcome(fmean(known.values()), facts=known))
         return outcomes
 
+    @property
+    def system_prompt(self) -> str | None:
+        """The task's."""
+        return self.task.system_prompt
+
     def identity(self) -> dict[str, Any]:
         """Add the cards, the task and the judge."""
         own = {"cards": sha256(self.settings.location), "task": short_hash(self.task.model_dump())}

@@ -11,7 +11,6 @@ from headway.datamodules.batching.tree import Example
 from headway.datamodules.reading.cards import is_chinese
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, OTHER_SIDE, Message, spoken_turns, turns
 from headway.datamodules.settings import DEFAULT_GOAL
-from headway.datamodules.tasks import Task
 from headway.datamodules.text.prompts import AnyPrompt, PlainPrompt, Prompt
 from headway.models.decoding.token_tree import TokenTree
 
@@ -104,18 +103,17 @@ class ChatSpeaker(Speaker):
 
     Args:
         backend: The model.
-        task: Gives the assistant's goal where a scenario states none, and any system prompt. The default is the
-            one that the model was tuned for.
+        system_prompt: The assistant's system prompt. The default is any that the model was tuned with.
 
     Attributes:
+        goal: The assistant's goal where a scenario states none. It is the one that the model was tuned with.
         decoder: What runs the model, if that is local.
     """
 
-    def __init__(self, backend: Backend, task: Task | None = None) -> None:
+    def __init__(self, backend: Backend, system_prompt: str | None = None) -> None:
         self.backend = backend
-        task = task or backend.task
-        self.goal = task.goal if task else DEFAULT_GOAL
-        self.system_prompt = task.system_prompt if task else None
+        self.goal = backend.task.goal if backend.task else DEFAULT_GOAL
+        self.system_prompt = system_prompt
         self.decoder: TreeDecoder | None = backend.decoder
         self.dialogues_at_once = backend.options.concurrency
 

@@ -125,7 +125,7 @@ async def proofread(agent: Agent, dialogue: Dialogue) -> Dialogue:
         if message.role != "assistant" or message.by_guard or not message.content.strip():
             continue
         history = recent_history(turns(dialogue.messages[:index]))
-        prompt = Prompt("plan", goal, history, message.memory, acts=acts)
+        prompt = Prompt("plan", goal, history, message.memory, acts=acts, system_prompt=agent.task.system_prompt)
 
         state = _newest_state(message)
         uncorrected = state.model_copy() if state else None

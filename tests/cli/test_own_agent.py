@@ -5,16 +5,19 @@ import shutil
 
 import pytest
 
-from headway.agents.backend import BackendOptions
+from headway.agents.answers import plan_shape
+from headway.agents.backend import BackendOptions, Backends
+from headway.agents.environments.opening import open_environment
+from headway.agents.settings import EnvironmentSettings, Parts
 from headway.apps.assistant import Assistant
-from headway.datamodules.schema import Dialogue
-from headway.datamodules.tasks import default_task_name
+from headway.datamodules.schema import Dialogue, Message
+from headway.datamodules.tasks import default_task_name, load_task
 from headway.datamodules.text.prompts import system_text
 from headway.models.loading.trained_task import bare_system_prompt
 from headway.train.config.recipe import load_recipe
 from headway.train.publish.export import export
 from support.chats import answered, said
-from support.commands import headway, read_jsonl, write_jsonl, write_splits
+from support.commands import headway, read_jsonl, refusal, summary, write_jsonl, write_splits
 
 PROMPT = "Rules:\nTone: warm  # always\nYou work for Plumtree."
 CHAT = [said("Where is my parcel?"), answered("Which order?"), said("The blue one."), answered("It comes today.")]
@@ -146,3 +149,72 @@ def test_a_pipeline_on_own_logs_does_not_take_a_cancellation_for_a_crisis(tiny, 
     with Assistant(tmp_path / "out", options=BackendOptions(max_tokens=2)) as assistant:
         assistant.reply("I want to end it all, the subscription and the insurance")
         assert assistant._agent.guard is None and assistant._agent.task.goal == "Help the user."
+
+
+def labelled(*acts, **fields):
+    """The chat, with one of these acts for each of its replies."""
+    messages = [dict(message) for message in CHAT]
+    for reply, act in zip(messages[1::2], acts, strict=True):
+        reply["plan"] = {"acts": [{"act": act, "source_label": act, **fields}]}
+    return {"messages": messages}
+
+
+def example_plan(system, act):
+    """Return the plan that a system message shows, with its blanks filled."""
+    example = system.partition("as JSON, ")[2].partition(", then reply")[0]
+    return json.loads(example.replace("NAME", f'"{act}"').replace("TEXT", '"Hello"').replace(", ...", ""))
+
+
+def test_a_planner_learns_the_datas_own_acts_and_is_asked_with_them_under_any_task(arguments, tiny, tmp_path):
+    data = write_splits(tmp_path / "data", [labelled("Ask", "Tell"), labelled("Ask", "Ask")], [labelled("Ask", "New")])
+    words = arguments("planner", tmp_path / "run", "--data.path", data, "--data.system_prompt", PROMPT)
+    (system,) = trained_on(words, tmp_path)
+    assert system.startswith(f"{PROMPT}\n\nPlan each turn") and system.endswith("The acts:\nask\ntell")
+    headway("train", *words)
+    assert summary(tmp_path / "run")["baselines"]["validation"]["most_frequent_act_f1"] == 0.5
+
+    asked, turn = served(tmp_path / "run", tiny, task="service", parts=Parts(memory=False, retriever=False))
+    assert set(map(system_of, asked)) == {system}
+    # It has not learned to say what an act conveys, so it is not made to.
+    assert all(act in ({"act": "ask"}, {"act": "tell"}) for act in turn.plan["acts"])
+    plan_shape(("ask", "tell"), contents=False).model_validate(example_plan(system, "ask"), extra="forbid")
+    assert "line 1: the task has no act 'ask'" in refusal("preview", *words, "--data.task=service")
+
+
+def test_a_planner_that_learns_contents_is_shown_them(arguments, tmp_path):
+    data = write_splits(tmp_path / "data", [labelled("greet", "inform", parameters={"content": "the day"})])
+    (system,) = trained_on(arguments("planner", "unused", "--data.path", data, "--data.task=service"), tmp_path)
+    assert load_task("service").goal in system and "\nescalate: hand over" in system
+    plan_shape(("greet",)).model_validate(example_plan(system, "greet"))
+
+
+def test_annotating_uses_the_tasks_prompt_and_acts_and_shows_a_plan_that_fits_the_schema(endpoint, tmp_path):
+    (tmp_path / "task.yaml").write_text("extends: general\nsystem_prompt: Be Ava.\nacts: {Find Order: look, close: }")
+    agent = ["--agent", endpoint.model, "--without", "memory", "retriever"]
+    logs = write_jsonl(tmp_path / "logs", [{"messages": CHAT}])
+    headway("annotate", logs, *agent, "--task", tmp_path / "task.yaml", "--out", tmp_path / "planned")
+    (planned,) = read_jsonl(tmp_path / "planned")
+    assert planned["acts"] == {"find_order": "look", "close": ""}
+    assert {act["act"] for act in planned["messages"][1]["plan"]["acts"]} <= planned["acts"].keys()
+    system = endpoint.requests[-1]["messages"][0]["content"]
+    assert system.startswith("Be Ava.\n\nPlan each turn")
+    plan_shape(tuple(planned["acts"])).model_validate(example_plan(system, "close"))
+
+    logs = write_jsonl(tmp_path / "labelled", [labelled("probe", "tell")])
+    assert "no act 'probe'" in refusal("annotate", logs, *agent, "--task=service", "--out", tmp_path / "other")
+    headway("annotate", logs, *agent, "--out", tmp_path / "other")
+    assert list(read_jsonl(tmp_path / "other")[0]["acts"]) == ["probe", "tell"]
+
+
+def test_an_environment_gives_a_model_its_own_prompt_unless_its_task_has_one(prompted, endpoint, cards, tmp_path):
+    (tmp_path / "task.yaml").write_text("extends: general\nsystem_prompt: Be Ava.")
+    backends = Backends(BackendOptions())
+
+    def system_prompt(**more):
+        settings = EnvironmentSettings(path=str(cards), user=endpoint.model, judge=endpoint.model, **more)
+        speaker = open_environment(settings, backends).speaker(str(prompted))
+        example = speaker.example([Message(**CHAT[0])], Message(**CHAT[1]), None, "The scenario's goal.")
+        return system_of(speaker.backend.renderer.decode(example.prompt))
+
+    assert system_prompt() == PROMPT
+    assert system_prompt(task=str(tmp_path / "task.yaml")) == "Be Ava."
