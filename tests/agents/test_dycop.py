@@ -172,7 +172,7 @@ def test_a_task_of_ones_own_extends_another_and_its_faults_are_named(endpoint, t
     assert "ward on 1234" in talk(endpoint, ["I feel suicidal"], task=own, embedder=tiny("roberta")).messages[1].content
     for text, cause in (
         ("extends: support\ngaol: x", "line 2: .* Did you mean 'goal'"),
-        ("extends: support\n\nacts: {joking: x}", "line 3: acts"),
+        ("extends: support\n\nacts: {'': x}", "line 3: acts"),
         ("goal: x", "user: Field required"),
         ("extends: task.yaml", "in a circle"),
     ):
