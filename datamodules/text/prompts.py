@@ -42,7 +42,7 @@ REQUESTS = {
     "recall": 'Sum up what in these notes bears on the last message, as JSON: {"recalled": TEXT}',
 }
 TASKS = (*REQUESTS, "call")  # Nobody asks for a call of a tool. It follows the dialogue directly.
-_SILENCE = "(The user has not spoken yet.)"
+SILENCE = "(The user has not spoken yet.)"
 
 # However long the past is, an agent with memory sees only so many turns and event-state pairs.
 RECENT_TURNS = 16
@@ -225,7 +225,7 @@ def _chat(
     starts_with_user = bool(shown) and shown[0]["role"] == "user"
     is_lone_request = bool(closing) and not history and not shown
     if not (starts_with_user or is_lone_request):
-        shown.insert(0, _chat_message("user", _SILENCE))
+        shown.insert(0, _chat_message("user", SILENCE))
 
     if brief:
         instructions = [*instructions, f"Only you know this: {brief}"]
@@ -300,7 +300,7 @@ class Prompt:
 
     def chat(self, visible: Sequence[Message] | None = None) -> Chat:
         """Return the messages to send, with `visible` in place of a history that is too long."""
-        history = self.history or [Message(role="user", content=_SILENCE)]
+        history = self.history or [Message(role="user", content=SILENCE)]
         own = self.system_prompt
         further = instructions_of(history)
         if self.own_prompt_alone and further:

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import GenerationConfig
 
 from headway.core.processes import gather_objects
 from headway.datamodules.batching.steps import Tensors, pack
@@ -25,7 +24,7 @@ from headway.models.families.causal import CausalModule
 from headway.models.families.plan_metrics import act_f1
 from headway.models.kernels.availability import takes_gpu_path
 from headway.models.loading.location import Notes
-from headway.models.loading.pretrained import add_stop_token, load_tokenizer
+from headway.models.loading.pretrained import add_stop_token
 from headway.models.loading.trained_task import notes_on_task, save_task
 from headway.models.settings import Sampling
 
@@ -73,13 +72,6 @@ class PlannerModule(CausalModule):
         """Finish a run in the format in which it began, so that the model learns only one."""
         stored = checkpoint.get("chat_format")
         self.data.use_format(ChatFormat(**stored) if stored else first_chat_format(self.tokenizer))
-
-    @classmethod
-    def finish_export(cls, folder: Path, info: Notes) -> None:
-        """Make the export stop where it was trained to. A merged adapter has only its base's settings."""
-        settings = GenerationConfig.from_pretrained(folder)
-        if add_stop_token(settings, chat_format_of(load_tokenizer(str(folder)), info).stop_token):
-            settings.save_pretrained(folder)
 
     def observations(self, batch: Tensors, by_label: Tensor) -> Tensors:
         """Return each label's loss, for the whole and for each task."""

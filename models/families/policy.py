@@ -12,7 +12,6 @@ from headway.datamodules.batching.steps import Tensors
 from headway.datamodules.text.chat_format import chat_format_of
 from headway.models.decoding.vocabulary import Vocabulary
 from headway.models.families.causal import CausalModule
-from headway.models.families.planner import PlannerModule
 from headway.models.kernels.policy_loss import PolicyLoss
 from headway.models.kernels.vocabulary_loss import Labels
 from headway.models.loading.for_inference import LoadedModel
@@ -122,9 +121,3 @@ class PolicyModule(CausalModule):
             return notes | {"used_as": "generator"}
         plans = bool(self.start_notes) and knows_plans(self.start_notes)
         return notes | {"used_as": "planner", "chat_format": self._chat_format._asdict(), "plans": plans}
-
-    @classmethod
-    def finish_export(cls, folder: Path, info: Notes) -> None:
-        """Complete a chat model's export as a planner's is."""
-        if used_as(info) == "planner":
-            PlannerModule.finish_export(folder, info)

@@ -19,6 +19,7 @@ from transformers import (
 
 from headway.core.errors import HeadwayError
 from headway.core.files import read_json
+from headway.datamodules.text.template_additions import without_additions
 from headway.models.loading.heads import CAUSAL_LM, Head
 from headway.models.loading.location import ADAPTER_FILE, find_file, read_info, unloadable
 from headway.models.loading.weights_digest import require_same_weights
@@ -67,7 +68,10 @@ def head_of_adapter(location: str) -> Head:
 
 
 def load_tokenizer(location: str) -> PreTrainedTokenizerFast:
-    """Load a model's tokenizer. An adapter that was saved without one has its base's."""
+    """Load a model's tokenizer. An adapter that was saved without one has its base's.
+
+    An export's chat template comes without what was added to it for other programs.
+    """
     base = adapter_base(location)
     if base and not find_file(location, "tokenizer_config.json"):
         location = base
@@ -76,6 +80,11 @@ def load_tokenizer(location: str) -> PreTrainedTokenizerFast:
         # Without its files, transformers makes a tokenizer of special tokens alone, which reads any text as nothing.
         if not set(tokenizer.encode("some text")) - set(tokenizer.all_special_ids):
             raise ValueError("Its tokenizer has no vocabulary: tokenizer.json is missing.")
+    template = tokenizer.chat_template
+    if isinstance(template, dict):
+        tokenizer.chat_template = {name: without_additions(text) for name, text in template.items()}
+    elif template:
+        tokenizer.chat_template = without_additions(template) or None
     return cast(PreTrainedTokenizerFast, tokenizer)
 
 
@@ -144,14 +153,12 @@ def make_room(network: PreTrainedModel, vocabulary_size: int) -> None:
         network.resize_token_embeddings(vocabulary_size, mean_resizing=False)
 
 
-def add_stop_token(settings: GenerationConfig, stop: int) -> bool:
-    """Make `generate` stop at a token too, and say whether that changed anything.
+def add_stop_token(settings: GenerationConfig, stop: int) -> None:
+    """Make `generate` stop at a token too.
 
     A base model that has a chat template does not name the token that the template ends a turn with.
     """
     known = settings.eos_token_id
     stops = [known] if isinstance(known, int) else list(known or ())
-    if stop in stops:
-        return False
-    settings.eos_token_id = [stop, *stops]
-    return True
+    if stop not in stops:
+        settings.eos_token_id = [stop, *stops]

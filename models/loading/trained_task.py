@@ -5,7 +5,6 @@ their own. The model's notes, which are published with it, hold only a shipped t
 """
 
 import logging
-import shutil
 from functools import cache
 from pathlib import Path
 
@@ -94,13 +93,6 @@ def save_task(folder: Path, task: Task) -> None:
     write_json(folder / TASK_FILE, {"format_version": FORMAT_VERSION, "task": fields})
     if task.system_prompt:
         (folder / SYSTEM_PROMPT_FILE).write_bytes(task.system_prompt.encode())
-
-
-def copy_task_files(location: str, folder: Path) -> None:
-    """Copy the files that hold a model's task and system prompt, where it has them."""
-    for name in TASK_FILES:
-        if file := find_file(location, name):
-            shutil.copyfile(file, folder / name)
 
 
 def _read_task(file: Path) -> Task:

@@ -148,6 +148,7 @@ class HubSettings(Settings):
     public: bool = Field(False, description="allow a public repository")
     merge: bool = Field(False, description="push merged weights instead of the adapter")
     allow_personal_details: bool = Field(False, description="push a model that may have learned personal details")
+    include_system_prompt: bool = Field(False, description="upload your own system prompt or goal too")
 
 
 class AnyRecipe(Settings):

@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 
 from headway.core.errors import HeadwayError
 from headway.core.files import atomic, require_empty
-from headway.models.loading.location import FORECAST_FILE, Notes, find_file, locate, read_info
+from headway.models.loading.location import FORECAST_FILE, Notes, find_file, locate, read_info, used_as
 from headway.models.loading.pretrained import (
     adapter_base,
     check_weight_files,
@@ -16,22 +16,35 @@ from headway.models.loading.pretrained import (
     load_model,
     load_tokenizer,
 )
-from headway.models.loading.trained_task import copy_task_files
 from headway.train.families import FAMILIES, lightning_classes
+from headway.train.publish.asking import SPEAKING, write_asking
+from headway.train.publish.base_files import PROCESSOR_FILES, TOKENIZER_FILES, restore_base_files
+from headway.train.publish.chat_template import write_template
+from headway.train.publish.gguf import GgufConverter
 from headway.train.publish.model_card import write_card
+from headway.train.publish.ollama import write_modelfile
 
+LOCAL = "."  # This is the name of an export that stays on this machine.
 # Only what training wrote is exported, since a user may have put other things beside it.
 _MODEL_FILES = [
     "*.safetensors",
     "*.safetensors.index.json",
-    "*config.json",
-    "tokenizer.json",
-    "chat_template.jinja",
+    "config.json",
+    "adapter_config.json",
+    *TOKENIZER_FILES,
+    *PROCESSOR_FILES,
     FORECAST_FILE,
 ]
 
 
-def export(model: str | Path, folder: Path, merge: bool = False, name: str = ".") -> None:
+def export(
+    model: str | Path,
+    folder: Path,
+    merge: bool = False,
+    name: str = LOCAL,
+    include_system_prompt: bool = False,
+    gguf: GgufConverter | None = None,
+) -> None:
     """Write a model that Headway trained, with its card, to a folder. Any other adapter can be written merged.
 
     Args:
@@ -39,11 +52,37 @@ def export(model: str | Path, folder: Path, merge: bool = False, name: str = "."
         folder: Where to write. It must be new or empty.
         merge: Whether to fold an adapter into its base model. Any other model is copied as it is.
         name: What the card's code loads: the Hub id that the model will have, or "." for the folder itself.
+        include_system_prompt: Whether a model for the Hub gets the user's own system prompt and task, which may be
+            private. A folder that stays on this machine always does.
+        gguf: What adds a GGUF file, for which an adapter is merged.
     """
     require_empty(folder)
     location = locate(model)
     info = read_info(location)
-    merging = merge and adapter_base(location) is not None
+    merging = (merge or gguf is not None) and adapter_base(location) is not None
+    check_exportable(model, info, merging, gguf)
+    with atomic(folder) as draft:
+        draft.mkdir()
+        if merging:
+            _write_merged(location, info, draft)
+        else:
+            _copy_model_files(location, draft)
+        if "fitted" not in info:  # A model that was fitted over frozen encoders has no tokenizer or config.
+            restore_base_files(draft, location)
+        asking = None
+        if used_as(info) in SPEAKING:
+            asking = write_asking(draft, location, info, include_system_prompt or name == LOCAL)
+        elif "fitted" not in info and (template := load_tokenizer(location).chat_template):
+            write_template(draft, template)
+        if asking and gguf:
+            gguf.convert(draft, folder.resolve().name if name == LOCAL else name)
+            write_modelfile(draft, asking.sampling, asking.stop_token, info["context_tokens"])
+        if info:  # Headway knows nothing of how another tool trained its adapter, so that gets no card.
+            write_card(draft, info, name, asking)
+
+
+def check_exportable(model: str | Path, info: Notes, merging: bool, gguf: GgufConverter | None) -> None:
+    """Refuse a model with these notes if it cannot be exported in this form."""
     if not (info or merging):
         raise HeadwayError(
             f"{model} is not a run, or a model that Headway trained. Another tool's adapter needs --merge."
@@ -52,26 +91,20 @@ def export(model: str | Path, folder: Path, merge: bool = False, name: str = "."
         raise HeadwayError(
             f"{model} is of the family '{info.get('family')}', which this release does not have. Upgrade Headway."
         )
-    # A model that was fitted over frozen encoders has neither a tokenizer nor an adapter.
-    fitted = "fitted" in info
-    tokenizer = None if fitted else load_tokenizer(location)
-    with atomic(folder) as draft:
-        draft.mkdir()
-        if merging and tokenizer is not None:
-            _merged(location, info).save_pretrained(draft)
-            tokenizer.save_pretrained(draft)
-            if forecast := find_file(location, FORECAST_FILE):
-                shutil.copyfile(forecast, draft / forecast.name)
-        else:
-            _copy_model_files(location, draft)
-        if not info:  # Headway knows nothing of how another tool trained its adapter, so it writes no card.
-            return
-        # A user's own system prompt and task may be private, so they go only into a folder that stays on this machine.
-        if name == ".":
-            copy_task_files(location, draft)
-        if not fitted and adapter_base(str(draft)) is None:
-            lightning_classes(info["family"]).module.finish_export(draft, info)
-        write_card(draft, info, name)
+    if gguf and used_as(info) not in SPEAKING:
+        raise HeadwayError(f"--gguf is for the chat models and generators that Headway tuned, and {model} is neither.")
+
+
+def _write_merged(location: str, info: Notes, folder: Path) -> None:
+    tokenizer = load_tokenizer(location)
+    _merged(location, info).save_pretrained(folder)
+    tokenizer.chat_template = None  # The caller writes it.
+    tokenizer.save_pretrained(folder)
+    # Safetensors lets only the owner read its files, and a server often runs as another user.
+    for weights in folder.glob("*.safetensors"):
+        shutil.copymode(folder / "config.json", weights)
+    if forecast := find_file(location, FORECAST_FILE):
+        shutil.copyfile(forecast, folder / forecast.name)
 
 
 def _merged(location: str, info: Notes) -> PreTrainedModel:

@@ -13,18 +13,32 @@ from headway.core.errors import HeadwayError
 from headway.core.files import cache_folder
 from headway.models.loading.location import locate, read_info
 from headway.models.loading.pretrained import adapter_base
+from headway.models.loading.trained_task import TASK_FILES
 from headway.models.settings import FrozenSettings
 from headway.train.config.settings import AnyRecipe
-from headway.train.publish.export import export
+from headway.train.publish.asking import GENERATION_CONFIG
+from headway.train.publish.base_files import PROCESSOR_FILES, TOKENIZER_FILES
+from headway.train.publish.chat_template import TEMPLATE_FILE
+from headway.train.publish.export import check_exportable, export
+from headway.train.publish.gguf import GGUF_FILE, GgufConverter
+from headway.train.publish.ollama import MODELFILE
 from headway.train.publish.personal_details import exposure_of, personal_details_of, refuse_exposed
 
 log = logging.getLogger(__name__)
 # This matches the config and the weights, sharded or not, of a whole model and of an adapter.
 _WEIGHTS_OR_CONFIG = re.compile(r"(adapter_)?(config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)")
+# An export may have these too. One that an earlier push left would be taken for the new model's.
+_OTHER_FILES = (*TOKENIZER_FILES, *PROCESSOR_FILES, *TASK_FILES, TEMPLATE_FILE, GENERATION_CONFIG, GGUF_FILE, MODELFILE)
 
 
 def push(
-    model: str | Path, repo: str, merge: bool = False, public: bool = False, allow_personal_details: bool = False
+    model: str | Path,
+    repo: str,
+    merge: bool = False,
+    public: bool = False,
+    allow_personal_details: bool = False,
+    include_system_prompt: bool = False,
+    gguf: GgufConverter | None = None,
 ) -> str:
     """Upload a model in one commit, so that an interrupted push changes nothing.
 
@@ -34,6 +48,8 @@ def push(
         merge: Whether to fold an adapter into its base model first.
         public: Whether the repository may be public.
         allow_personal_details: Whether to push a model that may have learned personal details.
+        include_system_prompt: Whether the user's own system prompt and task go with the model.
+        gguf: What adds a GGUF file, for which an adapter is merged.
 
     Returns:
         The repository's full id.
@@ -41,6 +57,8 @@ def push(
     location = locate(model)
     base = adapter_base(location)
     info = read_info(location)
+    merge = merge or gguf is not None
+    check_exportable(model, info, merge and base is not None, gguf)
     if not allow_personal_details:
         # Another tool's adapter has no notes, but its base may be a model that Headway trained.
         refuse_exposed(exposure_of(read_info(base) if base and not info else info))
@@ -53,7 +71,7 @@ def push(
         repo = _open_repository(api, repo, public)
     with TemporaryDirectory(dir=cache_folder("uploads")) as scratch:
         folder = Path(scratch, "model")
-        export(model, folder, merge, name=repo)
+        export(model, folder, merge, repo, include_system_prompt, gguf)
         with _hub_client(repo) as api:
             _commit_folder(api, repo, folder)
     log.info("Pushed to %s.", repo)
@@ -107,12 +125,12 @@ def _open_repository(api: HfApi, repo: str, public: bool) -> str:
 
 
 def _commit_folder(api: HfApi, repo: str, folder: Path) -> None:
-    """Upload the folder's files, and delete the weights of an earlier push that they do not replace.
+    """Upload the folder's files, and delete those of an earlier push that they do not replace.
 
     Loaders prefer an adapter to whole weights, so an earlier adapter would otherwise hide a merged model.
     """
     files = sorted(folder.iterdir())
-    earlier = {name for name in api.list_repo_files(repo) if _WEIGHTS_OR_CONFIG.fullmatch(name)}
+    earlier = {name for name in api.list_repo_files(repo) if _WEIGHTS_OR_CONFIG.fullmatch(name) or name in _OTHER_FILES}
     stale = earlier - {file.name for file in files}
     deletions = [CommitOperationDelete(name) for name in sorted(stale)]
     additions = [CommitOperationAdd(file.name, file) for file in files]

@@ -7,11 +7,20 @@ import yaml
 from huggingface_hub import ModelCardData
 
 from headway.core.files import write_json
-from headway.models.loading.location import ADAPTER_FILE, FORMAT_VERSION, INFO_FILE, locate_start, read_info
+from headway.models.loading.location import (
+    ADAPTER_FILE,
+    FORMAT_VERSION,
+    INFO_FILE,
+    knows_plans,
+    locate_start,
+    read_info,
+)
 from headway.train.config.family import Card
 from headway.train.config.settings import AnyRecipe
-from headway.train.families import FAMILIES
+from headway.train.families import FAMILIES, PLANNER
+from headway.train.publish.asking import Asking
 from headway.train.publish.personal_details import exposure_of, exposure_warning, personal_details_of
+from headway.train.publish.serving import chat_example, serving_section
 
 # These may hold a local path, an account or the user's own words. The form is that of pydantic's `exclude`.
 _PRIVATE_SETTINGS: dict[str, Any] = {
@@ -45,15 +54,24 @@ def describe(recipe: AnyRecipe, summary: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def write_card(folder: Path, info: dict[str, Any], name: str = ".") -> None:
+def write_card(folder: Path, info: dict[str, Any], name: str = ".", asking: Asking | None = None) -> None:
     """Write a model's card and its notes beside its weights.
 
     Args:
         folder: The model's folder, which already holds the weights.
         info: The model's notes, from `describe`.
         name: What the card's code loads: the model's Hub id, or "." for this folder.
+        asking: How the model is asked, if the folder is the export of a language model.
     """
     card = FAMILIES[info["family"]].card
+    kind = info["family"]
+    if kind == PLANNER.name and not knows_plans(info):
+        kind = "responder"
+        card = card._replace(purpose="Writes the assistant's next reply.")
+    serving = ""
+    if asking:
+        card = card._replace(example=chat_example(info, asking))
+        serving = serving_section(folder, info, name, asking)
     library = _library(folder, info)
     header = ModelCardData(
         base_model=info["base_model"], library_name=library, pipeline_tag=card.task.tag, tags=["headway"]
@@ -63,7 +81,7 @@ def write_card(folder: Path, info: dict[str, Any], name: str = ".") -> None:
 {header.to_yaml()}
 ---
 
-# Headway {info["family"]} model
+# Headway {kind} model
 
 {card.purpose}
 
@@ -77,7 +95,7 @@ The licences of the base model and of the data both bear on how this model may b
 {_usage_code(card, info, library, name)}
 ```
 
-## Metrics
+{serving}## Metrics
 
 {_metrics_table(info["metrics"])}
 

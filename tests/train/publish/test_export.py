@@ -6,20 +6,33 @@ import shutil
 import sys
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 from support.commands import BIN, FAMILIES, ROOT, headway, read_jsonl, refusal, spawn, summary, write_jsonl
 from support.servers import Hub, serving
 
-# Runs each card's snippet with Headway made unimportable, then prints the logits for the snippet's input.
+# Runs each card's snippet with Headway made unimportable. It prints the logits for the snippet's input, and the weights
+# that transformers had to make up.
 RUN_SNIPPETS = """
 import contextlib, io, json, os, sys
 sys.modules["headway"] = None
+from transformers import PreTrainedModel
+COPY = ".modules_to_save.default"
+load = PreTrainedModel.from_pretrained.__func__
+def load_and_note(cls, *arguments, **options):
+    model, report = load(cls, *arguments, **options | {"output_loading_info": True})
+    missing.extend([*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])])
+    return model
+PreTrainedModel.from_pretrained = classmethod(load_and_note)
 for folder, snippet in json.loads(sys.argv[1]):
     os.chdir(folder)
-    scope = {}
+    scope, missing = {}, []
     with contextlib.redirect_stdout(io.StringIO()):
         exec(snippet, scope)
-    print(json.dumps(scope["model"](**scope["inputs"]).logits.flatten()[-40:].tolist()))
+    # An adapter brings the head that its base lacks.
+    brought = [name.replace(COPY, "") for name in scope["model"].state_dict() if COPY in name]
+    missing = [name for name in missing if not any(whole.endswith(name) for whole in brought)]
+    print(json.dumps([scope["model"](**scope["inputs"]).logits.flatten()[-40:].tolist(), missing]))
 """
 
 
@@ -27,14 +40,18 @@ def snippet(card):
     return re.search(r"```python\n(.*?)```", card, re.DOTALL)[1]
 
 
+def run_cards(jobs, env=None):
+    """Return each card's logits and missing weights."""
+    snippets = json.dumps([(str(folder), snippet(card)) for folder, card in jobs])
+    return [
+        json.loads(line) for line in spawn(sys.executable, "-c", RUN_SNIPPETS, snippets, env=env).stdout.splitlines()
+    ]
+
+
 def outputs(jobs, env=None):
-    done = spawn(
-        sys.executable, "-c", RUN_SNIPPETS, json.dumps([(str(folder), snippet(card)) for folder, card in jobs]), env=env
-    )
-    assert not re.search("MISSING|newly initialized", done.stderr) or any(
-        "AutoPeftModelForSeq" in card for _, card in jobs
-    )
-    return [json.loads(line) for line in done.stdout.splitlines()]
+    logits, missing = zip(*run_cards(jobs, env), strict=True)
+    assert not any(missing)
+    return logits
 
 
 def test_every_kind_of_export_runs_its_card_without_headway(runs, tmp_path):
@@ -49,7 +66,15 @@ def test_every_kind_of_export_runs_its_card_without_headway(runs, tmp_path):
     for folder, (run, flags) in zip(folders, exports, strict=True):
         headway("export", run, "--to", folder, *flags)
         assert (folder / "adapter_config.json").exists() == (run in adapters and not flags)
-    logits = outputs([(folder, (folder / "README.md").read_text()) for folder in folders])
+        assert len({file.stat().st_mode for file in folder.iterdir()}) == 1
+    # The last of these has lost a weight, which the check must notice among adapters that lack a head.
+    damaged = shutil.copytree(folders[1], tmp_path / "damaged")
+    kept = load_file(damaged / "model.safetensors")
+    del kept["model.norm.weight"]
+    save_file(kept, damaged / "model.safetensors", {"format": "pt"})
+    *whole, (_, lost) = run_cards([(folder, (folder / "README.md").read_text()) for folder in [*folders, damaged]])
+    logits, missing = zip(*whole, strict=True)
+    assert not any(missing) and lost == ["model.norm.weight"]
     assert len(logits) == len(exports)
     for as_adapter, merged in zip(logits[0:8:2], logits[1:8:2], strict=True):
         assert merged == pytest.approx(as_adapter, abs=1e-5)
@@ -78,6 +103,11 @@ def test_a_model_of_an_unknown_family_is_not_exported(runs, tmp_path):
     notes = shutil.copytree(runs("generator"), tmp_path / "run") / "model/headway.json"
     notes.write_text(json.dumps(json.loads(notes.read_text()) | {"family": "oracle"}))
     assert "of the family 'oracle'" in refusal("export", tmp_path / "run", "--to", tmp_path / "out")
+
+
+@pytest.mark.parametrize("flag", ["--public", "--allow-personal-details", "--include-system-prompt"])
+def test_a_folder_refuses_the_flags_of_a_push(flag, tmp_path):
+    assert f"{flag} is for --push" in refusal("export", "run", "--to", tmp_path / "out", flag)
 
 
 @pytest.fixture
@@ -118,7 +148,8 @@ def test_push_download_and_load(hub, arguments, runs, tiny, corpus, tmp_path):
     hub.refuse_commits = 1
     dialogues = write_jsonl(tmp_path / "dialogues.jsonl", read_jsonl(corpus / "test.jsonl"))
     from_hub = ["--model.pretrained=someone/base", "--hub.repo=planner"]
-    cut, repeated, scored, public, local_base, _, _, _, _ = in_one_process(
+    own = runs("planner", "--data.plans=false", "--data.system_prompt=You speak for Plumtree.")
+    cut, repeated, scored, public, local_base, *_ = in_one_process(
         hub,
         ["export", runs("progression"), "--push", "someone/scorer"],
         ["export", runs("progression"), "--push", "someone/scorer"],
@@ -129,7 +160,16 @@ def test_push_download_and_load(hub, arguments, runs, tiny, corpus, tmp_path):
         ["export", "someone/planner", "--push", "someone/merged"],
         ["export", "someone/planner", "--push", "someone/merged", "--merge"],
         ["export", runs("planner"), "--to", tmp_path / "local"],
+        ["export", own, "--merge", "--push", "someone/told", "--include-system-prompt"],
+        ["export", "someone/told", "--push", "someone/untold", "--include-system-prompt"],
+        ["export", "someone/told", "--push", "someone/untold"],
     )
+    told, untold = (
+        {name for name, content in hub.repos[repo].items() if b"Plumtree" in content}
+        for repo in ("someone/told", "someone/untold")
+    )
+    assert told == {"chat_template.jinja", "system_prompt.txt"} and not untold
+    assert "vllm serve someone/told " in hub.repos["someone/told"]["README.md"].decode()
     assert "safe to repeat" in cut and repeated == "someone/scorer\n"
     assert scored == headway("score", runs("progression"), dialogues)
     assert "is public" in public and not hub.repos["someone/open"] and "--merge" in local_base
@@ -165,7 +205,8 @@ def test_push_download_and_load(hub, arguments, runs, tiny, corpus, tmp_path):
             "rank: 16",
         )
     )
-    jobs = [(tmp_path, card) for card in cards] + [(tmp_path / "local", (tmp_path / "local/README.md").read_text())]
+    # The pushed cards' code brings a system prompt, in place of the private goal.
+    jobs = [(tmp_path, card) for card in [*cards, cards[0].replace("someone/planner", "local")]]
     adapter, merged, local = outputs(jobs, hub.env)
     assert adapter == pytest.approx(local, abs=1e-6) and merged == pytest.approx(local, abs=1e-5)
 
