@@ -33,7 +33,12 @@ def options_of(options: Namespace) -> "LanguageOptions":
 
 def require_every_judgment(findings: "Findings") -> None:
     """End the command with an error if the judge failed on any turn, so that a script can tell."""
+    refuse_failed_judgments(findings.failed_judgments)
+
+
+def refuse_failed_judgments(failed: int) -> None:
+    """End the command with an error unless this number of failed turns is 0."""
     from headway.core.errors import HeadwayError
 
-    if findings.failed_judgments:
-        raise HeadwayError(f"The judge failed on {findings.failed_judgments} turns, which its figures leave out.")
+    if failed:
+        raise HeadwayError(f"The judge failed on {failed} turns, which its figures leave out.")

@@ -7,7 +7,8 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from headway.core.errors import HeadwayError, full_disk_cause
 from headway.core.host_memory import tune_allocation
@@ -86,6 +87,28 @@ def run_command(command: Callable[[], None]) -> None:
         sys.exit(f"error: Could not write a file ({cause}). Free some disk space.")
 
 
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Set another program's process up for a call of Headway's, as `run_command` does for a command.
+
+    For the length of the block, Headway's messages go to standard error, unless that program has set up logging.
+    """
+    _silence_libraries()
+    tune_allocation()
+    log = logging.getLogger("headway")
+    if log.hasHandlers() or log.level != logging.NOTSET:
+        yield
+        return
+    handler = logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
+
+
 def _log_to_standard_error() -> None:
     """Show Headway's messages once: every process but the main one logs only its errors."""
     log = logging.getLogger("headway")
@@ -94,9 +117,13 @@ def _log_to_standard_error() -> None:
     log.setLevel(logging.INFO if is_main_process() else logging.ERROR)
 
 
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
+
+
 def _silence_libraries() -> None:
     # DeepSpeed logs to standard output, which is kept for results.
-    logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
+    logging.getLogger("DeepSpeed").addFilter(_is_error)
     # These warn about an optional kernel when they are imported.
     for name in ("bitsandbytes.backends.cpu.ops", "kernels._internals.hf_hub"):
         logging.getLogger(name).setLevel(logging.ERROR)

@@ -4,7 +4,7 @@ A file becomes a flat list of entries, each of which remembers where it was set.
 joining their lists, and the last entry for a key wins. A config library would merge them too, but forget the lines.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -100,6 +100,12 @@ def read_extended_entries(file: Path, find: FindFile, sections: bool = True, dep
         else:
             own.append(entry)
     return inherited + own
+
+
+def entries_of_mapping(settings: Mapping[str, Any], origin: str) -> list[Entry]:
+    """Return the settings in a dictionary of JSON values, just as a file that held it would give them."""
+    node = yaml.representer.SafeRepresenter(sort_keys=False).represent_data(dict(settings))
+    return list(entries_of(node, "", origin))
 
 
 def entries_of(

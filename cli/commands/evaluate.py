@@ -7,13 +7,11 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from headway.cli import chat_models, flags, language
+from headway.cli.calling import keywords_of, print_results
 from headway.cli.flags import FlagGroup
 from headway.cli.values import positive_number, whole_number
 
 HELP = "say whether a progression model beats two baselines, or a language model its untuned base"
-
-# When one of these flags is given to the wrong job, the error ends with what the user probably meant.
-_HINTS = {"--precision": "--int8 scores in int8.", "--int8": "--precision sets the number format."}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -46,59 +44,10 @@ def _add_language_flags(group: FlagGroup) -> None:
     chat_models.add_running_flags(group)
 
 
-def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
-    """Parse the flags, and note which of each job's were typed."""
-    options = parser.parse_args(words)
-    options.progression_flags = flags.typed_flags(words, _add_progression_flags)
-    options.language_flags = flags.typed_flags(words, _add_language_flags)
-    return options
-
-
 def run(options: Namespace) -> None:
     """Score the model on the split, and print the verdict and the figures."""
-    from headway.datamodules.corpus import Corpus
-    from headway.evaluation.language.kinds import is_language_model
-    from headway.models.loading.location import locate
+    from headway.apps import api
 
-    locate(options.model)
-    Corpus(options.data)
-    if is_language_model(options.model):
-        flags.refuse_flags(options.progression_flags, "is for progression models", _HINTS)
-        _evaluate_language_model(options)
-    else:
-        flags.refuse_flags(options.language_flags, "is for language models that Headway tuned", _HINTS)
-        _evaluate_progression_model(options)
-
-
-def _evaluate_language_model(options: Namespace) -> None:
-    from headway.core.console import print_json
-    from headway.evaluation.language.evaluate import evaluate_language_model
-
-    findings = evaluate_language_model(
-        options.model, options.data, language.options_of(options), options.base, options.report
-    )
-    if options.json:
-        print_json(findings.results)
-    else:
-        print(findings.text())
-    language.require_every_judgment(findings)
-
-
-def _evaluate_progression_model(options: Namespace) -> None:
-    from headway.core.console import print_json
-    from headway.evaluation.progression.evaluate import evaluate
-
-    results, summary = evaluate(
-        options.model,
-        options.data,
-        options.split,
-        options.ratings,
-        options.int8,
-        options.report,
-        options.false_alarms,
-        options.folds,
-    )
-    if options.json:
-        print_json(results)
-    else:
-        print(summary.text())
+    results = api.evaluate(**keywords_of(options))
+    print_results(results, options.json)
+    language.refuse_failed_judgments(results.failed)

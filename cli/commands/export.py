@@ -2,8 +2,14 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 HELP = "write a trained model to a folder or the Hub"
+_PUSH_FLAGS = {
+    "public": "allow a public repository",
+    "allow_personal_details": "push a model that may have learned personal details",
+    "include_system_prompt": "upload your own system prompt or goal too",
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -13,23 +19,31 @@ def add_arguments(parser: ArgumentParser) -> None:
     target.add_argument("--to", type=Path, metavar="DIR", help="a new folder")
     target.add_argument("--push", metavar="REPO", help="a Hub repository, private unless --public")
     parser.add_argument("--merge", action="store_true", help="fold a LoRA adapter into its base model")
-    parser.add_argument("--public", action="store_true", help="allow a public repository")
     parser.add_argument(
-        "--allow-personal-details", action="store_true", help="push a model that may have learned personal details"
+        "--gguf", metavar="TYPE", help="add a GGUF file and an Ollama Modelfile: f16, q8_0, q4_k_m, f32 and others"
     )
+    parser.add_argument(
+        "--llama-cpp", type=Path, metavar="DIR", help="llama.cpp's source folder (default: in HEADWAY_LLAMA_CPP)"
+    )
+    pushing = parser.add_argument_group("with --push")
+    for name, meaning in _PUSH_FLAGS.items():
+        pushing.add_argument(f"--{name.replace('_', '-')}", action="store_true", help=meaning)
 
 
 def run(options: Namespace) -> None:
     """Write or push the model, and print where it now is."""
-    from headway.models.loading.location import locate
+    from headway.apps import api
+    from headway.apps.api.options import flag_of
+    from headway.core.errors import HeadwayError
 
-    locate(options.run)
-
-    from headway.train.publish.export import export
-    from headway.train.publish.hub import push
-
-    if options.push:
-        print(push(options.run, options.push, options.merge, options.public, options.allow_personal_details))
+    form = {"merge": options.merge, "gguf": options.gguf, "llama_cpp": options.llama_cpp}
+    pushing: dict[str, Any] = {name: True for name in _PUSH_FLAGS if getattr(options, name)}
+    if options.to is None:
+        print(api.push(options.run, options.push, **form, **pushing))
+    elif pushing:
+        raise HeadwayError(
+            f"{flag_of(next(iter(pushing)))} is for --push. "
+            "--to writes a folder on this machine, which always holds the system prompt."
+        )
     else:
-        export(options.run, options.to, merge=options.merge)
-        print(options.to)
+        print(api.export(options.run, options.to, **form))

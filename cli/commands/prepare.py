@@ -69,11 +69,12 @@ def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
 
 def run(options: Namespace) -> None:
     """Write the prepared corpus, and print a short form of its manifest."""
-    from headway.apps.preparing import prepare_corpus, short_manifest
+    from headway.apps import api
+    from headway.apps.preparing import short_manifest
     from headway.core.console import print_json
 
     settings = {name: value for name, value in vars(options).items() if name not in ("command", "out", "dry_run")}
     if options.dry_run:
-        prepare_corpus(out=None, **settings)
+        api.dry_run(**settings)
     else:
-        print_json(short_manifest(prepare_corpus(out=options.out, **settings)))
+        print_json(short_manifest(api.prepare(out=options.out, **settings).manifest))

@@ -4,7 +4,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from headway.cli import flags, inputs
+from headway.cli import flags
+from headway.cli.calling import keywords_of
 
 HELP = "forecast each dialogue's outcome at every message, with alerts and reasons"
 
@@ -23,17 +24,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     """Print one JSON line for each dialogue, and write the files that were asked for."""
-    from headway.models.loading.location import locate
-
-    locate(options.model)  # A mistyped model is refused before the slow imports.
-
-    from headway.apps.scoring.log_file import ScoreJob
+    from headway.apps import api
     from headway.core.console import print_json
 
-    job = ScoreJob(options.model, options.file, options.out, options.report, options.false_alarms, options.int8)
-    source = inputs.open_dialogues(options, options.model)
     # Someone who asks for a file has no use for a terminal full of JSON.
     is_quiet = (options.out or options.report) and sys.stdout.isatty()
-    for dialogue, outlook in job.run(source):
+    given = keywords_of(options)
+    for line in api.stream_scores(dialogues=given.pop("file"), **given):
         if not is_quiet:
-            print_json({"id": dialogue.id} | outlook.as_json(), indent=None)
+            print_json(line, indent=None)

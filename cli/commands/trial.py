@@ -2,14 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from headway.cli import chat_models, flags
+from headway.cli.calling import keywords_of, print_results
 from headway.cli.values import positive_number
-
-if TYPE_CHECKING:
-    from headway.evaluation.trial.settings import TrialSettings
-    from headway.evaluation.trial.systems import System
 
 HELP = "let systems meet the same scenarios, and test which reaches the goal more often"
 # These are the fields of `EnvironmentSettings`, spelled as in a recipe for online training.
@@ -22,14 +18,6 @@ _ENVIRONMENT_FLAGS = {
     "timeout": ("SECONDS", "of a call to a Python file (default: 60)"),
     "turns": ("N", "the most turns that each side has"),
     "temperature": ("T", "at which generators speak"),
-}
-_CHAT_FLAGS = {
-    "temperature": "--temperature",
-    "max_tokens": "--max-new-tokens",
-    "precision": "--precision",
-    "concurrency": "--concurrency",
-    "timeout": "--timeout",
-    "retries": "--retries",
 }
 
 
@@ -72,49 +60,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     """Play the dialogues that `--output` still lacks, and print the results of all of them."""
+    from headway.apps import api
     from headway.cli.jobs import require_no_failure
-    from headway.core.console import print_json
-    from headway.evaluation.reports.pages import check_page
-    from headway.evaluation.trial.systems import System
 
-    settings = _settings_of(options)
-    systems = [System.parse(text) for text in options.systems]
-    _refuse_idle_chat_flags(options, systems, settings)
-    backend_options = chat_models.backend_options_of(options)
-    if options.report:
-        check_page(options.report)
-
-    from headway.evaluation.trial.presenting import trial_text
-    from headway.evaluation.trial.run import run_trial
-
-    trial = run_trial(systems, settings, backend_options)
-    if options.json:
-        print_json(trial.results)
-    else:
-        print(trial_text(trial.results))
-    if options.report:
-        trial.write_report(options.report)
-    require_no_failure(trial.results["failed_scenarios"])
-
-
-def _settings_of(options: Namespace) -> "TrialSettings":
-    from headway.datamodules.settings import validated_options
-    from headway.evaluation.trial.settings import TrialSettings
-
-    given = {name: value for name, value in vars(options).items() if value is not None}
-    env = {name.removeprefix("env."): value for name, value in given.items() if name.startswith("env.")}
-    own = {name: value for name, value in given.items() if name in TrialSettings.model_fields}
-    return validated_options(TrialSettings, own | {"env": env})
-
-
-def _refuse_idle_chat_flags(options: Namespace, systems: list["System"], settings: "TrialSettings") -> None:
-    from headway.core.errors import HeadwayError
-    from headway.evaluation.trial.systems import is_chat_model
-
-    models = [*(system.model for system in systems), settings.env.user, settings.env.judge]
-    if any(map(is_chat_model, models)):
-        return
-    for name, flag in _CHAT_FLAGS.items():
-        if getattr(options, name) is not None:
-            hint = f" Did you mean --env.{name}?" if name in _ENVIRONMENT_FLAGS else ""
-            raise HeadwayError(f"{flag} is for chat models and endpoints, and this trial has none.{hint}")
+    given = keywords_of(options)
+    env = {name.removeprefix("env."): given.pop(name) for name in list(given) if name.startswith("env.")}
+    results = api.trial(env=env.pop("path"), env_settings=env, **given)
+    print_results(results, options.json)
+    require_no_failure(results.failed)

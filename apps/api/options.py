@@ -1,0 +1,111 @@
+"""The keyword arguments that the functions share. Each is the command's flag of that name, with underscores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+if TYPE_CHECKING:
+    from headway.apps.api.sources import Log, PathLike
+
+
+class LogOptions(TypedDict, total=False):
+    """How a chat log is read, where the usual names do not settle it. `TableLayout` explains each."""
+
+    id_column: str | None
+    speaker_column: str | None
+    text_column: str | None
+    messages_column: str | None
+    opening_column: str | None
+    order_column: str | None
+    private_column: str | None
+    act_column: str | None
+    acts: Mapping[str, str] | str | None
+    assistant: Sequence[str] | None
+    user: Sequence[str] | None
+
+
+class ScoreOptions(LogOptions, total=False):
+    """The options of `score`.
+
+    Attributes:
+        report: Where to write the chats by risk, as one HTML page.
+        false_alarms: The share of chats that end well which may raise an alert. The default is 0.1.
+        int8: Whether to run the model in 8 bits, which is faster on a CPU, and approximate.
+    """
+
+    report: PathLike | None
+    false_alarms: float | None
+    int8: bool
+
+
+class CorpusOptions(LogOptions, total=False):
+    """The options of `prepare`. `headway prepare --help` explains each."""
+
+    outcome: str | None
+    outcomes: Log | None
+    outcomes_id_column: str | None
+    values: Mapping[str, float | None] | str | None
+    decimal_mark: Literal[".", ","] | None
+    attributes: Sequence[str] | None
+    sentiment_model: str | None
+    sentiment_labels: Sequence[str] | None
+    seed: int
+    split_by: Literal["dialogue", "participant"]
+    keep_broken_pledges: bool
+    keep_personal_details: bool
+    mask_names: bool | str
+
+
+class ChatOptions(TypedDict, total=False):
+    """How chat models are asked. `BackendOptions` explains each."""
+
+    temperature: float
+    max_tokens: int
+    precision: Literal["auto", "fp32", "bf16", "int8"]
+    concurrency: int
+    timeout: float
+    retries: int
+
+
+class ProgressionEvaluationOptions(TypedDict, total=False):
+    """The options of `evaluate` for a progression model. `headway evaluate --help` explains each."""
+
+    false_alarms: float | None
+    folds: int | None
+    ratings: Sequence[PathLike]
+    int8: bool
+
+
+class LanguageEvaluationOptions(TypedDict, total=False):
+    """The options of `evaluate` for a language model. `headway evaluate --help` explains each."""
+
+    base: PathLike | None
+    limit: int | None
+    replies: int | None
+    judge: PathLike | None
+
+
+class EvaluationOptions(ProgressionEvaluationOptions, LanguageEvaluationOptions, total=False):
+    """The options of `evaluate`."""
+
+
+class TrialOptions(TypedDict, total=False):
+    """The options of `trial`. `TrialSettings` explains each."""
+
+    split: Literal["validation", "test"]
+    limit: int | None
+    seeds: int
+    seed: int
+    guide: PathLike | None
+    halves: PathLike | None
+    user_recipe: PathLike | None
+    outcome_recipe: PathLike | None
+    logs_only: bool
+    task: PathLike | None
+    embedder: PathLike | None
+
+
+def flag_of(keyword: str) -> str:
+    """Return the flag that a keyword stands for. Errors name the flag, for the commands and for Python alike."""
+    return "--max-new-tokens" if keyword == "max_tokens" else f"--{keyword.replace('_', '-')}"
