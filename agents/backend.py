@@ -133,6 +133,8 @@ class Backends:
         self.options = options
         self._open: dict[str, Backend] = {}
         self._token_counts: list[Counter[str]] = []  # These outlive their back ends, so that closed models count too.
+        self._expected: list[str] = []
+        self._checked: set[str] = set()
 
     def __getitem__(self, model: str) -> Backend:
         if model not in self._open:
@@ -140,6 +142,24 @@ class Backends:
             self._open[model] = backend
             self._token_counts.append(backend.tokens)
         return self._open[model]
+
+    def expect(self, *models: str | None) -> None:
+        """Name all the models that the rest of a long job will ask, for `check_endpoints`. Any None is passed over."""
+        self._expected = [model for model in models if model and not kind_of(model).local]
+
+    async def check_endpoints(self) -> None:
+        """Try each expected endpoint once, so that a wrong key, name or address fails before any work is done.
+
+        Call this only when there is work to do. A finished job then needs no server.
+        """
+        for model in self._expected:
+            if model in self._checked:
+                continue
+            try:
+                await self[model].check()
+            except HeadwayError as error:
+                raise HeadwayError(f"{short_name(model)} was tried before the work began: {error}") from None
+            self._checked.add(model)
 
     @property
     def tokens(self) -> dict[str, int]:
@@ -160,3 +180,10 @@ class Backends:
 
     async def __aexit__(self, *_: object) -> None:
         await self.keep_only()
+
+
+async def try_endpoints(options: BackendOptions, *models: str | None) -> None:
+    """Try those of the models that are endpoints, for a job that will not open them until long after it has begun."""
+    async with Backends(options) as backends:
+        backends.expect(*models)
+        await backends.check_endpoints()

@@ -1,10 +1,13 @@
 """From a corpus to an agent, by one YAML file. A stage's folder is named by its inputs, so it is made only once."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from headway.agents.backend import kind_of, try_endpoints
+from headway.agents.backends.base import BackendOptions
 from headway.agents.settings import EnvironmentSettings
 from headway.apps.pipeline_file import OWN_CORPUS, TRAINED_STAGES, PipelineFile
 from headway.apps.preparing import prepare_corpus
@@ -144,6 +147,10 @@ class Pipeline:
             raise HeadwayError(f"{self._file.path}: here `trial.rollouts` needs a `progression` stage to choose by.")
         if self._settings.evaluation.report and "progression" in self._file.trained_stages:
             import_extra("plotly", "maps")  # The report comes last, which is too late to find this missing.
+        if not self.folder.exists():  # A pipeline that has run may have no more need of its endpoints.
+            models = [model for env in self._named_environments() for model in (env.user, env.judge)]
+            if any(model and not kind_of(model).local for model in models):
+                asyncio.run(try_endpoints(BackendOptions(), *models))
 
     def _named_environments(self) -> list[EnvironmentSettings]:
         """Return the environments of `reinforce` and `trial`, as the file states them."""

@@ -46,7 +46,7 @@ def add_task_flag(group: FlagGroup) -> None:
 def add_backend_flags(group: FlagGroup) -> None:
     """Add the flags that say how chat models are asked. `backend_options_of` reads them."""
     group.add_argument("--seed", type=whole_number, default=0, metavar="N", help="of local models (default: 0)")
-    group.add_argument("--temperature", type=float, metavar="T", help="default: 0.7")
+    group.add_argument("--temperature", type=float, metavar="T", help="unless an endpoint refuses it (default: 0.7)")
     add_running_flags(group)
 
 
@@ -65,7 +65,7 @@ def add_running_flags(group: FlagGroup) -> None:
     group.add_argument(
         "--concurrency", type=positive_number, metavar="N", help="dialogues, and requests, at once (default: 16)"
     )
-    group.add_argument("--timeout", type=float, metavar="SECONDS", help="of an endpoint's answer (default: 120)")
+    group.add_argument("--timeout", type=float, metavar="SECONDS", help="that an endpoint may be silent (default: 120)")
     group.add_argument("--retries", type=whole_number, metavar="N", help="of an endpoint's request (default: 4)")
 
 

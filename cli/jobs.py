@@ -81,7 +81,7 @@ def run_with_builder(
         options: The parsed flags, which include those of `add_job_flags`.
         job: The work. It is given a builder with the task and the back ends that the flags describe.
         models: The chat models that the user named, with None for a flag that was left out. They are checked first,
-            so that a wrong name fails before any other model has worked.
+            so that a wrong name or key fails before any other model has worked.
         task: The task of the job's dialogues. A job on role cards gives none, and has that of `--task`, or `support`.
     """
     import asyncio
@@ -102,6 +102,7 @@ def run_with_builder(
 
     async def run_job() -> Result:
         async with Backends(backend_options_of(options)) as backends:
+            backends.expect(*models)
             return await job(DatasetBuilder(backends, chosen_task, embedder))
 
     return asyncio.run(run_job())

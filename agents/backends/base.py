@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -21,13 +22,21 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
-Watcher = Callable[[str], None]
+Watcher = Callable[[str], bool]
 # Whatever a back end keeps between the requests of one dialogue. Only the back end that made it knows its type.
 Cache: TypeAlias = Any
 
 
 class StepFailure(HeadwayError):
     """One request got no usable answer. Other requests may still succeed, so a job goes on after this."""
+
+
+class EndpointUnusable(HeadwayError):
+    """Every request to an endpoint would fail as this one did, as with a wrong key. A job ends after this."""
+
+
+class JsonForText(StepFailure):
+    """A model was asked for a message, and wrote JSON."""
 
 
 @dataclass(frozen=True)
@@ -66,13 +75,24 @@ class Request:
         prompt: The messages to send.
         cache: The dialogue's cache from `Backend.new_cache`, or None.
         schema: The JSON schema that the answer must fit, or None for free text.
-        watch: Is called with the whole answer so far, each time that it grows. It returns at once.
+        watch: Is called with the whole answer so far, each time that it grows. It returns at once, and says
+            whether any of the answer has been passed on.
     """
 
     prompt: AnyPrompt
     cache: Cache = None
     schema: dict[str, Any] | None = None
     watch: Watcher | None = None
+
+
+def parse_json(shape: type[M], answer: str) -> M:
+    """Return the JSON in an answer as an instance of `shape`, or raise `StepFailure`."""
+    # A model that is not held to the schema often puts its JSON in a code fence, or between sentences.
+    braced = answer[answer.find("{") : answer.rfind("}") + 1]
+    try:
+        return shape.model_validate_json(braced or answer)
+    except ValidationError as error:
+        raise StepFailure(f"the answer does not fit its schema ({first_problem(error)})") from None
 
 
 class _TextReader:
@@ -87,12 +107,12 @@ class _TextReader:
             self._on_text(text[self._characters_sent :])
             self._characters_sent = len(text)
 
-    def watch(self, text: str) -> None:
-        """Pass on what is new in an unfinished answer, unless the answer may turn out to be JSON."""
-        if text.lstrip().startswith(("{", "`")):
-            return
-        # A character may span several tokens, and decodes as U+FFFD until the last of them has come.
-        self._send(text.rstrip("\ufffd").strip())
+    def watch(self, text: str) -> bool:
+        """Pass on what is new in an unfinished answer, unless it may turn out to be JSON. Say whether any has gone."""
+        if not text.lstrip().startswith(("{", "`")):
+            # A character may span several tokens, and decodes as U+FFFD until the last of them has come.
+            self._send(text.rstrip("\ufffd").strip())
+        return self._characters_sent > 0
 
     def parse(self, answer: str) -> str:
         """Return the finished answer, and pass on the rest of it."""
@@ -101,7 +121,7 @@ class _TextReader:
             raise StepFailure("the answer is empty")
         # After planning in JSON, a small model may go on in it.
         if re.match(r'\s*(```json|\{\s*")', answer):
-            raise StepFailure("the answer is JSON, and not a message")
+            raise JsonForText("the answer is JSON, and not a message")
         self._send(text)
         return text
 
@@ -166,6 +186,9 @@ class Backend:
         """Return each whole answer's log-probability, as [prompt][answer], or None if the back end cannot tell."""
         return None
 
+    async def check(self) -> None:
+        """Raise `HeadwayError` if the model cannot be asked at all. It costs next to nothing."""
+
     async def close(self) -> None:
         """Release whatever the back end holds open. Any later request raises `HeadwayError`."""
         self._closed = True
@@ -190,13 +213,4 @@ class Backend:
     async def structured(self, prompt: AnyPrompt, shape: type[M], cache: Cache = None) -> M:
         """Ask for JSON that fits the pydantic class `shape`, and return it as an instance of that class."""
         self.require_open()
-
-        def parse(answer: str) -> M:
-            # A server that ignores the schema often wraps its JSON in a code fence.
-            unfenced = re.sub(r"^```\w*|```$", "", answer.strip())
-            try:
-                return shape.model_validate_json(unfenced)
-            except ValidationError as error:
-                raise StepFailure(f"the answer does not fit its schema ({first_problem(error)})") from None
-
-        return await self.complete(Request(prompt, cache, shape.model_json_schema()), parse)
+        return await self.complete(Request(prompt, cache, shape.model_json_schema()), partial(parse_json, shape))

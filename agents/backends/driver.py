@@ -10,7 +10,7 @@ from headway.agents.backends.models_thread import on_models_thread
 from headway.models.decoding.search import Search
 from headway.models.decoding.tree_decoder import Job, RunningJob, TreeDecoder
 
-Watcher = Callable[[Sequence[Search]], None]
+Watcher = Callable[[Sequence[Search]], object]
 
 
 @dataclass

@@ -130,7 +130,8 @@ async def run_job(
         items: What to work on, by key.
         key_of: Gives the key of the item that a stored dialogue was made from.
         start: Loads the models, and returns the function that does one item. A finished job never calls it.
-        backends: The models, whose options set the concurrency and whose tokens are counted.
+        backends: The models, whose options set the concurrency and whose tokens are counted. The endpoints that
+            they expect are tried first.
         dataset: Whether `out` will later be read whole. If so, it may hold nothing but the items' dialogues.
     """
     settings_file = out.with_name(f".{out.name}.job")
@@ -139,7 +140,10 @@ async def run_job(
         if dataset:
             _refuse_other_dialogues(out, done, items)
         missing = {key: item for key, item in items.items() if key not in done}
-        work = start() if missing else None
+        work = None
+        if missing:
+            await backends.check_endpoints()
+            work = start()
         workers = _Workers(backends, journal)  # They are made after the models have loaded, which is not timed.
         if work:
             already = len(items) - len(missing)

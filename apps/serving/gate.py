@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from headway.agents.backends.base import StepFailure
+from headway.agents.backends.base import EndpointUnusable, StepFailure
 from headway.apps.serving.conversations import OutOfStep
 from headway.apps.serving.protocol import error_response
 from headway.core.errors import HeadwayError, first_problem
@@ -59,7 +59,7 @@ def status_and_message(error: Exception) -> tuple[int, str]:
         return 400, f"{first_problem(error)}."
     if isinstance(error, Refusal):
         return error.status, str(error)
-    for kind, status in ((OutOfStep, 409), (StepFailure, 502), (HeadwayError, 400)):
+    for kind, status in ((OutOfStep, 409), (StepFailure, 502), (EndpointUnusable, 502), (HeadwayError, 400)):
         if isinstance(error, kind):
             return status, str(error)
     log.error("A request failed.", exc_info=error)

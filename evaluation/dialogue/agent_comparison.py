@@ -154,14 +154,20 @@ async def compare_agents(
     Returns:
         The JSON that `headway compare` prints, and each system's dialogues on the cards that were compared.
     """
+    models = [system.model for system in systems]
+    builder.backends.expect(user, judge, *models)
     for system in systems:
         if system.recipe:
+            if not Path(system.model).exists():
+                await builder.backends.check_endpoints()
             train(system.recipe)
 
     simulated = {}
-    for system in systems:
+    for number, system in enumerate(systems):
+        builder.backends.expect(user, judge, *models[number:])  # A system that has finished needs no server.
         simulated[system.name] = await _simulate(builder, system, user, cards, turns, folder)
 
+    builder.backends.expect(judge)
     await builder.backends.keep_only(judge)
     judged = {}
     for system in systems:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from headway.agents.backend import Backends, backend_identity, short_name
+from headway.agents.backend import Backends, backend_identity, short_name, try_endpoints
 from headway.agents.backends.base import BackendOptions
 from headway.agents.backends.models_thread import computing_here
 from headway.core.errors import HeadwayError
@@ -122,6 +122,7 @@ def _find(models: Sequence[TunedModel], corpus: Corpus, options: LanguageOptions
 
 async def _measure_and_judge(models: Sequence[TunedModel], corpus: Corpus, options: LanguageOptions) -> Findings:
     """Measure one set of weights at a time, and open the judge last, so that only one model is ever in memory."""
+    await try_endpoints(options.backends, options.judge)
     split = dict(enumerate(read_dialogues(corpus.file(options.split))))
     sampling = CorpusSettings(path=str(corpus.folder), max_eval_dialogues=options.limit)
     sample = {number: split[number] for number in sorted(sampling.subset(options.split, list(split)))}

@@ -115,8 +115,9 @@ class _Running:
         pairings = []
         own_pairings = []
         perplexities = []
-        for system, standing in zip(self.systems, standings, strict=True):
+        for number, (system, standing) in enumerate(zip(self.systems, standings, strict=True)):
             in_use = [system.model, environment.user_model, environment.settings.judge]
+            environment.backends.expect(*in_use, *(later.model for later in self.systems[number + 1 :]))
             await environment.backends.keep_only(*filter(None, in_use))
             pairings.append(await self._play(system))
             own_pairings.append(await self._play(system, standing.own_partner) if standing.own_partner else None)
@@ -170,6 +171,7 @@ class _Running:
             missing = [start for starts in self.starts for start in starts if start_key(start) not in pairing.entries]
             if not missing:
                 return pairing
+            await environment.backends.check_endpoints()
             log.info("%s plays %d dialogues.", name, len(missing))
             user = environment.speaker(own_partner) if own_partner else environment.user
             assistant = self._speaker(system)

@@ -9,21 +9,11 @@ import pytest
 import torch
 import transformers
 
-from headway.agents.answers import Assessment, Update, plan_shape
-from headway.agents.backend import Backends
-from headway.agents.backends.base import BackendOptions, Request, StepFailure
-from headway.datamodules.text.prompts import ACT_MEANINGS, PlainPrompt, as_json
+from headway.agents.answers import Update, plan_shape
+from headway.agents.backends.base import Request
+from headway.datamodules.text.prompts import ACT_MEANINGS, as_json
+from support.asking import PROMPTS, ask
 from support.commands import chat, headway, read_jsonl, refusal, start, write_jsonl
-
-PROMPTS = [PlainPrompt("Be kind.", request=text) for text in ("Hello.", "I lost my job today.", "你好")]
-
-
-def ask(model, work, **options):
-    async def main():
-        async with Backends(BackendOptions(**options)) as backends:
-            return await work(backends[str(model)])
-
-    return asyncio.run(main())
 
 
 @pytest.mark.parametrize("architecture", ["smollm2", "qwen2", "llama"])
@@ -70,23 +60,6 @@ def test_a_streamed_text_comes_in_pieces_and_is_the_same_text(tiny):
     assert len(pieces) > 10 and "".join(pieces) == streamed and streamed.startswith(whole)
 
 
-def test_an_endpoint_that_replies_in_json_is_asked_again_and_none_of_it_is_shown(endpoint):
-    answers, pieces = iter(['{"plan": "Be kind."}', "Take care."]), []
-    endpoint.script = lambda *_: next(answers)
-    text = ask(endpoint.model, lambda backend: backend.text(PROMPTS[0], on_text=pieces.append))
-    assert text == "".join(pieces) == "Take care."
-
-
-def test_an_endpoints_thoughts_and_unfinished_sentence_are_dropped(endpoint):
-    pieces = []
-    endpoint.script = lambda *_: "<think> They are sad. </think> Take care."
-    assert ask(endpoint.model, lambda backend: backend.text(PROMPTS[0])) == "Take care."
-    assert ask(endpoint.model, lambda backend: backend.text(PROMPTS[0], on_text=pieces.append)) == "".join(pieces)
-    cut_off = {"message": {"content": "Take care. You should never"}, "finish_reason": "length"}
-    endpoint.script = lambda *_: (200, {"choices": [cut_off]})
-    assert ask(endpoint.model, lambda backend: backend.text(PROMPTS[0])) == "".join(pieces) == "Take care."
-
-
 def test_a_dataset_is_not_added_to_once_its_input_has_lost_a_dialogue(endpoint, tiny, tmp_path):
     words = ["annotate", tmp_path / "in.jsonl", "--agent", endpoint.model, "--embedder", tiny("roberta")]
     words += ["--out", tmp_path / "out.jsonl"]
@@ -107,36 +80,6 @@ def test_likelihoods_equal_a_plain_pass_over_each_whole_answer(tiny):
             target = tokenizer.encode(answer + tokenizer.eos_token)
             steps = stock(torch.tensor([given + target])).logits[0, len(given) - 1 : -1].log_softmax(-1)
             assert value == pytest.approx(steps[range(len(target)), target].sum().item(), abs=1e-4)
-
-
-FAULTS = {
-    "answered 429": (429, {"error": "slow down"}),
-    "answered 500": (500, b"oops"),
-    "does not fit its schema": '{"analysis": "cut o',
-    "does not fit": (200, b'{"choices": [{"mess'),
-    "does not": (200, {"choices": []}),
-    "was silent": None,
-}
-
-
-@pytest.mark.parametrize("cause", FAULTS)
-def test_an_endpoints_fault_is_retried_and_then_reported(endpoint, cause):
-    def failing(times):
-        left = [times]
-
-        def script(*_):
-            left[0] -= 1
-            return None if left[0] < 0 else FAULTS[cause] or time.sleep(3)
-
-        return script
-
-    options = {"retries": 1, "timeout": 1 if cause == "was silent" else 60}
-    endpoint.script = failing(1)
-    assert ask(endpoint.model, lambda backend: backend.structured(PROMPTS[0], Assessment), **options).analysis
-    endpoint.script = failing(99)
-    with pytest.raises(StepFailure, match=cause):
-        ask(endpoint.model, lambda backend: backend.structured(PROMPTS[0], Assessment), **options)
-    assert len(endpoint.requests) == 4
 
 
 def test_an_endpoint_gets_a_bounded_number_of_requests_at_once(endpoint):

@@ -8,6 +8,8 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from headway.agents.backends.endpoint import GREETING
+
 
 @contextmanager
 def serving(answer):
@@ -62,13 +64,18 @@ def events(pieces, ends=True, usage=None):
 
 
 class ChatServer:
-    """An OpenAI-compatible endpoint. `script(request, title)` may return an answer, or a whole (status, body)."""
+    """An OpenAI-compatible endpoint. `script(request, title)` may return an answer, or a whole (status, body).
+
+    The greeting with which Headway tries an endpoint is answered apart, and is not among the `requests`.
+    """
 
     def __init__(self):
         self.requests, self.keys, self.script = [], set(), lambda request, title: None
 
     def __call__(self, handler, body):
         request = json.loads(body)
+        if request["messages"] == GREETING.chat():
+            return 200, {"choices": [{"message": {"content": "Hello."}}]}, {"Content-Type": "application/json"}
         schema = request.get("response_format", {}).get("json_schema", {}).get("schema")
         request["title"], request["text"] = schema["title"] if schema else "text", json.dumps(request["messages"])
         self.requests.append(request)

@@ -51,6 +51,7 @@ class Arena:
         self.settings = settings
         self._backends = Backends(BackendOptions())
         self.environment = open_environment(settings.without_partners(), self._backends, default_user=start)
+        self._backends.expect(self.environment.user_model, settings.validation_user, settings.judge, *settings.partners)
         self.training_partners: list[Partner] = [None, *settings.partners]
         self._speaker_of = cache(self.environment.speaker)
         self._runner = asyncio.Runner()  # An endpoint's connections belong to one event loop, so all play shares it.
@@ -109,6 +110,7 @@ class Arena:
         # On a GPU a partner keeps its cache within a budget, so it need not limit the dialogues that are under way.
         at_once = learner.dialogues_at_once if learner.decoder.network.device.type == "cuda" else None
         with _as_environment_failure(), learner.decoder.current_weights():
+            self._runner.run(self._backends.check_endpoints())
             by_partner = self._runner.run(all_of(against(partner) for partner in starts if starts[partner]))
         return [played for dialogues in by_partner for played in dialogues], failed
 

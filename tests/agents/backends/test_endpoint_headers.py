@@ -37,5 +37,5 @@ def test_another_endpoint_gets_none_of_it():
 
 
 def test_the_client_for_openai_keeps_it():
-    client = Endpoint("model", "https://api.openai.com/v1", BackendOptions())._client  # Nothing is sent.
+    client = Endpoint("model", "https://api.openai.com/v1", BackendOptions())._connection.client  # Nothing is sent.
     assert client.default_headers["OpenAI-Organization"] == "private-ORG_ID"
