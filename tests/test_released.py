@@ -168,7 +168,13 @@ def released_source(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server():
     """One chat server for both versions, since a job records its address. Each answer is a hash of its prompt."""
+
+    def as_released(request, title):
+        """An endpoint's example of a plan has since gained its content. Nothing else in a prompt may differ."""
+        request["text"] = request["text"].replace(r', \"parameters\": {\"content\": TEXT}', "")
+
     server = ChatServer()
+    server.script = as_released
     with serving(server) as url:
         server.model = f"mock@{url}/v1"
         yield server
