@@ -11,6 +11,8 @@ data:
   batch_size: 16
   batch_tokens: 4096
   max_eval_dialogues: 800
+method:
+  kl_weight: 0.06
 optimizer:
   lr: 3.0e-4
 trainer:
