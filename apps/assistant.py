@@ -32,6 +32,7 @@ from headway.models.settings import DECODINGS
 log = logging.getLogger(__name__)
 
 DEFAULT_USER = "user"
+_PROMPT_TOKENS_A_STEP = 256  # So many keep a CPU busy, and hold the other users up only briefly.
 
 Result = TypeVar("Result")
 
@@ -110,6 +111,8 @@ class Assistant:
         if self.has_agent:
             steering = _steering(self.scorer, generator, lookahead, has_agent=bool(agent)) if self.scorer else None
             backend = self.backends[agent] if agent else Backend(self.backends.options)
+            if backend.decoder:
+                backend.decoder.prompt_tokens_a_step = _PROMPT_TOKENS_A_STEP
             store = MemoryStore(memory)
             self._agent = Agent(backend, chosen_task, parts, store, embedder or DEFAULT_EMBEDDER, steering)
             self._conversations = Conversations(self._agent)
@@ -127,11 +130,11 @@ class Assistant:
         return self._conversations
 
     def reply(
-        self, text: str, user: str = DEFAULT_USER, on_text: Listener | None = None, conversation: str = MAIN
+        self, text: str, user: str | None = DEFAULT_USER, on_text: Listener | None = None, conversation: str = MAIN
     ) -> Turn:
         """Reply to the next message in one of a user's conversations, and store the exchange.
 
-        `on_text` is called, on another thread, with each piece of the reply as it is written.
+        With no user, nothing is kept. `on_text` is called, on another thread, with each piece as it is written.
         """
         question = Question([{"role": "user", "content": text}], user, conversation if user is not None else None)
         return self.submit(self.answer(question, on_text)).result()

@@ -13,8 +13,9 @@ from transformers import PreTrainedModel
 from headway.models.decoding.drawing import advance_by_drawn, advance_searches
 from headway.models.decoding.readers.choice import reader_for
 from headway.models.decoding.readers.paged import PagedReader
+from headway.models.decoding.readers.per_tree import PerTreeReader
 from headway.models.decoding.search import Search
-from headway.models.decoding.token_tree import Leaf, TokenTree
+from headway.models.decoding.token_tree import Leaf, Node, TokenTree
 from headway.models.decoding.vocabulary import Vocabulary, drawn_tokens, likeliest_tokens
 
 T = TypeVar("T")
@@ -68,9 +69,12 @@ class TreeDecoder:
     Attributes:
         precision: Gives the context in which the model runs. A trainer sets its autocast here, so that it reaches no
             other model in the dialogue.
+        prompt_tokens_a_step: If it is set, a step on a CPU reads only so many of one prompt's tokens. A server sets it,
+            so that the other dialogues go on while a long prompt is read.
     """
 
     precision: Callable[[], AbstractContextManager[object]] = nullcontext
+    prompt_tokens_a_step: int | None = None
 
     def __init__(
         self, network: PreTrainedModel, vocabulary: Vocabulary, fast_paths: bool = True, short_texts: bool = False
@@ -113,7 +117,8 @@ class TreeDecoder:
     def step(self, searches: Sequence[Search]) -> None:
         """Add at least one token to each hypothesis of these searches, which must not have ended.
 
-        If the cache has no room for all their dialogues, the later ones wait for another step.
+        If the cache has no room for all their dialogues, the later ones wait for another step. So does a search
+        whose prompt takes more than `prompt_tokens_a_step`.
 
         On a CPU, a pass of few rows spends its time reading the weights, so the spare rows go to guesses. A search that
         chooses a guessed token finds the next one's scores ready. What it chooses is the same either way.
@@ -122,14 +127,16 @@ class TreeDecoder:
         admitted = set(self.reader.admit(list(dict.fromkeys(search.tree for search in searches))))
         self._trees.update(admitted)
         searches = [search for search in searches if search.tree in admitted]
+        partly_read = {search: node for search in searches if (node := self._end_of_next_part(search))}
+        searches = [search for search in searches if search not in partly_read]
         searches.sort(key=lambda search: not search.sampling.is_exact)
         leaves = [(search.tree, hypothesis.node) for search in searches for hypothesis in search.live]
         guesses = []
-        if self.reader.takes_guesses and len(leaves) < _FREE_ROWS:
+        if self.reader.takes_guesses and len(leaves) < _FREE_ROWS and not partly_read:
             most = (_FREE_ROWS - len(leaves)) // len(searches)
             guesses = [(search.tree, node) for search in searches for node in search.guess(most)]
 
-        log_probs = self.logits(leaves + guesses)
+        log_probs = self.logits(leaves + guesses + [(search.tree, node) for search, node in partly_read.items()])
         torch.log_softmax(log_probs, -1, out=log_probs)
         self._advance(searches, log_probs[: len(leaves)])
 
@@ -139,6 +146,14 @@ class TreeDecoder:
             if not searches:
                 break
             self._advance(searches, log_probs[[guessed_rows[search.live[0].node] for search in searches]])
+
+    def _end_of_next_part(self, search: Search) -> Node | None:
+        """Return the token up to which this step reads a search's prompt, or None if it reads all that is left."""
+        most = self.prompt_tokens_a_step
+        if most is None or not isinstance(self.reader, PerTreeReader):
+            return None
+        unread = search.tree.to_read([search.live[0].node])
+        return unread[most - 1] if len(unread) > most else None
 
     def _advance(self, searches: Sequence[Search], log_probs: Tensor) -> None:
         """The searches that sample exactly must come first. Each of them has one row."""

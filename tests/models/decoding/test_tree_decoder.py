@@ -155,3 +155,17 @@ def test_a_prompt_grown_from_the_last_one_is_the_path_grown_from_the_root():
         assert search.start.node is tree.grow(None, prompt) and list(map(ord, search.start.text)) == prompt
         kept = [*kept[-2:], search][: random.randint(0, 3)]
         del search
+
+
+def test_a_long_prompt_is_read_in_parts_while_others_go_on_and_gives_the_same_text(tiny):
+    _, decoder = twins(tiny("llama"))
+    sampling = Sampling(min_tokens=8, max_tokens=8)
+    prompts = [PROMPTS[0], PROMPTS[3]]
+    whole = finish(decoder, [Search(TokenTree(), prompt, sampling) for prompt in prompts])
+    decoder.prompt_tokens_a_step = 10
+    short, long = (Search(TokenTree(), prompt, sampling) for prompt in prompts)
+    for _ in range(3):
+        decoder.step([short, long])
+    assert [search.live[0].node.depth for search in (short, long)] == [len(prompts[0]) + 2, len(prompts[1]) - 1]
+    assert finish(decoder, [short, long]) == whole
+    assert finish(decoder, [Search(TokenTree(), prompts[1], sampling)]) == whole[1:]
