@@ -1,5 +1,5 @@
 // The conversations and the message box. The page shows what the server has stored, and reads it again after each turn.
-import { point, showDetails, valuesOf, written } from "./details.js";
+import { measureOf, point, showDetails, valuesOf, written } from "./details.js";
 import { askPage, Fault, replyTo } from "./requests.js";
 
 const EMPTY = { count: 0, messages: [], turn: null };
@@ -44,11 +44,9 @@ const reporting = (handler) => (event) => {
 };
 
 function messageItem(number, role, text, value) {
-  const label = element("div", "label", "", element("span", "number", String(number)), SPEAKERS[role] ?? role);
+  const label = element("div", "label", "", element("span", "number", `#${number}`), SPEAKERS[role] ?? role);
   if (value !== undefined) {
-    const figure = element("span", "value", written(value, settings.scale));
-    figure.title = `The ${settings.scale.label ? "forecast" : "progression"} after this message`;
-    label.append(figure);
+    label.append(` · ${measureOf(settings.scale)}`, element("span", "value", written(value, settings.scale)));
   }
   const item = element("li", role, "", label, element("p", "text", text));
   item.dataset.number = number;

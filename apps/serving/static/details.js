@@ -8,6 +8,8 @@ const find = (selector) => document.querySelector(selector);
 // Return the value after each message: the forecast, or the progression for a model that has no forecast.
 export const valuesOf = (turn) => (turn?.forecast.length ? turn.forecast : (turn?.progression ?? []));
 
+export const measureOf = (scale) => (scale.label ? "forecast" : "progression");
+
 export function written(value, scale, leastDecimals = scale.decimals) {
   const style = scale.percent ? "percent" : "decimal";
   const digits = { minimumFractionDigits: leastDecimals, maximumFractionDigits: scale.decimals };
@@ -71,9 +73,8 @@ function showMemory(memory) {
 function showCandidates(candidates, { scale, has_rollouts }) {
   find("#candidates").hidden = candidates.length < 2;
   if (candidates.length < 2) return;
-  const measure = scale.label ? "forecast" : "progression";
   const when = has_rollouts ? "over simulated continuations" : "right after it";
-  find("#candidates .note").textContent = `The replies that it weighed, each with the ${measure} ${when}. The highest was sent.`;
+  find("#candidates .note").textContent = `The replies that the agent weighed, each with the ${measureOf(scale)} ${when}. The highest was sent.`;
   const row = ({ score, text }, rank) =>
     element("li", rank ? "" : "chosen", "", element("b", "", written(score, scale)), element("span", "", text));
   find("#candidates ol").replaceChildren(...candidates.map(row));
