@@ -18,6 +18,7 @@ from headway.agents.transcript import Revision
 from headway.apps.serving.matching import Match, find_conversation, is_about_a_chat, new_conversation
 from headway.apps.serving.turns import Question, Turn
 from headway.core.errors import HeadwayError
+from headway.core.host_memory import release_free_memory
 from headway.datamodules.schema import Message
 from headway.datamodules.text.prompts import SHOWN_STATES
 
@@ -234,6 +235,7 @@ class Conversations:
         while True:
             await asyncio.sleep(IDLE_SECONDS / 10)
             await self._drop_inactive()
+            release_free_memory()  # Caches of every size come and go, and the heap would keep their room.
 
 
 async def _reply(
