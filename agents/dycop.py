@@ -23,7 +23,8 @@ from headway.agents.transcript import Transcript
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Dialogue, EventState, Memory, Message, Plan
 from headway.datamodules.tasks import Task
-from headway.datamodules.text.prompts import ACT_MEANINGS, Prompt, answers_of
+from headway.datamodules.text.prompts import ACT_MEANINGS, RECENT_TURNS, Prompt, answers_of, recent_start
+from headway.datamodules.text.untuned_prompts import DirectReply, with_earlier_words
 
 if TYPE_CHECKING:  # These import torch, which an agent on an endpoint may not need.
     from headway.agents.rollouts import Candidate
@@ -199,7 +200,8 @@ class Conversation:
             memory.agenda = memory.agenda or agent.task.agenda
         elif agent.parts.retriever:
             memory = Memory()  # This will hold only what is retrieved.
-        history = self.transcript.history(heard) if memory else self.transcript.history(heard, _TURNS_WITHOUT_MEMORY)
+        window = RECENT_TURNS if memory or agent.parts.windowed else _TURNS_WITHOUT_MEMORY
+        history = self.transcript.history(heard, window)
         acts = agent.task.acts if agent.parts.planner else {}
         prompt = Prompt("reply", self.goal, history, memory, acts=acts, draw=self.draw, brief=self.brief)
         return replace(prompt, system_prompt=agent.task.system_prompt)
@@ -210,6 +212,8 @@ class Conversation:
         if prompt.memory and self.steering_state:
             prompt.memory.curve = [round(value, 2) for value in self.steering_state.values[-SHOWN_VALUES:]]
         await self._recall(prompt, heard)
+        if not self.agent.backend.is_tuned_planner:
+            prompt = with_earlier_words(prompt)
         if not self.agent.parts.planner:
             return Situation(prompt, {})
         assessment = await self.ask(replace(prompt, task="analysis"), Assessment)
@@ -240,8 +244,12 @@ class Conversation:
         plan = None
         if self.agent.parts.planner:
             plan = await self.plan(situation.asking("plan"))
+        if self.agent.backend.is_tuned_planner:
+            prompt = situation.asking("reply", plan)
+        else:
+            prompt = DirectReply.of(situation.prompt, situation.assessment.get("local_goal"), plan)
         try:
-            text = await self.agent.backend.text(situation.asking("reply", plan), self.cache, on_text)
+            text = await self.agent.backend.text(prompt, self.cache, on_text)
         except StepFailure as failure:
             raise StepFailure(f"the reply step failed: {failure}") from None
         return situation.turn(text[:MAX_MESSAGE_CHARACTERS], plan)
@@ -297,6 +305,19 @@ class Conversation:
             update_prompt = replace(prompt, task="memory", answered=answers_of(turn))
             self._memory_update = asyncio.create_task(self._update_memory(reply_id, update_prompt))
 
+    async def take_in(self, earlier: Sequence[Message]) -> None:
+        """Begin the conversation with turns that were said without the agent.
+
+        Those that its next turn will no longer see are read into its memory, with one update for each window of them.
+        """
+        unseen = recent_start(len(earlier) + 1) if self.agent.parts.memory else 0
+        for first in range(0, unseen, RECENT_TURNS):
+            window = earlier[first : min(first + RECENT_TURNS, unseen)]
+            last_id = self.transcript.add(first, window)
+            await self._update_memory(last_id, replace(self._prompt([]), task="memory", history=window))
+        if earlier[unseen:]:
+            self.transcript.add(unseen, earlier[unseen:])
+
     async def _update_memory(self, reply_id: int | None, prompt: Prompt) -> None:
         """Add the exchange's event to the memory, and write the profile and the agenda anew (equations 1 and 2)."""
         update = await self.ask(prompt, Update)
@@ -318,6 +339,12 @@ class Conversation:
             if not quietly:
                 raise
             log.warning("The memory is as it was before the last turn: %s.", failure)
+
+    def abandon_update(self) -> None:
+        """Give up any memory update that is under way, as when nothing will read the memory again."""
+        if self._memory_update is not None:
+            self._memory_update.cancel()
+            self._memory_update = None
 
     def dialogue(self) -> Dialogue:
         """Return the stored dialogue with its goal, and with the task's acts if they are not the usual ones."""

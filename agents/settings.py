@@ -159,17 +159,23 @@ class EnvironmentSettings(Settings):
 
 @dataclass(frozen=True)
 class Parts:
-    """Which parts of the DyCoP agent are switched on. With none of them, it is a prompted chat model."""
+    """Which parts of the DyCoP agent are switched on. With none of them, it is a prompted chat model.
+
+    Attributes:
+        windowed: Whether it sees only the recent turns even with no memory and no retriever. With either, it does.
+    """
 
     memory: bool = True
     retriever: bool = True
     planner: bool = True
+    windowed: bool = False
 
 
-# The whole agent, the baseline, and the paper's three ablations.
+# The whole agent, the baseline, the baseline with the agent's view of the history, and the paper's three ablations.
 VARIANTS = {
     "dycop": Parts(),
     "prompted": Parts(memory=False, retriever=False, planner=False),
+    "windowed": Parts(memory=False, retriever=False, planner=False, windowed=True),
     "no-memory": Parts(memory=False),
     "no-retriever": Parts(retriever=False),
     "no-planner": Parts(planner=False),

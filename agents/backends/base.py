@@ -51,6 +51,7 @@ class BackendOptions:
         retries: How often a failed request to an endpoint is repeated.
         precision: The number format of a local model's weights.
         seed: The seed of a local model's sampling, and of any rollouts.
+        tuned_planner: Whether an endpoint serves a planner that Headway tuned. A local model's own notes say that.
     """
 
     temperature: float = 0.7
@@ -60,6 +61,7 @@ class BackendOptions:
     retries: int = 4
     precision: str = "auto"
     seed: int = 0
+    tuned_planner: bool = False
 
     def __post_init__(self) -> None:
         within_limits = 0 <= self.temperature <= 2 and 0 < self.timeout <= 86_400 and self.concurrency <= 1024
@@ -135,6 +137,7 @@ class Backend:
         task: The task that Headway tuned the model for, if it did.
         plans_contents: Whether the model's plans say what each act is to convey. One that was tuned on the names of
             acts alone has not learned to.
+        is_tuned_planner: Whether Headway tuned the model to plan. The agent then asks it just as it was trained.
     """
 
     decoder: "TreeDecoder | None" = None
@@ -143,6 +146,7 @@ class Backend:
 
     def __init__(self, options: BackendOptions) -> None:
         self.options = options
+        self.is_tuned_planner = options.tuned_planner
         self.tokens: Counter[str] = Counter(prompt=0, completion=0)
         self._closed = False
 

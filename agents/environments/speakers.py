@@ -150,7 +150,8 @@ class ChatSpeaker(Speaker):
 class AgentSpeaker(Speaker):
     """The DyCoP agent as the assistant. Each dialogue has a memory of its own, which goes when the dialogue ends.
 
-    The messages before its first turn are stored for its retriever, but its memory begins with that turn.
+    The messages before its first turn are stored for its retriever, and those that it no longer sees are read into
+    its memory.
 
     Args:
         agent: The agent.
@@ -161,25 +162,22 @@ class AgentSpeaker(Speaker):
         self.agent = agent
         self.dialogues_at_once = agent.backend.options.concurrency
         self._conversation_for = conversation_for or self._new_conversation
+        self._memory_is_kept = conversation_for is not None
 
     def _new_conversation(self, view: View) -> Conversation:
         return self.agent.with_store(MemoryStore()).talk_to("user", view.goal, view.brief)
 
-    def _open(self, view: View) -> Conversation:
-        conversation = self._conversation_for(view)
-        earlier = turns(view.messages[:-1] if _is_answer(view) else view.messages)
-        if earlier:
-            conversation.transcript.add(0, earlier)
-        return conversation
-
     async def speak(self, view: View) -> Turn:
         """Take all the steps of one turn. The memory is then updated while the user writes."""
         assert view.side == "assistant", "The agent plans for the side that has the goal."
-        if "conversation" not in view.state:
-            view.state["conversation"] = self._open(view)
+        is_first_turn = "conversation" not in view.state
+        if is_first_turn:
+            view.state["conversation"] = self._conversation_for(view)
         conversation: Conversation = view.state["conversation"]
         await conversation.settle()
         conversation.cache = self.agent.backend.for_turn(conversation.cache, view.seed)
+        if is_first_turn:
+            await conversation.take_in(turns(view.messages[:-1] if _is_answer(view) else view.messages))
         if _is_answer(view):
             return Turn(view.side, await conversation.reply(view.messages[-1].content))
         situation = await conversation.assess([])
@@ -188,9 +186,13 @@ class AgentSpeaker(Speaker):
         return Turn(view.side, reply)
 
     async def finish(self, state: dict[str, Any]) -> None:
-        """Wait for the last update of the memory."""
-        if "conversation" in state:
-            await state["conversation"].settle()
+        """Wait for the last update of the memory, unless the memory goes with the dialogue."""
+        if "conversation" not in state:
+            return
+        conversation: Conversation = state["conversation"]
+        if not self._memory_is_kept:
+            conversation.abandon_update()
+        await conversation.settle()
 
 
 def _is_answer(view: View) -> bool:

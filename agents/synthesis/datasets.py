@@ -35,6 +35,11 @@ def by_text(dialogues: Sequence[Dialogue]) -> dict[str, Dialogue]:
     return {text_key(dialogue): dialogue for dialogue in dialogues}
 
 
+def _settings_of(parts: Parts) -> dict[str, bool]:
+    """Return the parts as a job stores them. Jobs from before `windowed` existed lack it, and must still resume."""
+    return {name: is_on for name, is_on in asdict(parts).items() if is_on or name != "windowed"}
+
+
 def _card_key(card_id: str, card_hash: str | None) -> str:
     return f"card {card_id} ({card_hash})"
 
@@ -121,7 +126,7 @@ class DatasetBuilder:
 
             return work
 
-        settings = self._settings(model) | asdict(parts) | {"user": backend_identity(user), "turns": turns}
+        settings = self._settings(model) | _settings_of(parts) | {"user": backend_identity(user), "turns": turns}
         items = {_card_key(card.id, short_hash(card.base)): card for card in cards}
         return await run_job("simulate", out, settings, items, _key_of_simulated, start, self.backends, dataset)
 
@@ -141,7 +146,7 @@ class DatasetBuilder:
 
             return work
 
-        settings = self._settings(model) | asdict(parts)
+        settings = self._settings(model) | _settings_of(parts)
         items = by_text(dialogues)
         return await run_job("annotate", out, settings, items, _unless_edited(text_key, items), start, self.backends)
 

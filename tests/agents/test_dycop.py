@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import sqlite3
 import threading
 import zlib
@@ -16,6 +17,7 @@ from headway.agents.retriever import Retriever
 from headway.agents.safety import Guard
 from headway.agents.settings import VARIANTS, Parts
 from headway.core.errors import HeadwayError
+from headway.datamodules.schema import Message
 from headway.datamodules.tasks import load_task
 from headway.datamodules.text.prompts import demonstrations
 from headway.models.encoders.embedding import Embedder
@@ -31,9 +33,9 @@ def bag_of_words(texts):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-def with_agent(endpoint, work, parts=VARIANTS["dycop"], store=None, task=UNGUARDED, embedder="unused"):
+def with_agent(endpoint, work, parts=VARIANTS["dycop"], store=None, task=UNGUARDED, embedder="unused", tuned=False):
     async def main():
-        async with Backends(BackendOptions(retries=0)) as backends:
+        async with Backends(BackendOptions(retries=0, tuned_planner=tuned)) as backends:
             agent = Agent(backends[endpoint.model], task, Parts(False, False), MemoryStore(store), str(embedder))
             agent.parts = parts
             agent.retriever = Retriever(bag_of_words, "words") if parts.retriever else None
@@ -61,6 +63,7 @@ def talk(endpoint, texts, user="ann", **options):
         ("no-retriever", "Assessment Plan text Update"),
         ("no-planner", "Queries Recalled text Update"),
         ("prompted", "text"),
+        ("windowed", "text"),
     ],
 )
 def test_each_part_can_be_switched_off(endpoint, variant, steps):
@@ -72,13 +75,67 @@ def test_each_part_can_be_switched_off(endpoint, variant, steps):
 
 
 @pytest.mark.parametrize("task", ["support", "tutoring", "persuasion"])
-def test_training_examples_are_exactly_the_requests_that_the_agent_made(endpoint, task):
+def test_training_examples_are_exactly_the_requests_that_a_tuned_planner_gets(endpoint, task):
     task = load_task(task).model_copy(update={"safety": False})
-    dialogue = talk(endpoint, [f"Message {number}." for number in range(14)], task=task)
+    dialogue = talk(endpoint, [f"Message {number}." for number in range(14)], task=task, tuned=True)
     examples = list(demonstrations(dialogue, "unused"))
     assert [prompt.chat() for prompt, _, _ in examples] == [request["messages"] for request in endpoint.requests]
     assert [len(turn.memory.states) for turn in dialogue.messages[1::2]] == list(range(14)) and len(task.metrics) == 10
     assert json.loads(examples[-1][1])["profile"] == dialogue.memory.profile
+
+
+def test_an_untuned_model_replies_straight_after_the_user_with_its_notes_in_the_system_message(endpoint):
+    *earlier, turn = talk(endpoint, ["One.", "Two."]).messages
+    system, *dialogue = next(r["messages"] for r in reversed(endpoint.requests) if r["title"] == "text")
+    assert dialogue == [{"role": message.role, "content": message.content} for message in earlier]
+    (act,) = turn.plan.acts
+    step = f"{UNGUARDED.acts[act.act]} ({act.parameters['content']})"
+    for note in (UNGUARDED.goal, turn.memory.profile, turn.memory.recalled, turn.local_goal, step):
+        assert note in system["content"]
+    for recited in ("JSON", "{", act.act, turn.analysis):
+        assert recited not in system["content"]
+
+
+def test_an_untuned_model_is_reminded_of_found_words_that_its_history_lacks(endpoint):
+    said = ["My dog is\ncalled Biscuit.", *(f"Day {number}." for number in range(7)), "The dog\nis  asleep."]
+    turn = talk(endpoint, [*said, "What is the dog called?"]).messages[-1]
+    system, *_, last = next(r["messages"] for r in reversed(endpoint.requests) if r["title"] == "text")
+    assert "User: The dog is  asleep." in turn.memory.notes and "asleep" not in last["content"]
+    assert last["content"].startswith("Earlier I told you:\n- My dog is called Biscuit.\n")
+    assert last["content"].endswith("\n\nWhat is the dog called?") and "Biscuit" not in system["content"]
+
+
+def test_only_a_model_that_learned_plans_is_asked_for_its_reply_as_in_training(tiny, runs):
+    def last_words(model):
+        backend = Backends(BackendOptions())[str(model)]
+        asked = []
+
+        async def text(prompt, *_):
+            asked.append(prompt.chat()[-1]["content"])
+            return "Hello."
+
+        backend.text = text
+        conversation = Agent(backend, UNGUARDED, Parts(retriever=False, planner=False)).talk_to("ann")
+        asyncio.run(conversation.reply("Hi.", remember=False))
+        return asked[0]
+
+    assert last_words(runs("planner")).endswith("Write your reply.")
+    assert last_words(tiny("qwen2")) == "Hi."
+
+
+def test_turns_from_before_the_agent_are_read_into_memory_once_they_are_out_of_sight(endpoint):
+    earlier = [Message(role=("user", "assistant")[number % 2], content=f"<{number}>") for number in range(34)]
+
+    async def work(agent):
+        conversation = agent.talk_to("ann")
+        await conversation.take_in(earlier)
+        await conversation.reply("Now.", remember=False)
+        return conversation.dialogue()
+
+    dialogue = with_agent(endpoint, work, Parts(retriever=False, planner=False))
+    shown = [list(map(int, re.findall(r"<(\d+)>", request["text"]))) for request in endpoint.requests]
+    assert shown == [list(range(16)), list(range(16, 24)), list(range(24, 34))]
+    assert dialogue.messages[:34] == earlier and len(dialogue.messages[-1].memory.states) == 2
 
 
 def test_a_fact_from_turn_2_is_retrieved_at_turn_55_after_a_restart(endpoint, tmp_path):

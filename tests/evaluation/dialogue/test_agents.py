@@ -71,7 +71,7 @@ def test_agents_meet_the_same_cards_and_peoples_blind_choices_are_read_back(endp
     def script(request, title):
         if title == "Score":
             return {"score": 8 if "Planned" in request["text"] else 5}
-        return "Planned." if title == "text" and "Write your reply" in request["text"] else None
+        return "Planned." if title == "text" and "Plan: " in request["text"] else None
 
     endpoint.script, systems = script, [f"{kind}:{endpoint.model}" for kind in ("dycop", "prompted")]
     models = ["--user", endpoint.model, "--judge", endpoint.model, "--embedder", tiny("roberta")]
