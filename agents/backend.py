@@ -14,7 +14,7 @@ from typing import Any, Self
 from headway.agents.backends.base import Backend, BackendOptions
 from headway.core.errors import HeadwayError
 from headway.datamodules.tasks import SUPPORT, Task, load_task
-from headway.models.loading.location import identity, locate, read_info
+from headway.models.loading.location import identity, locate, read_info, require_family
 from headway.models.loading.trained_task import trained_task
 
 
@@ -139,6 +139,9 @@ class Backends:
     def __getitem__(self, model: str) -> Backend:
         if model not in self._open:
             backend = kind_of(model).open(model, self.options)
+            served = self.options.tuned_planner
+            if served and not kind_of(model).local:
+                backend.follow_training(locate(served), require_family(served, "planner"))
             self._open[model] = backend
             self._token_counts.append(backend.tokens)
         return self._open[model]

@@ -204,7 +204,9 @@ class Conversation:
         history = self.transcript.history(heard, window)
         acts = agent.task.acts if agent.parts.planner else {}
         prompt = Prompt("reply", self.goal, history, memory, acts=acts, draw=self.draw, brief=self.brief)
-        return replace(prompt, system_prompt=agent.task.system_prompt)
+        tuned_for = agent.backend.task or agent.task
+        system_prompt = agent.task.system_prompt or tuned_for.system_prompt
+        return replace(prompt, system_prompt=system_prompt, **agent.backend.wording)
 
     async def assess(self, heard: Sequence[Message]) -> Situation:
         """Recall what bears on the new messages, and analyse the situation (equations 3 to 5)."""

@@ -47,7 +47,7 @@ def add_backend_flags(group: FlagGroup) -> None:
     """Add the flags that say how chat models are asked. `backend_options_of` reads them."""
     group.add_argument("--seed", type=whole_number, default=0, metavar="N", help="of local models (default: 0)")
     group.add_argument("--temperature", type=float, metavar="T", help="unless an endpoint refuses it (default: 0.7)")
-    group.add_argument("--tuned-planner", action="store_true", help="the endpoint serves a planner that Headway tuned")
+    group.add_argument("--tuned-planner", metavar="RUN", help="that an endpoint serves, so that it is asked as trained")
     add_running_flags(group)
 
 

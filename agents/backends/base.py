@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -14,6 +14,8 @@ from headway.agents.backends.usage import open_counts
 from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.tasks import Task
 from headway.datamodules.text.prompts import AnyPrompt
+from headway.models.loading.location import Notes, knows_plans
+from headway.models.loading.trained_task import trained_task
 
 if TYPE_CHECKING:
     from headway.datamodules.batching.tree import Example
@@ -51,7 +53,7 @@ class BackendOptions:
         retries: How often a failed request to an endpoint is repeated.
         precision: The number format of a local model's weights.
         seed: The seed of a local model's sampling, and of any rollouts.
-        tuned_planner: Whether an endpoint serves a planner that Headway tuned. A local model's own notes say that.
+        tuned_planner: The run or export that the endpoints serve, if they do. They are then asked as it was trained.
     """
 
     temperature: float = 0.7
@@ -61,7 +63,7 @@ class BackendOptions:
     retries: int = 4
     precision: str = "auto"
     seed: int = 0
-    tuned_planner: bool = False
+    tuned_planner: str | None = None
 
     def __post_init__(self) -> None:
         within_limits = 0 <= self.temperature <= 2 and 0 < self.timeout <= 86_400 and self.concurrency <= 1024
@@ -138,17 +140,28 @@ class Backend:
         plans_contents: Whether the model's plans say what each act is to convey. One that was tuned on the names of
             acts alone has not learned to.
         is_tuned_planner: Whether Headway tuned the model to plan. The agent then asks it just as it was trained.
+        wording: The fields of a `Prompt` that follow from how the model was tuned.
     """
 
     decoder: "TreeDecoder | None" = None
     task: Task | None = None
     plans_contents = True
+    is_tuned_planner = False
+    wording: Mapping[str, Any] = {}
 
     def __init__(self, options: BackendOptions) -> None:
         self.options = options
-        self.is_tuned_planner = options.tuned_planner
         self.tokens: Counter[str] = Counter(prompt=0, completion=0)
         self._closed = False
+
+    def follow_training(self, location: str, info: Notes) -> None:
+        """Have the model asked as Headway tuned it. `info` is its notes, which are empty if Headway did not."""
+        self.task = trained_task(location)
+        self.plans_contents = info.get("plan_contents", True)
+        self.is_tuned_planner = bool(info) and knows_plans(info)
+        if self.task:
+            stored_format = info.get("chat_format", {})  # Version 1 stores none, and had neither of these.
+            self.wording = {name: stored_format.get(name, False) for name in ("own_prompt_alone", "shows_content")}
 
     def count_tokens(self, prompt: int, completion: int = 0) -> None:
         """Add what one answer used to `tokens`, and to the count of each `counting_tokens` block that asked for it."""

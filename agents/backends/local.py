@@ -30,9 +30,8 @@ from headway.models.decoding.tree_decoder import TreeDecoder
 from headway.models.decoding.vocabulary import vocabulary_of
 from headway.models.loading.for_inference import LoadedModel, load_for_inference
 from headway.models.loading.heads import CAUSAL_LM
-from headway.models.loading.location import knows_plans, read_info, used_as
+from headway.models.loading.location import read_info, used_as
 from headway.models.loading.pretrained import load_tokenizer
-from headway.models.loading.trained_task import trained_task
 from headway.models.masking import input_masker
 from headway.models.settings import Sampling
 
@@ -80,9 +79,7 @@ class LocalModel(Backend):
         self._positions = max_positions(network.config)
         room = max(self._positions - _MAX_ANSWER_TOKENS, self._positions // 2)
         context_tokens = min(info.get("context_tokens", _MAX_CONTEXT_TOKENS), room)
-        self.task = trained_task(location)
-        self.is_tuned_planner = bool(info) and knows_plans(info)
-        self.plans_contents = info.get("plan_contents", True)
+        self.follow_training(location, info)
         system_prompt = self.task.system_prompt if self.task else None
         self.renderer = ChatRenderer(tokenizer, context_tokens, chat_format, system_prompt)
         stop = chat_format.stop_token

@@ -45,7 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     shared_flags = f"They also take {', '.join(_LANGUAGE_FLAGS)}."
     language.add_replies_flag(parser.add_argument_group("language models", shared_flags))
     _add_agent_flags(
-        parser.add_argument_group("agents", "KIND is dycop, prompted, no-memory, no-retriever or no-planner.")
+        parser.add_argument_group("agents", "KIND is dycop, prompted, windowed, no-memory, no-retriever or no-planner.")
     )
 
 

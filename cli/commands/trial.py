@@ -28,7 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="+",
         metavar="SYSTEM",
         help="a run, a Hub id or NAME@URL; with rollouts, as in 2x2x3:RUN; or an agent, as in dycop:MODEL, "
-        "prompted:MODEL, no-memory:MODEL, no-retriever:MODEL or no-planner:MODEL. Each is tested against the first",
+        "prompted:MODEL, windowed:MODEL, no-memory:MODEL, no-retriever:MODEL or no-planner:MODEL. Each is tested "
+        "against the first",
     )
     parser.add_argument(
         "--env", "--env.path", dest="env.path", required=True, metavar="ENV",

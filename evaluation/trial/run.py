@@ -193,7 +193,7 @@ class _Running:
         if system.parts:
             task = self._task(system).model_dump(exclude={"metrics"})
             inputs |= {"parts": vars(system.parts), "task": task, "embedder": self.settings.embedder}
-            inputs["tuned_planner"] = self.environment.backends.options.tuned_planner
+            inputs["tuned_planner"] = model_version(self.environment.backends.options.tuned_planner)
         if any(map(is_chat_model, models)):
             options = self.environment.backends.options
             inputs["asked"] = [options.temperature, options.max_tokens, options.precision]

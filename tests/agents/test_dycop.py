@@ -1,4 +1,5 @@
 import asyncio
+import io
 import json
 import re
 import sqlite3
@@ -19,7 +20,7 @@ from headway.agents.settings import VARIANTS, Parts
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Message
 from headway.datamodules.tasks import load_task
-from headway.datamodules.text.prompts import demonstrations
+from headway.datamodules.text.prompts import Prompt, demonstrations
 from headway.models.encoders.embedding import Embedder
 from support.commands import headway, refusal
 
@@ -35,7 +36,8 @@ def bag_of_words(texts):
 
 def with_agent(endpoint, work, parts=VARIANTS["dycop"], store=None, task=UNGUARDED, embedder="unused", tuned=False):
     async def main():
-        async with Backends(BackendOptions(retries=0, tuned_planner=tuned)) as backends:
+        async with Backends(BackendOptions(retries=0)) as backends:
+            backends[endpoint.model].is_tuned_planner = tuned
             agent = Agent(backends[endpoint.model], task, Parts(False, False), MemoryStore(store), str(embedder))
             agent.parts = parts
             agent.retriever = Retriever(bag_of_words, "words") if parts.retriever else None
@@ -121,6 +123,18 @@ def test_only_a_model_that_learned_plans_is_asked_for_its_reply_as_in_training(t
 
     assert last_words(runs("planner")).endswith("Write your reply.")
     assert last_words(tiny("qwen2")) == "Hi."
+
+
+def test_an_endpoint_that_serves_a_tuned_planner_gets_the_prompts_of_its_training(endpoint, runs, tiny, monkeypatch):
+    run = runs("planner")
+    local = Backends(BackendOptions())[str(run)]
+    monkeypatch.setattr("sys.stdin", io.StringIO("Hi.\n"))
+    agent = ["--agent", endpoint.model, "--embedder", tiny("roberta"), "--without", "memory", "retriever"]
+    headway("chat", *agent, "--tuned-planner", run, "--goal", local.task.goal)
+    system, *_, request = endpoint.requests[-1]["messages"]
+    chat, _ = local.renderer.prompt(Prompt("plan", local.task.goal, [], acts=local.task.acts))
+    assert system == chat[0] and request["content"] == "Write your reply."
+    assert "planner family" in refusal("chat", *agent, "--tuned-planner", tiny("qwen2"))
 
 
 def test_turns_from_before_the_agent_are_read_into_memory_once_they_are_out_of_sight(endpoint):
