@@ -48,6 +48,7 @@ __all__ = [
     "train",
     "trial",
 ]
+_SPEAKING_STAGES = ("reinforce", "planner", "generator")  # The first of these that a pipeline has is its agent.
 
 
 def prepare(
@@ -144,7 +145,7 @@ def stream_scores(
     model: PathLike, dialogues: Log, *, out: PathLike | None = None, **options: Unpack[ScoreOptions]
 ) -> Iterator[dict[str, Any]]:
     """Yield what `score` returns, each as soon as it is known. The files are written after the last."""
-    name = _existing_model(model)
+    name = _existing_model(model, "progression")
 
     from headway.apps.scoring.log_file import ScoreJob
 
@@ -178,7 +179,7 @@ def evaluate(
         chat: How language models and their judge are run, such as `{"max_tokens": 64}`.
         options: The command's other flags, such as `folds=5` or `judge="NAME@URL"`. Each is for one kind of model.
     """
-    name = _existing_model(model)
+    name = _existing_model(model, "progression", *_SPEAKING_STAGES)
 
     from headway.apps.api.evaluating import evaluate_any
 
@@ -257,7 +258,7 @@ def export(
             llama.cpp and a Modelfile for Ollama.
         llama_cpp: llama.cpp's source folder, which holds its converter. The default is in `HEADWAY_LLAMA_CPP`.
     """
-    name = _existing_model(model)
+    name = _existing_model(model, *_SPEAKING_STAGES, "progression")
     converter = _gguf_converter(gguf, llama_cpp)
 
     from headway.train.publish.export import export as export_model
@@ -288,7 +289,7 @@ def push(
         allow_personal_details: Whether to push a model that may have learned personal details.
         include_system_prompt: Whether your own system prompt or goal goes with the model.
     """
-    name = _existing_model(model)
+    name = _existing_model(model, *_SPEAKING_STAGES, "progression")
     converter = _gguf_converter(gguf, llama_cpp)
 
     from headway.train.publish.hub import push as push_model
@@ -304,12 +305,16 @@ def _gguf_converter(weights: str | None, llama_cpp: PathLike | None) -> GgufConv
     return None if weights is None else GgufConverter.find(weights, _optional_path(llama_cpp))
 
 
-def _existing_model(model: PathLike) -> str:
-    """Return a model's name. A mistyped one is refused before the slow imports."""
-    from headway.models.loading.location import locate
+def _existing_model(model: PathLike, *stages: str) -> str:
+    """Return a model's name. A mistyped one is refused before the slow imports.
 
-    locate(os.fspath(model))
-    return os.fspath(model)
+    A pipeline's folder stands for the first of `stages` that it has.
+    """
+    from headway.models.loading.location import locate, within_pipeline
+
+    name = os.fspath(within_pipeline(os.fspath(model), *stages))
+    locate(name)
+    return name
 
 
 def _optional_path(path: PathLike | None) -> Path | None:

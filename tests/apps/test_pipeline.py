@@ -184,6 +184,17 @@ evaluation: {{report: no}}
     return run
 
 
+def test_commands_take_a_pipelines_folder_for_the_model_that_they_need(online):
+    results = online()
+    assert headway("score", "out", "chats.jsonl") == headway("score", "out/progression", "chats.jsonl")
+    found = json.loads(headway("evaluate", "out", "--data", "out/data", "--folds=0", "--json"))
+    assert found["mae"] == results["evaluation"]["mae"]
+    headway("export", "out", "--to", "export")
+    assert json.loads(Path("export/headway.json").read_text())["family"] == "generator"
+    message = refusal("reply", "chats.jsonl", "--generator=out", "--progression=out/progression")
+    assert "Name one of its models: out/generator, out/progression." in message
+
+
 def test_logs_end_in_an_improved_agent_and_a_cross_fitted_trial(online, tiny, monkeypatch, capsys):
     brief = "trainer.max_steps: 1, data: {batch_size: 1, max_eval_dialogues: 2}, method.max_new_tokens: 3"
     stages = f"reinforce: {{{brief}, env.turns: 1}}\ntrial:\n"

@@ -58,6 +58,14 @@ def test_a_stopped_run_resumes_with_no_dialogue_lost_or_doubled(words, finished,
     assert played(folder) == played(finished)
     assert "max_tokens: was 4, now 5" in refusal(*words, "--output", folder, "--max-new-tokens=5")
 
+    # Release 0.1.0 kept one decoding among the folder's other settings.
+    stored = json.loads((folder / "selfplay.json").read_text())
+    stored["settings"] |= json.loads((folder / "decodings.json").read_text())["modes"]["none"]
+    (folder / "selfplay.json").write_text(json.dumps(stored))
+    (folder / "decodings.json").unlink()
+    assert "max_tokens: was 4, now 5" in refusal(*words, "--output", folder, "--max-new-tokens=5")
+    assert headway(*words, "--output", folder) == headway(*words, "--output", finished)
+
 
 def test_adding_a_mode_with_a_budget_leaves_the_others_decoding_alone(runs, frozen, sample, tmp_path):
     words = ["selfplay", "--data", sample, "--generator", runs("generator"), "--progression", frozen("best")]
