@@ -171,7 +171,7 @@ def server():
 
     def as_released(request, title):
         """An endpoint's example of a plan has since gained its content. Nothing else in a prompt may differ."""
-        request["text"] = request["text"].replace(r', \"parameters\": {\"content\": TEXT}', "")
+        request["text"] = request["text"].replace(r", \"parameters\": {\"content\": TEXT}", "")
 
     server = ChatServer()
     server.script = as_released

@@ -121,7 +121,7 @@ def _find(models: Sequence[TunedModel], corpus: Corpus, options: LanguageOptions
 
 
 async def _measure_and_judge(models: Sequence[TunedModel], corpus: Corpus, options: LanguageOptions) -> Findings:
-    """Measure one set of weights at a time, and open the judge last, so that only one model is ever in memory."""
+    """Measure one set of weights at a time, and load any local judge last, so that only one model is ever in memory."""
     await try_endpoints(options.backends, options.judge)
     split = dict(enumerate(read_dialogues(corpus.file(options.split))))
     sampling = CorpusSettings(path=str(corpus.folder), max_eval_dialogues=options.limit)
@@ -129,19 +129,6 @@ async def _measure_and_judge(models: Sequence[TunedModel], corpus: Corpus, optio
     dialogues = [_usable(model, sample, corpus, options.split) for model in models]
     turns = _turns_to_answer(models, dialogues, options)
 
-    measured = []
-    for model, own in zip(models, dialogues, strict=True):
-        measurements = []
-        # The base comes first, since it is the likelier of the two to be refused.
-        for tuned in (False, True):
-            measurements.append(await measure(model, tuned, list(own.values()), turns, options.backends))
-            if torch.cuda.is_available():
-                gc.collect()  # A decoder's cache lies in reference cycles, and the next model needs its room.
-        measured.append(_Measured(model, own, untuned=measurements[0], tuned=measurements[1]))
-
-    first, *others = measured
-    against_base = []
-    against_first = []
     async with Backends(options.backends) as backends:
 
         async def judged(ours: Measurement, theirs: Measurement) -> list[Choice]:
@@ -149,12 +136,27 @@ async def _measure_and_judge(models: Sequence[TunedModel], corpus: Corpus, optio
                 return []
             return await choose(backends[options.judge], turns, ours.replies, theirs.replies)
 
-        for one in measured:
-            choices = await judged(one.tuned, one.untuned)
-            against_base.append(_against_base(one, corpus, turns, choices, options))
-        for one in others:
-            against_first.append(_against_first(one, first, await judged(one.tuned, first.tuned), options))
+        backends.expect(options.judge)
+        await backends.check_endpoints()
+        measured = [await _measure_both(*pair, turns, options) for pair in zip(models, dialogues, strict=True)]
+        first, *others = measured
+        against_base = [
+            _against_base(one, corpus, turns, await judged(one.tuned, one.untuned), options) for one in measured
+        ]
+        against_first = [_against_first(one, first, await judged(one.tuned, first.tuned), options) for one in others]
     return Findings(str(corpus.folder), against_base, against_first, [SideBySide.of(turn) for turn in turns])
+
+
+async def _measure_both(
+    model: TunedModel, dialogues: dict[int, Dialogue], turns: Sequence[ChosenTurn], options: LanguageOptions
+) -> _Measured:
+    """Measure the base first, since it is the likelier of the two to be refused."""
+    by_tuning = {}
+    for tuned in (False, True):
+        by_tuning[tuned] = await measure(model, tuned, list(dialogues.values()), turns, options.backends)
+        if torch.cuda.is_available():
+            gc.collect()  # A decoder's cache lies in reference cycles, and the next model needs its room.
+    return _Measured(model, dialogues, tuned=by_tuning[True], untuned=by_tuning[False])
 
 
 def _usable(model: TunedModel, sample: Mapping[int, Dialogue], corpus: Corpus, split: str) -> dict[int, Dialogue]:

@@ -1,7 +1,6 @@
 """`headway evaluate` and `headway compare` on tuned language models."""
 
 import json
-import re
 import shutil
 
 import numpy as np
@@ -11,6 +10,7 @@ import transformers
 
 from headway.evaluation.statistics import Totals, ratio_difference
 from support.commands import chat, headway, read_jsonl, refusal, summary, write_splits
+from support.servers import serving
 
 SHORT = "--max-new-tokens=4"
 LONG_REPLIES_WIN = """\
@@ -102,7 +102,7 @@ def test_the_judge_is_blind_and_a_liking_for_one_position_cancels(runs, corpus, 
     words = [runs("generator"), corpus, "--split=validation", "--judge", endpoint.model]
     endpoint.script = lambda request, title: {"better": "A"}
     assert evaluate(*words)["judge"]["ties"] == 5
-    endpoint.script = lambda request, title: {"better": re.search(r"Reply (.): Good", request["text"])[1]}
+    endpoint.script = lambda request, title: {"better": "A" if "Reply A: Good" in request["text"] else "B"}
     found = evaluate(*words)
     assert (found["judge"]["wins"], found["judge"]["p"]) == (5, 2 / 2**5)
     assert "has no significant preference" in found["verdict"][-1]
@@ -111,6 +111,8 @@ def test_the_judge_is_blind_and_a_liking_for_one_position_cancels(runs, corpus, 
 
     endpoint.script = lambda request, title: "no JSON"
     assert "failed on 5 turns" in refusal("evaluate", words[0], "--data", *words[1:], "--retries=0")
+    with serving(lambda *_: (401, {"error": {"message": "Wrong key."}})) as url:
+        assert "before the work began" in refusal("evaluate", words[0], "--data", corpus, f"--judge=judge@{url}/v1")
 
 
 def test_compare_pairs_only_what_is_comparable_and_its_report_keeps_text_as_text(runs, corpus, tiny, tmp_path):
