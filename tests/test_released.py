@@ -36,6 +36,8 @@ SPEAKERS = ("generator", "preference")
 VALIDATED_ONLY = ("adapt", "intent")  # No command prints their scores, but training on from them starts by validating.
 # An epoch has four steps. One run stops before an epoch's last step, and the other just after it.
 STOPPED_AFTER = {"generator": 7, "planner": 4}
+# The stand-in for an endpoint answers by a hash of its prompt, so it must get the released prompts word for word.
+SERVED = "--tuned-planner=runs/planner"
 PIPELINE_STAGES = {"data", "adapt", "progression", "generator", "planner", "evaluation"}
 
 
@@ -357,7 +359,7 @@ def test_a_checkpoint_resumes_to_the_weights_of_the_uninterrupted_run(released, 
 def test_a_job_resumes_with_nothing_redone(released, today, server, cards):
     done_before = Path("half.jsonl").read_bytes()
     server.requests.clear()
-    result = json.loads(today("whole job", "--out=half.jsonl"))
+    result = json.loads(today("whole job", "--out=half.jsonl", SERVED))
     assert (result["dialogues"], result["new"], result["failed"]) == (4, 2, 0)
     prompts = "".join(message["content"] for request in server.requests for message in request["messages"])
     assert [card["base"] in prompts for card in json.loads(cards.read_text())] == [False, False, True, True]
@@ -377,5 +379,5 @@ def test_a_memory_exports_what_it_did_and_the_dialogue_goes_on_as_it_would_have(
     assert len(exported["messages"]) == 6
     assert exported["memory"]["states"]
     assert json.loads(today("export one visit")) == exported
-    assert today("second visit", "--memory=one-visit.db") == released.outputs["second visit"]
+    assert today("second visit", "--memory=one-visit.db", SERVED) == released.outputs["second visit"]
     assert json.loads(today("export one visit")) == json.loads(released.outputs["export two visits"])
