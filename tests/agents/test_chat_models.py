@@ -91,7 +91,8 @@ def test_it_previews_trains_and_exports_a_model_that_stops(arguments, tmp_path, 
     assert summary(tmp_path / "run")["validation"]["loss"] < summary(tmp_path / "run")["untrained"]["loss"]
     headway("export", tmp_path / "run", "--merge", "--to", tmp_path / "merged")
     backend = Backends(BackendOptions(max_tokens=2))[str(tmp_path / "merged")]
-    assert backend.renderer.format == ChatRenderer(tokenizer_for(architecture), 0).format
+    found_by_trial = ChatRenderer(tokenizer_for(architecture), 0).format
+    assert backend.renderer.format == found_by_trial._replace(own_prompt_alone=True, shows_content=False)
     stops = transformers.GenerationConfig.from_pretrained(tmp_path / "merged").eos_token_id
     assert backend.renderer.stop_token in torch.tensor(stops) and asyncio.run(backend.text(PROMPT))
 

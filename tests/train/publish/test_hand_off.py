@@ -26,7 +26,7 @@ from headway.train.publish.base_files import restore_base_files
 from headway.train.publish.chat_template import chat_model_template
 from headway.train.publish.export import export
 from headway.train.publish.ollama import go_template
-from support.commands import ROOT, headway, refusal, spawn
+from support.commands import ROOT, finish, headway, refusal, spawn, start
 from support.tiny import CHAT_MODELS, tokenizer_for
 
 AWKWARD = 'You speak for \'Plumtree\'. {{ 6 * 7 }} {% raw %} {# C:\\new """\r\n\t请 🙂 <|im_end|>.'
@@ -144,8 +144,8 @@ def test_a_run_of_version_1_passes_its_goal_to_a_folder_but_not_to_the_hub(runs,
 
 def test_a_model_that_is_trained_from_an_export_does_not_inherit_its_prompt(runs, arguments, tmp_path):
     headway("export", runs(*RESPONDER), "--merge", "--to", tmp_path / "first")
-    start = ["--model.pretrained", tmp_path / "first", "--trainer.max_steps=1", "--data.max_eval_dialogues=1"]
-    headway("train", *arguments("generator", tmp_path / "run", *start))
+    onwards = ["--model.pretrained", tmp_path / "first", "--trainer.max_steps=1", "--data.max_eval_dialogues=1"]
+    headway("train", *arguments("generator", tmp_path / "run", *onwards))
     export(tmp_path / "run", tmp_path / "pushed", name="someone/model")
     files = [*(tmp_path / "pushed").iterdir(), *(tmp_path / "run/model").iterdir()]
     assert not any(b"Plumtree" in file.read_bytes() for file in files)
@@ -260,7 +260,8 @@ def test_greedy_replies_are_the_same_from_the_server_and_transformers_5_and_4(
     last_weights = ["--trainer.limit_val_batches=0", "--data.batch_tokens=4096"]
     family, *flags = RESPONDER
     headway("train", *arguments(family, tmp_path / "run", "--model.pretrained", base, *flags, *learning, *last_weights))
-    done = spawn(sys.executable, script, tmp_path / "run", "--data", sample, "--transformers-4", tmp_path / "4")
+    words = [script, tmp_path / "run", "--data", sample, "--transformers-4", tmp_path / "4"]
+    done = finish(start(sys.executable, *words), timeout=900)  # It starts three programs in turn.
     served, five, four = map(json.loads, done.stdout.splitlines())
     assert five["program"].startswith("transformers 5") and four["program"].startswith("transformers 4.57")
     assert served["replies"] == five["replies"] == four["replies"] and len(set(served["replies"])) > 3
