@@ -16,6 +16,7 @@ from headway.datamodules.tasks import Task
 from headway.datamodules.text.prompts import AnyPrompt
 from headway.models.loading.location import Notes, knows_plans
 from headway.models.loading.trained_task import trained_task
+from headway.models.settings import Sampling
 
 if TYPE_CHECKING:
     from headway.datamodules.batching.tree import Example
@@ -69,6 +70,11 @@ class BackendOptions:
         within_limits = 0 <= self.temperature <= 2 and 0 < self.timeout <= 86_400 and self.concurrency <= 1024
         if not within_limits:
             raise HeadwayError("The limits are: --temperature 0 to 2, --timeout up to 86400, --concurrency up to 1024.")
+
+    @property
+    def sampling(self) -> Sampling:
+        """How a local model draws its replies. An export stores the default."""
+        return Sampling(temperature=self.temperature, top_p=0.95, max_tokens=self.max_tokens)
 
 
 @dataclass(frozen=True)

@@ -92,9 +92,7 @@ class LocalModel(Backend):
             vocabulary = replace(vocabulary, never=vocabulary.never[vocabulary.never != self._end_of_thought])
         self.decoder = TreeDecoder(network, vocabulary, fast_paths)
         self._grammars = Grammars(tokenizer, network.config.get_text_config().vocab_size, stop)
-        self._sampling = sampling or Sampling(
-            temperature=options.temperature, top_p=0.95, max_tokens=options.max_tokens
-        )
+        self._sampling = sampling or options.sampling
         self._masker = input_masker(info)
         self._driver = Driver(self.decoder)
 

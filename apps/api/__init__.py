@@ -223,7 +223,7 @@ def trial(
     models = [*(system.model for system in parsed), settings.env.user, settings.env.judge]
     if chat and not any(map(is_chat_model, models)):
         _refuse_idle_chat_option(next(iter(chat)))
-    backend_options = BackendOptions(seed=settings.seed, **(chat or {}))
+    backend_options = BackendOptions(seed=settings.seed, **json_value(chat or {}))
     if report:
         check_page(Path(report))
 

@@ -66,6 +66,7 @@ class ChatOptions(TypedDict, total=False):
     concurrency: int
     timeout: float
     retries: int
+    tuned_planner: PathLike
 
 
 class ProgressionEvaluationOptions(TypedDict, total=False):

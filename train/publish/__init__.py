@@ -4,5 +4,5 @@ An export keeps its base's own files (`base_files`). A language model's also say
 `chat_template`), has a card on `serving` it, and may get a `gguf` file with a Modelfile for `ollama`.
 `personal_details` tracks whether a model may have learned any, which its card says and a push must confirm.
 
-This package may import `core`, `datamodules`, `models`, `train.config` and `train.families`.
+This package may import `core`, `datamodules`, `models`, `agents`, `train.config` and `train.families`.
 """

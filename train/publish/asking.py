@@ -6,6 +6,7 @@ That is its chat template, with the system prompt that it was trained with, its 
 from pathlib import Path
 from typing import NamedTuple
 
+from headway.agents.backends.base import BackendOptions
 from headway.core.files import read_json, write_json
 from headway.datamodules.tasks import Task
 from headway.datamodules.text.chat_format import chat_format_of
@@ -19,7 +20,6 @@ from headway.train.publish.chat_template import chat_model_template, generator_t
 
 SPEAKING = ("planner", "generator")  # These are the uses of a model that writes text.
 GENERATION_CONFIG = "generation_config.json"
-CHAT_SAMPLING = Sampling(temperature=0.7, top_p=0.95, max_tokens=256)  # A local chat model replies so by default.
 
 
 class Asking(NamedTuple):
@@ -59,7 +59,7 @@ def write_asking(folder: Path, location: str, info: Notes, with_own_words: bool)
             if with_own_words:
                 save_task(folder, task)
         write_template(folder, chat_model_template(tokenizer, chat_format, system_prompt))
-        asking = Asking(chat_format.stop_token, CHAT_SAMPLING, is_complete=task is not None)
+        asking = Asking(chat_format.stop_token, BackendOptions().sampling, is_complete=task is not None)
     _write_generation_config(folder, location, asking, tokenizer.pad_token_id)
     return asking
 
