@@ -40,7 +40,7 @@ def add_embedder_flag(group: FlagGroup) -> None:
 
 def add_task_flag(group: FlagGroup) -> None:
     """Add `--task`, which gives the agent its goal and the judge its metrics."""
-    group.add_argument("--task", help="support (default), persuasion, tutoring or a YAML file")
+    group.add_argument("--task", help="general, service, support, persuasion, tutoring or a YAML file")
 
 
 def add_backend_flags(group: FlagGroup) -> None:

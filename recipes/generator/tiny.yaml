@@ -1,3 +1,4 @@
+# A tiny generator for any corpus, trained from scratch.
 # headway train generator/tiny
 #
 # A transformer of about a million weights, trained from scratch in a minute or two. Its language is poor, but it is quick

@@ -13,7 +13,7 @@ from headway.train.config.settings import UNSUPPORTED_TRAINER_KEYS, TrainerSetti
 from support.commands import headway, summary
 
 FAMILIES = [name for name, family in families.FAMILIES.items() if isinstance(family, LightningFamily)]
-TRAINED_ELSEWHERE = "/(small|best|unsupervised)|preference/|reinforce/|responder/.*[.]5b"
+TRAINED_ELSEWHERE = "/(small|best|unsupervised)|progression/deal|preference/|reinforce/|responder/.*[.]5b"
 
 
 def test_every_family_has_a_small_recipe_and_each_opens_with_its_line_of_help_and_its_command():
@@ -42,7 +42,7 @@ def test_a_full_size_recipe_trains_a_tiny_model_of_its_architecture(name, tiny, 
         (model,) = (tiny(kind) for prefix, kind in kinds.items() if pretrained.startswith(prefix))
     brief = ["--trainer.max_steps=3", *(["--data.generated_plans=2"] if "planner" in name else [])]
     brief += ["--data.threshold=0.5"] * ("intent" in name)
-    brief += ["--data.batch_size=4"] * ("deal" in name)  # Its one epoch of this corpus would have only two steps.
+    brief += ["--data.batch_size=4"] * pretrained.startswith("scratch:")  # An epoch would have only two steps.
     headway("train", name, "--model.pretrained", model, "--data.path", corpus, "--output", tmp_path, *brief)
     result = summary(tmp_path)
     assert result["steps"] == 3 and result["validation"]["loss"] != result["untrained"]["loss"]
