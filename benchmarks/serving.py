@@ -34,7 +34,7 @@ from headway.agents.settings import DEFAULT_EMBEDDER, VARIANTS
 from headway.apps.assistant import Assistant
 from headway.apps.server import build_app, listen
 from headway.cli.main import main as headway
-from headway.core.host_memory import release_free_memory
+from headway.core.host_memory import release_free_memory, tune_allocation
 from headway.datamodules.corpora.sample import SOURCE
 from headway.datamodules.schema import EventState, Memory, Message, said_by
 
@@ -214,6 +214,7 @@ def main():
     parser.add_argument("--agent", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--planned", action="store_true", help="analyse and plan before each reply")
     options = parser.parse_args()
+    tune_allocation()  # Every command does this. It bounds the caches of kernels.
     for name in options.parts or parts:
         print(f"# {name}", flush=True)
         parts[name](options)
