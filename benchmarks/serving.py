@@ -40,7 +40,7 @@ from headway.datamodules.schema import EventState, Memory, Message, said_by
 
 CLIENTS = 32
 ALONE = 8  # One client sends every fourth of the 32 clients' messages.
-USERS = 3000
+USERS = 9000
 LENGTHS = (100, 10_000)
 TIMED_TURNS = 15
 (SAMPLE,) = SOURCE.read(SOURCE.bundled).groups.values()
@@ -163,12 +163,12 @@ def memory(options):
         tokenizer.save_pretrained(folder)
         assistant = Assistant(agent=folder, parts=VARIANTS["prompted"], options=BackendOptions(max_tokens=2))
     with served(assistant) as port, ThreadPoolExecutor(CLIENTS) as pool:
-        for done in range(0, USERS, 600):
-            list(pool.map(lambda n: ask(port, f"I am guest {n}.", user=f"guest {n}"), range(done, done + 600)))
+        for done in range(0, USERS, 1000):
+            list(pool.map(lambda n: ask(port, f"I am guest {n}.", user=f"guest {n}"), range(done, done + 1000)))
             gc.collect()
             release_free_memory()  # The server does this every 90 seconds.
             resident = psutil.Process().memory_info().rss / 2**20
-            print(f"after {done + 600:,} users: {resident:.0f} MiB, and {sys.getallocatedblocks():,} Python objects")
+            print(f"after {done + 1000:,} users: {resident:.0f} MiB, and {sys.getallocatedblocks():,} Python objects")
 
 
 def fill(file, user, length):

@@ -141,10 +141,6 @@ class DialogueModule(LightningModule):
         """Return what must be stored with the model so that it is loaded and asked as it was trained."""
         return {"context_tokens": self.data.context_tokens, "base_weights": self.base_weights}
 
-    @classmethod
-    def finish_export(cls, folder: Path, info: Notes) -> None:
-        """Complete an exported folder of whole weights."""
-
     @staticmethod
     def selection_key(metrics: Metrics) -> tuple[float, ...]:
         """Rank a validation's metrics. The checkpoint with the lowest key is kept."""
