@@ -37,8 +37,10 @@ def serving(answer):
 
     with Server(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:  # A server that is left running spins on its closed socket, and slows every later test.
+            server.shutdown()
 
 
 def example_of(schema, text, root=None):
