@@ -133,7 +133,7 @@ class Conversation:
         self.goal = goal
         self.brief = brief
         self.cache = agent.backend.new_cache()
-        self.steering_state: SteeringState | None = agent.steering.start() if agent.steering else None
+        self.steering_state: SteeringState | None = agent.steering.start(brief) if agent.steering else None
         self.ranking: list[tuple[Candidate, Plan | None]] = []
         self._turn_lock = asyncio.Lock()
         self._memory_update: asyncio.Task[None] | None = None

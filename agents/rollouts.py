@@ -15,7 +15,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from headway.agents.generator import Generator
-from headway.agents.settings import Lookahead, Rules
+from headway.agents.settings import USUAL_ROLLOUTS, Lookahead, Rules
 from headway.datamodules.schema import Dialogue, Message, Role, text_seed
 from headway.models.decoding.search import Search
 from headway.models.decoding.token_tree import TokenTree
@@ -239,6 +239,7 @@ class _Deliberation:
 
     def score(self, candidates: Sequence[Candidate]) -> None:
         """Bring the candidates' scores up to date."""
+        assert self.scorer is not None, "Only a planner that takes its first reply can do without a scorer."
         score_candidates(self.scorer, self.history, candidates, self.brief)
 
     def _ends(self, text: str, turns: int) -> bool:
@@ -356,14 +357,14 @@ class _Deliberation:
 class RolloutPlanner:
     """Chooses the assistant's reply: a generator proposes candidates and plays them on, and a scorer judges the ends.
 
-    The scorer is a progression model, or any other `Guide`.
+    The scorer is a progression model, or any other `Guide`. The mode "none" needs no scorer.
 
     Example:
         planner = RolloutPlanner.load("checkpoints/generator/small", "checkpoints/progression/best", "2x2x3")
         reply = planner.decide([{"role": "user", "content": "Why should I give?"}]).reply
     """
 
-    def __init__(self, generator: Generator, scorer: Scorer | Guide, lookahead: Lookahead) -> None:
+    def __init__(self, generator: Generator, scorer: Scorer | Guide | None, lookahead: Lookahead) -> None:
         self.generator = generator
         self.scorer = scorer
         self.lookahead = lookahead
@@ -373,8 +374,8 @@ class RolloutPlanner:
     def load(
         cls,
         generator: str | Path,
-        progression: str | Path,
-        rollouts: str = "3x3x5",
+        progression: str | Path | None = None,
+        rollouts: str | None = None,
         sampling: Sampling | None = None,
         int8: bool = False,
     ) -> "RolloutPlanner":
@@ -382,14 +383,16 @@ class RolloutPlanner:
 
         Args:
             generator: The generator's run, folder or Hub id.
-            progression: The progression model's run, folder or Hub id.
-            rollouts: How far to look ahead, in a form that `Lookahead.parse` reads.
+            progression: The progression model's run, folder or Hub id. Without one, the first reply is taken.
+            rollouts: How far to look ahead, in a form that `Lookahead.parse` reads. The default is 3x3x5.
             sampling: How to decode. The default depends on `rollouts`.
             int8: Whether to quantise both models.
         """
-        lookahead = Lookahead.parse(rollouts)
+        lookahead = Lookahead.chosen(rollouts, USUAL_ROLLOUTS, has_scorer=progression is not None)
         sampling = sampling or DECODINGS[lookahead.decoding]
-        return cls(Generator(generator, sampling, int8), load_scorer(progression, int8), lookahead)
+        speaker = Generator(generator, sampling, int8)
+        scorer = None if progression is None else load_scorer(progression, int8)
+        return cls(speaker, scorer, lookahead)
 
     def deciding(
         self,
@@ -420,10 +423,9 @@ class RolloutPlanner:
             texts = yield from deliberation.propose()
         candidates = [Candidate(text, drawn=texts.count(text)) for text in dict.fromkeys(texts)]
 
-        takes_first_reply = lookahead.candidates <= 1 and not lookahead.depth and not proposals
         if lookahead.has_budget:
             yield from deliberation.halve(candidates)
-        elif not takes_first_reply:
+        elif lookahead.ranks or proposals:
             if lookahead.depth:
                 yield from deliberation.roll_out(candidates)
             deliberation.score(candidates)

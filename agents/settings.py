@@ -13,6 +13,9 @@ from headway.datamodules.settings import Settings
 DEFAULT_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DEFAULT_USER = "haidequanbu/ESC-Role"
 
+USUAL_ROLLOUTS = "3x3x5"
+LIVE_ROLLOUTS = "3x2x3"  # Someone is waiting for the reply, so it looks less far ahead.
+
 MAX_CANDIDATES = 64
 MAX_ROLLOUTS = 256  # This counts the rollouts of all the candidates together.
 MAX_DEPTH = 32
@@ -67,6 +70,14 @@ class Lookahead:
         return lookahead
 
     @classmethod
+    def chosen(cls, text: str | None, usual: str, has_scorer: bool) -> "Lookahead":
+        """Read the mode that was asked for. Without one, it is `usual`, or "none" if nothing can score the replies."""
+        lookahead = cls.parse(text or (usual if has_scorer else "none"))
+        if lookahead.ranks and not has_scorer:
+            raise HeadwayError(f"--rollouts {text} needs a --progression model, to choose among the replies.")
+        return lookahead
+
+    @classmethod
     def _read(cls, text: str) -> "Lookahead":
         mode = text.strip().lower().replace("×", "x")
         if mode == "none":
@@ -83,6 +94,11 @@ class Lookahead:
                 to_the_end=found["depth"] == "end",
             )
         raise HeadwayError(f"'{text}' is no way to look ahead. {_FORMS}")
+
+    @property
+    def ranks(self) -> bool:
+        """Whether replies are scored. If not, the first one is taken."""
+        return self.candidates > 1 or self.depth > 0
 
     @property
     def has_budget(self) -> bool:

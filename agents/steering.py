@@ -22,6 +22,8 @@ class SteeringState:
     """What steering keeps of one dialogue between turns.
 
     Attributes:
+        brief: The assistant's private brief.
+        beginning: The place before the first message, at which the model has read only that brief.
         values: The progression after each message.
         states: The global dialogue state after each message, each of shape [state size].
         forecasts: The expected outcome after each message, if the model has a forecast.
@@ -29,6 +31,8 @@ class SteeringState:
         tree: The generator's keys and values, so that a turn's rollouts compute only what is new.
     """
 
+    brief: str | None = None
+    beginning: Bookmark = field(default_factory=Bookmark)
     values: list[float] = field(default_factory=list)
     states: list[np.ndarray] = field(default_factory=list)
     forecasts: list[float] = field(default_factory=list)
@@ -38,7 +42,7 @@ class SteeringState:
     @property
     def bookmark(self) -> Bookmark:
         """The place after the last message that was read."""
-        return self.bookmarks.get(len(self.values), Bookmark())
+        return self.bookmarks.get(len(self.values), self.beginning)
 
     def rewind(self, certain: int) -> None:
         """Forget all but the first `certain` messages, and any of those after the last bookmark among them."""
@@ -55,24 +59,27 @@ class Steering:
     Neither costs more as the dialogue grows, since the progression model reads on from a bookmark.
 
     Attributes:
-        scorer: The progression model.
+        scorer: The progression model. Without one, there is no curve, and the planner takes its first reply.
         candidates: How many replies the agent proposes each turn.
         planner: Simulates each reply's futures. Without it, a reply is scored by the progression right after it.
     """
 
-    scorer: Scorer
+    scorer: Scorer | None
     candidates: int = 3
     planner: RolloutPlanner | None = None
 
-    def start(self) -> SteeringState:
+    def start(self, brief: str | None = None) -> SteeringState:
         """Return the state of a dialogue that has no messages yet."""
-        return SteeringState()
+        past = self.scorer.past_of_brief(brief) if self.scorer else None
+        return SteeringState(brief, Bookmark(model=past))
 
     async def follow(self, state: SteeringState, transcript: Transcript, coming: Sequence[Message] = ()) -> None:
         """Score the transcript's messages that the state lacks, and then the `coming` ones.
 
         Whatever the state holds beyond the stored turns is of a turn that failed, or that has been edited away.
         """
+        if self.scorer is None:
+            return
         state.rewind(transcript.kept)
         for start in range(len(state.values), transcript.count(), _MESSAGES_AT_ONCE):
             await self.read(state, transcript.turns(start, start + _MESSAGES_AT_ONCE))
@@ -81,6 +88,7 @@ class Steering:
 
     async def read(self, state: SteeringState, messages: History) -> None:
         """Score messages that follow those of the state."""
+        assert self.scorer is not None
         reading, bookmark = await on_models_thread(self.scorer.follow, messages, state.bookmark)
         state.values += reading.trace.values.tolist()
         state.states += list(reading.trace.states)
@@ -99,18 +107,20 @@ class Steering:
             state: It has read the whole dialogue so far.
             history: The end of that dialogue.
         """
-        guide = self._guide_after(state.bookmark, len(history))
+        guide = _guide_after(self.scorer, state.bookmark, len(history)) if self.scorer else None
         if self.planner:
             generator = self.planner.generator
-            job = RolloutPlanner(generator, guide, self.planner.lookahead).deciding(history, state.tree, seed, replies)
-            decision = await generator.driver.run(job)
+            planner = RolloutPlanner(generator, guide, self.planner.lookahead)
+            decision = await generator.driver.run(planner.deciding(history, state.tree, seed, replies, state.brief))
             return decision.candidates
+        assert guide is not None
         candidates = [Candidate(text) for text in dict.fromkeys(replies)]
         await on_models_thread(score_candidates, guide, history, candidates)
         return best_first(candidates)
 
-    def _guide_after(self, bookmark: Bookmark, known: int) -> Guide:
-        """Return a guide that skips the first `known` messages of each future, since the bookmark stands for them."""
-        is_forecast = self.scorer.forecaster is not None
-        finals = self.scorer.final_forecasts if is_forecast else self.scorer.final_values
-        return Guide(lambda futures, _: finals([future[known:] for future in futures], after=bookmark), is_forecast)
+
+def _guide_after(scorer: Scorer, bookmark: Bookmark, known: int) -> Guide:
+    """Return a guide that skips the first `known` messages of each future, since the bookmark stands for them."""
+    is_forecast = scorer.forecaster is not None
+    finals = scorer.final_forecasts if is_forecast else scorer.final_values
+    return Guide(lambda futures, _: finals([future[known:] for future in futures], after=bookmark), is_forecast)

@@ -16,7 +16,7 @@ from headway.agents.generator import Generator
 from headway.agents.memory_format import MAIN
 from headway.agents.memory_store import MemoryStore
 from headway.agents.rollouts import RolloutPlanner
-from headway.agents.settings import DEFAULT_EMBEDDER, VARIANTS, Lookahead, Parts
+from headway.agents.settings import DEFAULT_EMBEDDER, LIVE_ROLLOUTS, VARIANTS, Lookahead, Parts
 from headway.agents.steering import Steering
 from headway.apps.pipeline import products_of
 from headway.apps.scoring.live_chats import LiveChats
@@ -49,11 +49,13 @@ class Assistant:
         agent: The chat model that plans and replies: a Hub id, a folder, a planner run or NAME@URL.
         generator: The model that plays the rollouts. Without an agent, it also replies.
         progression: The model that scores the dialogue and chooses among replies.
-        rollouts: How far to look ahead, as candidates x rollouts x utterances.
+        rollouts: How far to look ahead, as candidates x rollouts x utterances. The default is 3x2x3. Without a
+            progression model, the first reply is taken.
         false_alarms: The share of chats that end well in which `forecast` may raise an alert. The default is 0.1.
         task: A shipped task's name, or a YAML file. The default is the one that the agent was tuned for, or else
             `support`.
         goal: A goal in place of the task's.
+        brief: The assistant's private brief, in every conversation.
         region: The region whose help lines the safety guard names.
         memory: The SQLite file that keeps users' dialogues. Without it, nothing is written to disk.
         embedder: The sentence encoder for retrieval and the safety guard.
@@ -70,10 +72,11 @@ class Assistant:
         agent: str | None = None,
         generator: str | None = None,
         progression: str | None = None,
-        rollouts: str = "3x2x3",
+        rollouts: str | None = None,
         false_alarms: float | None = None,
         task: str | None = None,
         goal: str | None = None,
+        brief: str | None = None,
         region: str | None = None,
         memory: str | Path | None = None,
         embedder: str | None = None,
@@ -82,7 +85,6 @@ class Assistant:
         cache_until_first_message: bool = False,
     ) -> None:
         products = products_of(Path(pipeline)) if pipeline else {}
-        lookahead = Lookahead.parse(rollouts)
         agent = agent or products.get("planner")
         generator = generator or products.get("generator")
         progression = progression or products.get("progression")
@@ -90,11 +92,14 @@ class Assistant:
             log.warning("%s was tuned with a system prompt of its own, so it is not told the task's goal.", agent)
         task = task or products.get("task")
         goal = goal or products.get("goal")
-        if not (agent or progression) or (generator and not progression):
+        if not (agent or generator or progression):
             raise HeadwayError(
-                "Name a pipeline's folder, an --agent, or a --generator with its --progression model. "
-                "A --progression model alone can only score."
+                "Name a pipeline's folder, an --agent or a --generator. A --progression model alone can only score."
             )
+        if agent and generator and not progression:
+            raise HeadwayError("Beside an --agent, a --generator plays rollouts, which need a --progression model.")
+        # A lone agent gives its first reply in any mode.
+        lookahead = Lookahead.chosen(rollouts, LIVE_ROLLOUTS, has_scorer=bool(progression or agent))
         if false_alarms is not None and not progression:
             raise HeadwayError("--false-alarms needs a --progression model.")
         self.has_agent = bool(agent or generator)
@@ -109,13 +114,13 @@ class Assistant:
         self._scorer_caches = cache_until_first_message
         self._live_chats = LiveChats(self.scorer, false_alarms) if self.scorer else None
         if self.has_agent:
-            steering = _steering(self.scorer, generator, lookahead, has_agent=bool(agent)) if self.scorer else None
+            steering = _steering(self.scorer, generator, lookahead, has_agent=bool(agent))
             backend = self.backends[agent] if agent else Backend(self.backends.options)
             if backend.decoder:
                 backend.decoder.prompt_tokens_a_step = _PROMPT_TOKENS_A_STEP
             store = MemoryStore(memory)
             self._agent = Agent(backend, chosen_task, parts, store, embedder or DEFAULT_EMBEDDER, steering)
-            self._conversations = Conversations(self._agent)
+            self._conversations = Conversations(self._agent, brief)
 
         self._is_closed = False
         self._closing = threading.Lock()
@@ -229,8 +234,10 @@ def _tuned_on_bare_replies(agent: str) -> bool:
     return not knows_plans(training_info(agent))
 
 
-def _steering(scorer: Scorer, generator: str | None, lookahead: Lookahead, has_agent: bool) -> Steering:
+def _steering(scorer: Scorer | None, generator: str | None, lookahead: Lookahead, has_agent: bool) -> Steering | None:
     """Set up the choice among replies. Without an agent to propose any, the generator proposes its own."""
+    if not (scorer or generator):
+        return None
     planner = None
     if generator:
         planner = RolloutPlanner(Generator(generator, DECODINGS["sample"]), scorer, lookahead)

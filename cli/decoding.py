@@ -14,13 +14,14 @@ MODES_HELP = "none, best-of-3, 3x3x5 (candidates x rollouts x utterances), 10x5x
 
 def add_rollouts_flag(group: FlagGroup, default: str) -> None:
     """Add `--rollouts`, which says how far to look ahead."""
-    group.add_argument("--rollouts", default=default, metavar="MODE", help=f"{MODES_HELP} (default: %(default)s)")
+    explained = f"{MODES_HELP} (default: {default}, or none without --progression)"
+    group.add_argument("--rollouts", metavar="MODE", help=explained)
 
 
-def add_rollout_model_flags(group: FlagGroup) -> None:
+def add_rollout_model_flags(group: FlagGroup, must_rank: bool = True) -> None:
     """Add `--generator` and `--progression`, the two models that rollouts need."""
     group.add_argument("--generator", required=True, metavar="MODEL", help="a generator run, model folder or Hub id")
-    group.add_argument("--progression", required=True, metavar="MODEL", help="the model that ranks the candidates")
+    group.add_argument("--progression", required=must_rank, metavar="MODEL", help="the model that ranks the candidates")
 
 
 def add_decoding_flags(group: FlagGroup) -> None:

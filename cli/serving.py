@@ -33,6 +33,7 @@ def add_assistant_flags(group: FlagGroup) -> None:
     group.add_argument("--generator", metavar="MODEL", help="plays the rollouts; without an agent, it replies")
     add_rollouts_flag(group, default="3x2x3")
     group.add_argument("--goal", help="in place of the task's")
+    group.add_argument("--brief", metavar="TEXT", help="the assistant's private brief, in every conversation")
     group.add_argument(
         "--memory", type=Path, metavar="FILE", help="keep users' conversations here; by default nothing is kept"
     )
@@ -59,6 +60,7 @@ def open_assistant(options: Namespace, cache_until_first_message: bool = False) 
         false_alarms=getattr(options, "false_alarms", None),
         task=options.task,
         goal=options.goal,
+        brief=options.brief,
         region=options.region,
         memory=options.memory,
         embedder=options.embedder,

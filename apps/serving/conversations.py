@@ -72,11 +72,12 @@ class _Open:
 class Conversations:
     """Answers any number of users at once. One user's turns wait for each other, since they share a memory.
 
-    All its methods run on one event loop.
+    All its methods run on one event loop. The assistant has the same private `brief` in every conversation.
     """
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, brief: str | None = None) -> None:
         self.agent = agent
+        self.brief = brief
         self.store = agent.store
         self._open: OrderedDict[_Key, _Open] = OrderedDict()
         self._in_ram: OrderedDict[_Key, None] = OrderedDict()
@@ -188,7 +189,7 @@ class Conversations:
 
     async def _answer_and_forget(self, question: Question, spoken: Sequence[Message], on_text: Listener | None) -> Turn:
         """Reply in a conversation with a store of its own, which is never on disk."""
-        conversation = self.agent.with_store(MemoryStore()).talk_to("user")
+        conversation = self.agent.with_store(MemoryStore()).talk_to("user", brief=self.brief)
         conversation.transcript.add(0, spoken[:-1])
         turn = await _reply(conversation, spoken[-1].content, question.seed, on_text, remember=False)
         return replace(turn, conversation=None)
@@ -201,7 +202,7 @@ class Conversations:
             opened = self._open.get(key)
             last_id = self.store.last_id(user, name)
             if opened is None or opened.last_id != last_id:
-                conversation = self.agent.talk_to(user, conversation=name)
+                conversation = self.agent.talk_to(user, brief=self.brief, conversation=name)
                 conversation.transcript.most_states = SHOWN_STATES
                 opened = self._open[key] = _Open(conversation, last_id)
             try:

@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_dialogue_file(parser)
     decoding.add_rollouts_flag(parser, default="3x3x5")
     parser.add_argument("--seed", type=whole_number, default=0, metavar="N", help="default: %(default)s")
-    decoding.add_rollout_model_flags(parser)
+    decoding.add_rollout_model_flags(parser, must_rank=False)
     decoding.add_decoding_flags(parser)
     flags.add_int8_flag(parser)
 
@@ -22,16 +22,17 @@ def run(options: Namespace) -> None:
     """Print one JSON line for each dialogue, with the chosen reply and all the candidates."""
     from dataclasses import asdict
 
-    from headway.agents.settings import Lookahead
+    from headway.agents.settings import USUAL_ROLLOUTS, Lookahead
     from headway.core.console import print_json
     from headway.models.loading.location import require_family
     from headway.models.scoring import require_scorer
 
-    lookahead = Lookahead.parse(options.rollouts)
+    lookahead = Lookahead.chosen(options.rollouts, USUAL_ROLLOUTS, has_scorer=options.progression is not None)
     sampling = decoding.sampling_of(options, default=lookahead.decoding)
-    source = inputs.open_dialogues(options, options.progression)
+    source = inputs.open_dialogues(options, options.progression or options.generator)
     require_family(options.generator, "generator")
-    require_scorer(options.progression)
+    if options.progression is not None:
+        require_scorer(options.progression)
 
     from headway.agents.rollouts import RolloutPlanner
     from headway.core.progress_bars import progress_bar
