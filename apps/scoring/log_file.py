@@ -89,7 +89,7 @@ def _readings(scorer: Scorer, dialogues: Iterable[Dialogue], total: int | None) 
     # A pipe has no total, and gets each answer before it sends more.
     batch_size = BATCH_SIZE if total else 1
     while batch := list(islice(remaining, batch_size)):
-        yield from zip(batch, scorer.readings([dialogue.messages for dialogue in batch]), strict=True)
+        yield from zip(batch, scorer.read_dialogues(batch), strict=True)
 
 
 def _agents(source: Input, index: int) -> dict[str, list[str]]:

@@ -19,7 +19,7 @@ from headway.models.scorers.base import History, Scorer
 from headway.models.scorers.regressor import IntentClassifier
 
 # A measure gives one value for each dialogue.
-Measure = Callable[[Sequence[History]], Sequence[float]]
+Measure = Callable[[Sequence[Dialogue]], Sequence[float]]
 
 TITLES = {
     "progression": "progression (the guide's)",
@@ -52,17 +52,17 @@ def measures(
         found["user_sentiment"] = partial(_mean_sentiment, sentiment, "user", given)
     if intent:
         found["intent_rate"] = partial(_has_intent, intent)
-    found["repeated"] = lambda histories: [_repeated_share(history, given) for history in histories]
+    found["repeated"] = lambda dialogues: [_repeated_share(dialogue.messages, given) for dialogue in dialogues]
     return found
 
 
-def _final_progression(scorer: Scorer, histories: Sequence[History]) -> list[float]:
-    return [float(trace.values[0]) for trace in traces_of(scorer, histories, ends_only=True)]
+def _final_progression(scorer: Scorer, dialogues: Sequence[Dialogue]) -> list[float]:
+    return [float(trace.values[0]) for trace in traces_of(scorer, dialogues, ends_only=True)]
 
 
-def _mean_sentiment(model: Sentiment, role: Role, given: int, histories: Sequence[History]) -> list[float]:
+def _mean_sentiment(model: Sentiment, role: Role, given: int, dialogues: Sequence[Dialogue]) -> list[float]:
     """Return, for each dialogue, the mean sentiment of the utterances generated for `role`, or 0 if none was."""
-    generated = [said_by(role, history[given:]) for history in histories]
+    generated = [said_by(role, dialogue.messages[given:]) for dialogue in dialogues]
     # The utterances of all dialogues go through the model together, and their scores are then dealt back in order.
     texts = [message.content for messages in generated for message in messages]
     scores = iter(model.score(texts))
@@ -73,7 +73,8 @@ def _mean_sentiment(model: Sentiment, role: Role, given: int, histories: Sequenc
     return means
 
 
-def _has_intent(classifier: IntentClassifier, histories: Sequence[History]) -> list[float]:
+def _has_intent(classifier: IntentClassifier, dialogues: Sequence[Dialogue]) -> list[float]:
+    histories = [dialogue.messages for dialogue in dialogues]
     return [float(probability > INTENT_THRESHOLD) for probability in classifier.probabilities(histories)]
 
 
@@ -100,7 +101,7 @@ def results(experiment: Experiment, played: dict[PlayKey, Dialogue], measured: d
     for mode, sampling in experiment.modes.items():
         modes[str(mode)]["beams"] = sampling.beams
     for metric, measure in measured.items():
-        values = np.reshape(measure([dialogue.messages for dialogue in dialogues]), shape)
+        values = np.reshape(measure(dialogues), shape)
         # As in the paper, a test pairs each context's mean over the seeds.
         context_means = values.mean(axis=0)
         for index, name in enumerate(names):
@@ -169,7 +170,7 @@ def write_selfplay_report(
     for context in experiment.contexts[:MAX_CASES]:
         keys = [PlayKey(mode=name, seed=0, context=fingerprint(context)) for name in names]
         histories = [played[key].messages for key in keys]
-        traces = scorer.trace(histories)
+        traces = scorer.trace_dialogues([played[key] for key in keys])
         tracks = [
             report.track(name, history, trace, state_map, len(context.messages))
             for name, history, trace in zip(names, histories, traces, strict=True)

@@ -111,7 +111,7 @@ def _forecast_fold(
     if np.ptp(outcome.values(training)) == 0:
         raise HeadwayError("The other dialogues all have the same outcome.")
     with _refitted(recipe, splits, as_seen_in(training, outcome), corpus) as scorer:
-        readings = scorer.readings([dialogue.messages for dialogue in tested])
+        readings = scorer.read_dialogues(tested)
         rule = scorer.require_forecaster().good_endings.rule(false_alarms)
     return Baselines(training, outcome, false_alarms, recipe.seed).beside(tested, readings, rule)
 

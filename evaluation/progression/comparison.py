@@ -78,7 +78,7 @@ class _Run(NamedTuple):
 
 def _model_run(model: str, evaluation_set: EvaluationSet, int8: bool) -> _Run:
     scorer = load_scorer(model, int8, cache=True)
-    readings = readings_of(scorer, evaluation_set.histories)
+    readings = readings_of(scorer, evaluation_set.dialogues)
     forecast = None
     if scorer.forecaster and evaluation_set.split == "test":  # Every forecast has learned from the validation split.
         skills = span_skills(scorer.forecaster, evaluation_set.dialogues, readings)

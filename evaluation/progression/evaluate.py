@@ -63,7 +63,7 @@ def evaluate(
             model, scorer.forecaster, evaluation_set.corpus, evaluation_set.splits, split, rate
         )
 
-    readings = readings_of(scorer, evaluation_set.histories)
+    readings = readings_of(scorer, evaluation_set.dialogues)
     curves = [reading.trace.values for reading in readings]
     curve_results = evaluation_set.results(scorer, curves, with_validation=fitted_on_validation(model))
     # The folds are fitted and scored exactly, so they would say nothing of the model in 8 bits.

@@ -11,14 +11,14 @@ from headway.core.errors import HeadwayError
 from headway.core.progress_bars import progress_bar
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, targets, with_acceptability
-from headway.datamodules.schema import speech_only
+from headway.datamodules.schema import Dialogue, speech_only
 from headway.evaluation.overlap import warn_of_overlap
 from headway.evaluation.progression.baselines import mean_curves, ridge_curves
 from headway.evaluation.progression.manual_metrics import agreement, manual_metrics
 from headway.evaluation.progression.ratings import read_sheet
 from headway.evaluation.statistics import correlation_interval, mean_interval, paired_p
 from headway.models.loading.location import locate, read_info
-from headway.models.scorers.base import History, Reading, Scorer, Trace
+from headway.models.scorers.base import Reading, Scorer, Trace
 from headway.models.scorers.curve_metrics import Curve, correlation, slope
 from headway.models.scoring import require_scorer
 
@@ -26,20 +26,20 @@ EARLY_MESSAGE = 10  # The value after this many messages shows how well a model 
 _DIALOGUES_PER_BATCH = 16
 
 
-def _batches(histories: Sequence[History]) -> Iterator[Sequence[History]]:
-    starts = range(0, len(histories), _DIALOGUES_PER_BATCH)
+def _batches(dialogues: Sequence[Dialogue]) -> Iterator[Sequence[Dialogue]]:
+    starts = range(0, len(dialogues), _DIALOGUES_PER_BATCH)
     for start in progress_bar(starts, desc="scoring", unit_scale=_DIALOGUES_PER_BATCH, unit="dialogue"):
-        yield histories[start : start + _DIALOGUES_PER_BATCH]
+        yield dialogues[start : start + _DIALOGUES_PER_BATCH]
 
 
-def traces_of(scorer: Scorer, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
-    """Return what `scorer.trace` does, but work through the histories in batches and show a progress bar."""
-    return [trace for batch in _batches(histories) for trace in scorer.trace(batch, ends_only)]
+def traces_of(scorer: Scorer, dialogues: Sequence[Dialogue], ends_only: bool = False) -> list[Trace]:
+    """Return what `scorer.trace_dialogues` does, but work through the dialogues in batches and show a progress bar."""
+    return [trace for batch in _batches(dialogues) for trace in scorer.trace_dialogues(batch, ends_only)]
 
 
-def readings_of(scorer: Scorer, histories: Sequence[History]) -> list[Reading]:
-    """Return what `scorer.readings` does, in the same way."""
-    return [reading for batch in _batches(histories) for reading in scorer.readings(batch)]
+def readings_of(scorer: Scorer, dialogues: Sequence[Dialogue]) -> list[Reading]:
+    """Return what `scorer.read_dialogues` does, in the same way."""
+    return [reading for batch in _batches(dialogues) for reading in scorer.read_dialogues(batch)]
 
 
 def fitted_on_validation(model: str | Path) -> bool:

@@ -42,7 +42,7 @@ class StateMap:
 
     def __init__(self, scorer: Scorer, training: Sequence[Dialogue]) -> None:
         shown = random.Random(0).sample(training, min(len(training), MAX_POINTS))
-        traces = traces_of(scorer, [dialogue.messages for dialogue in shown], ends_only=True)
+        traces = traces_of(scorer, shown, ends_only=True)
         states = np.concatenate([trace.states for trace in traces])
         self.targets = targets(shown)
         self.reductions = {size: Reduction.fit(states, size, "euclidean", seed=0) for size in _DIMENSIONS}

@@ -169,10 +169,27 @@ class Scorer:
                 finals.append(forecaster.final(speech, trace.evidence, after.forecaster))
         return finals
 
-    def trace_dialogues(self, dialogues: Sequence[Dialogue]) -> list[Trace]:
-        """Return one trace for each dialogue, from its messages and, if the model reads it, the assistant's brief."""
-        starts = [Bookmark(model=self.past_of_brief(dialogue.brief("assistant"))) for dialogue in dialogues]
-        return [reading.trace for reading, _ in self._follow([each.messages for each in dialogues], starts, None)]
+    def trace_dialogues(self, dialogues: Sequence[Dialogue], ends_only: bool = False) -> list[Trace]:
+        """Do what `trace` does, with each dialogue's messages and, if the model reads it, the assistant's brief."""
+        histories = [dialogue.messages for dialogue in dialogues]
+        starts = [self._beginning_of(dialogue) for dialogue in dialogues]
+        if ends_only:
+            speeches = [self._speech(history) for history in histories]
+            pasts = [start.model for start in starts]
+            return [trace for trace, _ in self.trace_speech(speeches, pasts, ends_only=True)]
+        return [reading.trace for reading, _ in self._follow(histories, starts, None)]
+
+    def read_dialogues(self, dialogues: Sequence[Dialogue]) -> list[Reading]:
+        """Do what `readings` does, in the same way."""
+        histories = [dialogue.messages for dialogue in dialogues]
+        starts = [self._beginning_of(dialogue) for dialogue in dialogues]
+        return [reading for reading, _ in self._follow(histories, starts, self.forecaster)]
+
+    def _beginning_of(self, dialogue: Dialogue) -> Bookmark:
+        try:
+            return Bookmark(model=self.past_of_brief(dialogue.brief("assistant")))
+        except HeadwayError as error:
+            raise HeadwayError(f"{dialogue.origin}: {error}.") from None
 
     def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
         """Return one trace for each history. With `ends_only`, a trace holds only the row of the last message."""

@@ -57,6 +57,13 @@ def test_a_seed_reproduces_a_decision(reply, architecture):
     assert first == again != other
 
 
+def test_a_generator_replies_without_a_progression_model(reply, runs, corpus):
+    words = ["reply", corpus / "test.jsonl", "--generator", runs("generator"), "--max-new-tokens=5"]
+    alone = [json.loads(line)["reply"] for line in headway(*words).splitlines()]
+    assert alone == [line["reply"] for line in reply("--rollouts=none")]
+    assert "--rollouts best-of-2 needs a --progression" in refusal(*words, "--rollouts=best-of-2")
+
+
 def test_identical_candidates_are_rolled_out_once(reply):
     for line in reply("--rollouts=3x2x1", "--decoding=greedy", "--min-new-tokens=5"):
         assert [(c["drawn"], len(c["rollouts"])) for c in line["candidates"]] == [(3, 2)] and line["tokens"] == 5 * (

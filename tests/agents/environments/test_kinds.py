@@ -1,6 +1,8 @@
 """Deal or No Deal, a corpus and role cards as environments, and what opening one refuses."""
 
 import asyncio
+import json
+from unittest.mock import patch
 
 import pytest
 
@@ -9,6 +11,7 @@ from headway.agents.backends.base import BackendOptions
 from headway.agents.environments.loop import Start
 from headway.agents.environments.opening import open_environment
 from headway.agents.settings import EnvironmentSettings
+from headway.apps.assistant import Assistant
 from headway.core.errors import HeadwayError
 from headway.datamodules.corpora.deal import Stakes
 from headway.datamodules.corpus import SPLITS
@@ -16,7 +19,7 @@ from headway.datamodules.schema import SIDES, Briefs, Message
 from headway.models.negotiation.reader import Talk
 from headway.models.scorers.base import Bookmark
 from headway.models.scoring import load_scorer
-from support.commands import headway
+from support.commands import headway, refusal, summary, write_jsonl
 
 OWN, OTHER = Stakes((1, 2, 3), (4, 3, 0)), Stakes((1, 2, 3), (1, 0, 3))
 
@@ -92,10 +95,15 @@ def test_with_a_progression_model_the_outcome_is_its_forecast(kind, sample, deal
         assert dialogues[0].turns[0].side == real.messages[2].role and not any(m.plan for m in dialogues[0].messages)
 
 
-def test_a_model_of_the_logs_learns_whose_deal_it_is(deal, dealer, tmp_path):
-    run = tmp_path / "points"
+@pytest.fixture(scope="module")
+def points(deal, tmp_path_factory):
+    run = tmp_path_factory.mktemp("points") / "run"
     headway("train", "progression/deal", "--data.path", deal, "--output", run)
-    scorer = load_scorer(run)
+    return run
+
+
+def test_a_model_of_the_logs_learns_whose_deal_it_is(deal, dealer, points):
+    scorer = load_scorer(points)
     with_hats, without_hats, refused = scorer.final_forecasts(
         [TALKS[0], TALKS[0], TALKS[2]], [OWN.brief, OTHER.brief, OWN.brief]
     )
@@ -106,12 +114,45 @@ def test_a_model_of_the_logs_learns_whose_deal_it_is(deal, dealer, tmp_path):
     for message in TALKS[0]:
         reading, bookmark = scorer.follow([message], bookmark)
     assert reading.forecast.expected[-1] == pytest.approx(with_hats, abs=1e-4)
-    environment = opened(deal, dealer, progression=run)
+    environment = opened(deal, dealer, progression=points)
     assert environment.guide.values(TALKS[:1], OWN.brief) == pytest.approx([with_hats], abs=1e-4)
     for dialogue in play(environment, dealer, 4):
         alone = scorer.final_forecasts([dialogue.messages], [dialogue.scenario.briefs.assistant])
         assert [dialogue.outcome.value] == pytest.approx(alone, abs=1e-4)
     assert len(scorer.forecasts(TALKS[:1])[0]) == 3  # A talk can be scored without a brief too.
+
+
+def test_score_and_evaluate_give_that_model_the_briefs(deal, points, tmp_path):
+    scorer = load_scorer(points)
+    lines = [
+        {"messages": [message.model_dump() for message in TALKS[0]], "briefs": {"assistant": brief}}
+        for brief in (OWN.brief, OTHER.brief, "Sell the lamp.")
+    ]
+    scored = headway("score", points, write_jsonl(tmp_path / "good.jsonl", lines[:2])).splitlines()
+    expected = scorer.final_forecasts([TALKS[0]] * 2, [OWN.brief, OTHER.brief])
+    assert [json.loads(line)["forecast"][-1] for line in scored] == pytest.approx(expected, abs=1e-2)
+    assert "bad.jsonl, line 3: each side needs" in refusal("score", points, write_jsonl(tmp_path / "bad.jsonl", lines))
+
+    figures = json.loads(headway("evaluate", points, "--data", deal, "--folds=0", "--json"))
+    assert figures["mae"] == pytest.approx(summary(points)["test"]["mae"], abs=1e-4)
+
+
+def test_a_live_assistant_gives_its_brief_to_the_generator_and_to_that_model(dealer, points):
+    def first_turn(brief, **more):
+        with Assistant(generator=str(dealer), task="general", brief=brief, **more) as assistant:
+            generator = assistant.conversations.agent.steering.planner.generator
+            with patch.object(generator, "prompt", wraps=generator.prompt) as prompt:
+                turn = assistant.reply(TALKS[0][0].content)
+        assert {call.args[2] for call in prompt.call_args_list} == {generator.brief("assistant", brief)} != {None}
+        return turn
+
+    alone = first_turn(OWN.brief)
+    assert alone.reply and not alone.forecast and len(alone.candidates) == 1
+
+    turn = first_turn(OTHER.brief, progression=str(points), rollouts="best-of-2")
+    said = [Message(role="user", content=TALKS[0][0].content), Message(role="assistant", content=turn.reply)]
+    (expected,) = load_scorer(points).final_forecasts([said], [OTHER.brief])
+    assert [turn.forecast[-1], turn.candidates[0]["score"]] == pytest.approx([expected] * 2, abs=1e-4)
 
 
 def test_role_cards_are_split_played_and_judged(cards, endpoint):

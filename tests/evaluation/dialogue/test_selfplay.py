@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.schema import Message
+from headway.datamodules.schema import Dialogue, Message
 from headway.evaluation.dialogue.selfplay import choose_contexts
 from headway.evaluation.dialogue.selfplay_results import measures
 from headway.models.scorers.regressor import IntentClassifier
@@ -124,6 +124,7 @@ def test_the_report_shows_the_modes_side_by_side(words, finished, tmp_path):
 def test_the_intent_rate_is_the_share_of_dialogues_that_the_classifier_accepts(runs):
     classifier = IntentClassifier(runs("intent"))
     histories = [[Message(role="user", content=text)] * 2 for text in ("Yes.", "No, not now.", "Maybe")]
+    dialogues = [Dialogue(messages=history) for history in histories]
     measured = measures(1, None, None, None, classifier)
-    assert measured["intent_rate"](histories) == [chance > 0.5 for chance in classifier.probabilities(histories)]
-    assert measured["repeated"](histories) == [1, 1, 1]
+    assert measured["intent_rate"](dialogues) == [chance > 0.5 for chance in classifier.probabilities(histories)]
+    assert measured["repeated"](dialogues) == [1, 1, 1]
