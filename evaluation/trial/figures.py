@@ -76,7 +76,8 @@ def paired(values: np.ndarray, reference: np.ndarray) -> dict[str, Any]:
     differences = values - reference
     better = int((differences > 0).sum())
     worse = int((differences < 0).sum())
-    interval, p = mean_difference(differences) if len(differences) > 1 else (None, None)
+    # Differences that are all equal show no spread, and an interval of no width would claim certainty.
+    interval, p = mean_difference(differences) if np.ptp(differences) else (None, None)
     test = "t-test"
     if p is None or len(np.unique(np.abs(differences[differences != 0]))) == 1:
         test = "sign test"

@@ -16,6 +16,7 @@ def test_yes_and_no_get_an_exact_test_and_an_interval_that_has_width_at_the_edge
     always = np.ones(5)
     assert paired(always, np.zeros(5))["p"] == pytest.approx(2 / 2**5)
     assert paired(always, always)["p"] == 1
+    assert paired(always, always)["interval"] is paired(always, np.zeros(5))["interval"] is None
     assert paired(np.array([3.0]), np.array([1.0]))["p"] == 1
     assert estimate(always, is_share=True)["interval"] == pytest.approx([0.566, 1], abs=1e-3)
 
