@@ -272,7 +272,7 @@ def test_tags_that_open_a_speakers_messages_are_acts_and_not_text(csv):
     table += [{"conversation": f"Teacher: (telling)It is {n}.|EOM|Mia: Yes."} for n in range(2)]
     result = prepared(csv(table), "--assistant=Teacher")
     assert result.said["2"] == [("assistant", "Why 0?"), ("user", "(shrugs) No idea.")]
-    assert result.dialogues["2"]["messages"][0]["act"] == "focus"
+    assert result.dialogues["2"]["messages"][0]["plan"]["acts"][0]["act"] == "focus"
 
 
 def test_a_row_with_a_prompt_and_its_reply(csv):
