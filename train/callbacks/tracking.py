@@ -99,8 +99,8 @@ class Tracker:
 
 
 def _shown_settings(recipe: AnyRecipe) -> dict[str, Any]:
-    """A system prompt is a part of every dialogue, so it stays on this machine as they do."""
-    return recipe.model_dump(exclude={"data": {"system_prompt"}})
+    """A system prompt, or the goal that makes one, is a part of every dialogue, so it stays here as they do."""
+    return recipe.model_dump(exclude={"data": {"system_prompt", "goal"}})
 
 
 def _start_wandb(recipe: AnyRecipe, folder: RunFolder) -> "wandb.Run":
@@ -140,8 +140,13 @@ def _run_options(recipe: AnyRecipe, folder: RunFolder) -> _RunOptions:
         "name": recipe.wandb.name or folder.path.resolve().name,
         "resume": "allow",
         "config": _shown_settings(recipe),
-        # Console capture is off because an error message may quote a dialogue.
-        "settings": wandb.Settings(console="off", save_code=False, disable_git=True, init_timeout=CONNECT_SECONDS),
+        "settings": wandb.Settings(
+            console="off",  # An error message may quote a dialogue.
+            x_disable_meta=True,  # The metadata has the command line, with any system prompt that a flag gave.
+            save_code=False,
+            disable_git=True,
+            init_timeout=CONNECT_SECONDS,
+        ),
     }
 
 

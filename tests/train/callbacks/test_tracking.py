@@ -16,7 +16,7 @@ def test_two_processes_without_a_login_make_one_offline_run_in_bf16(arguments, c
             *launcher("--multi_gpu", "--mixed_precision=bf16"),
             "-m",
             "headway.train",
-            *arguments("planner", tmp_path),
+            *arguments("planner", tmp_path, "--data.system_prompt", "You are Zebedee.", "--data.goal", "Sell quinces."),
         ]
         done = spawn(*command, env={"WANDB_MODE": None, "WANDB_BASE_URL": url})
     assert not requests and "recording offline" in done.stderr
@@ -38,6 +38,9 @@ def test_two_processes_without_a_login_make_one_offline_run_in_bf16(arguments, c
     assert validation_losses[-1] == summary(tmp_path)["validation"]["loss"]
     sent = b"".join(record.SerializeToString() for record in found)
     assert not any(m["content"].encode() in sent for d in read_jsonl(corpus / "train.jsonl") for m in d["messages"])
+    kept = b"".join(path.read_bytes() for path in file.parent.glob("files/*"))  # `wandb sync` uploads these too.
+    assert b"Zebedee" not in sent + kept
+    assert b"quinces" not in sent + kept
 
 
 @pytest.mark.slow
