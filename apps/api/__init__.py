@@ -21,9 +21,17 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from headway.apps.api.notebooks import run_blocking
-from headway.apps.api.options import ChatOptions, CorpusOptions, EvaluationOptions, ScoreOptions, TrialOptions, flag_of
+from headway.apps.api.options import (
+    ChatOptions,
+    CorpusOptions,
+    EvaluationOptions,
+    ScoreOptions,
+    TrialOptions,
+    check_keywords,
+    flag_of,
+)
 from headway.apps.api.results import PreparedCorpus, Results, Run
-from headway.apps.api.sources import Log, PathLike, as_file, json_value, open_log, with_scores
+from headway.apps.api.sources import Log, PathLike, as_file, corpus_path, json_value, open_log, with_scores
 from headway.core.console import reporting
 from headway.core.errors import HeadwayError
 
@@ -75,6 +83,7 @@ def dry_run(source: Log | None, *, corpus: str = "table", **options: Unpack[Corp
 def _prepare(source: Log | None, out: Path | None, corpus: str, options: dict[str, Any]) -> dict[str, Any]:
     from headway.apps.preparing import prepare_corpus
 
+    check_keywords(options, CorpusOptions)
     with ExitStack() as files:
         if options.get("outcomes") is not None:
             options["outcomes"] = files.enter_context(as_file(options["outcomes"], "outcomes"))
@@ -104,7 +113,9 @@ def train(
     from headway.train.config.recipe import load_recipe
     from headway.train.training import train as train_recipe
 
-    places = _given({"data.path": data, "output": output, "model.pretrained": model})
+    places = _given(
+        {"data.path": None if data is None else corpus_path(data), "output": output, "model.pretrained": model}
+    )
     entries = [
         *entries_of_mapping(json_value(settings or {}), "settings"),
         *entries_of_mapping(json_value(places), "train"),
@@ -145,6 +156,7 @@ def stream_scores(
     model: PathLike, dialogues: Log, *, out: PathLike | None = None, **options: Unpack[ScoreOptions]
 ) -> Iterator[dict[str, Any]]:
     """Yield what `score` returns, each as soon as it is known. The files are written after the last."""
+    check_keywords(options, ScoreOptions)
     name = _existing_model(model, "progression")
 
     from headway.apps.scoring.log_file import ScoreJob
@@ -179,12 +191,15 @@ def evaluate(
         chat: How language models and their judge are run, such as `{"max_tokens": 64}`.
         options: The command's other flags, such as `folds=5` or `judge="NAME@URL"`. Each is for one kind of model.
     """
+    check_keywords(options, EvaluationOptions)
+    check_keywords(chat or {}, ChatOptions)
+    folder = corpus_path(data)
     name = _existing_model(model, "progression", *_SPEAKING_STAGES)
 
     from headway.apps.api.evaluating import evaluate_any
 
     given = _given(json_value(options))
-    return run_blocking(lambda: evaluate_any(name, Path(data), split, _optional_path(report), given, chat or {}))
+    return run_blocking(lambda: evaluate_any(name, folder, split, _optional_path(report), given, chat or {}))
 
 
 @reporting()
@@ -217,6 +232,8 @@ def trial(
 
     if isinstance(systems, str | os.PathLike) or not systems:
         raise HeadwayError("systems must be a list of at least one run, Hub id or endpoint.")
+    check_keywords(options, TrialOptions)
+    check_keywords(chat or {}, ChatOptions)
     given = {**options, "env": {**(env_settings or {}), "path": env}, "output": output}
     settings = validated_options(TrialSettings, json_value(given))
     parsed = [System.parse(os.fspath(system)) for system in systems]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypedDict
+
+from headway.core.errors import HeadwayError, suggest
 
 if TYPE_CHECKING:
     from headway.apps.api.sources import Log, PathLike
@@ -105,6 +107,18 @@ class TrialOptions(TypedDict, total=False):
     logs_only: bool
     task: PathLike | None
     embedder: PathLike | None
+
+
+def check_keywords(given: Iterable[str], kind: type) -> None:
+    """Refuse a keyword that this kind of options lacks, and name the likely one."""
+    known = kind.__annotations__
+    for keyword in given:
+        if keyword in known:
+            continue
+        by_flag = {flag_of(name): name for name in ChatOptions.__annotations__}
+        chat_keyword = by_flag.get(flag_of(keyword)) if kind in (EvaluationOptions, TrialOptions) else None
+        hint = f"Give it as chat={{'{chat_keyword}': …}}." if chat_keyword else suggest(keyword, known)
+        raise HeadwayError(f"There is no option '{keyword}'. {hint}")
 
 
 def flag_of(keyword: str) -> str:

@@ -39,6 +39,16 @@ def is_frame(value: object) -> TypeGuard[DataFrame]:
     return pandas is not None and isinstance(value, pandas.DataFrame)
 
 
+def corpus_path(corpus: object) -> Path:
+    """Return the folder of a prepared corpus. Rows in memory are refused, without showing them."""
+    if not isinstance(corpus, str | os.PathLike):
+        raise HeadwayError(
+            f"data must be a prepared corpus or its folder, not a {type(corpus).__name__}. "
+            "Give what `api.prepare(rows, FOLDER)` returns."
+        )
+    return Path(corpus)
+
+
 @contextmanager
 def as_file(source: Log, name: str = "dialogues") -> Iterator[Path]:
     """Yield the path of a log, which exists for the length of the block.

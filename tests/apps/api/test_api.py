@@ -170,6 +170,27 @@ def test_a_language_model_is_evaluated_inside_an_event_loop(runs, corpus):
         api.evaluate(run, corpus, limit=0)
 
 
+@pytest.mark.parametrize("function", [api.train, api.evaluate])
+def test_rows_in_place_of_a_corpus_are_refused_and_not_shown(function, frame):
+    with pytest.raises(api.HeadwayError, match=r"^data must be a prepared corpus or its folder, not a DataFrame"):
+        function("responder/small", frame)
+
+
+@pytest.mark.parametrize(
+    ("call", "hint"),
+    [
+        (lambda: api.dry_run("chats.csv", outcom="sold"), "Did you mean 'outcome'"),
+        (lambda: api.score("run", "chats.csv", false_alarm=0.2), "Did you mean 'false_alarms'"),
+        (lambda: api.evaluate("run", "data", max_new_tokens=8), "Give it as chat={'max_tokens'"),
+        (lambda: api.evaluate("run", "data", chat={"max_new_tokens": 8}), "Did you mean 'max_tokens'"),
+        (lambda: api.trial(["run"], "deal", chat={"temprature": 0}), "Did you mean 'temperature'"),
+    ],
+)
+def test_a_wrong_keyword_is_refused_with_the_likely_one(call, hint):
+    with pytest.raises(api.HeadwayError, match=hint):
+        call()
+
+
 def test_an_interrupt_stops_the_work_before_it_reaches_the_cell():
     events = []
 
