@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from transformers import AutoTokenizer
 
 from headway.agents.answers import plan_shape
 from headway.agents.backend import BackendOptions, Backends
@@ -79,6 +80,23 @@ def test_the_recipes_system_prompt_wins_over_the_tasks_and_that_over_the_datas(r
 @pytest.mark.parametrize("text", [PROMPT, '{"name": "Ava"}', "---\nname: Ava", "!Be brief", "# Role", "[x]", "no"])
 def test_a_system_prompt_is_never_read_as_yaml(text):
     assert load_recipe("responder/small", ["--data.system_prompt", text]).data.system_prompt == text
+
+
+def test_a_files_name_is_not_taken_for_a_system_prompt(responder, tmp_path):
+    file = tmp_path / "prompt.txt"
+    file.write_text(PROMPT)
+    assert f"$(cat {file})" in refusal("train", *responder(tmp_path / "run", "--data.system_prompt", file))
+    longer_than_a_path = "Be kind. " * 1000
+    assert load_recipe("responder/small", ["--data.system_prompt", longer_than_a_path]).data.system_prompt
+
+
+def test_an_exported_adapter_reads_text_as_its_run_does(prompted, tiny, tmp_path):
+    """This base's config overrules the class that its tokenizer's files name, and an adapter has no config."""
+    export(prompted, tmp_path / "adapter")
+    exported, base = (AutoTokenizer.from_pretrained(folder) for folder in (tmp_path / "adapter", tiny("qwen2")))
+    text = "Order 1000 hasn'T come.\n\n(the blue one)"
+    assert exported.get_vocab() == base.get_vocab()
+    assert exported.encode(text) == base.encode(text)
 
 
 def test_a_model_without_a_system_prompt_is_asked_with_its_recipes_goal(responder, tiny, tmp_path):

@@ -1,5 +1,7 @@
 """Reading a recipe: its YAML, the recipes it extends, and the command line's overrides."""
 
+import os
+import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -42,6 +44,7 @@ def load_recipe(name: str, overrides: Sequence[str] = (), more: Sequence[Entry] 
         *_override_entries(overrides),
         *more,
     ]
+    _refuse_file_as_prompt(entries)
     family = _family_of(entries, file)
     settings = _merge(entries, family)
     try:
@@ -108,6 +111,16 @@ def _find_recipe(name: str, folder: Path) -> Path:
     if not path.is_file():
         raise HeadwayError(f"'{name}' is neither a shipped recipe nor a YAML file. {suggest(name, shipped_names())}")
     return path
+
+
+def _refuse_file_as_prompt(entries: Sequence[Entry]) -> None:
+    """Refuse a system prompt that is a file's name, since the model would be trained on the name itself."""
+    for entry in entries:
+        if entry.key == "data.system_prompt" and os.path.isfile(os.path.expanduser(str(entry.value))):
+            raise entry.error(
+                f"data.system_prompt is the prompt's own text, and {entry.value} is a file. "
+                f'Give its text, as in "$(cat {shlex.quote(str(entry.value))})". A task\'s file goes in data.task.'
+            )
 
 
 def _override_entries(overrides: Sequence[str]) -> Iterator[Entry]:

@@ -97,12 +97,15 @@ def _copy_files(location: str, names: tuple[str, ...], folder: Path) -> None:
 
 def _restore_tokenizer(folder: Path, base: str) -> None:
     trained = load_tokenizer(str(folder))
-    published = load_tokenizer(base)
-    same_tokens = trained.special_tokens_map == published.special_tokens_map
-    if not same_tokens or trained.backend_tokenizer.to_str() != published.backend_tokenizer.to_str():
-        return
     with TemporaryDirectory() as scratch:  # If a download fails, the export keeps all of its own files.
         _copy_files(base, TOKENIZER_FILES, Path(scratch))
+        # A model's config can overrule the tokenizer's class, and an adapter has none. So the base's files are tried
+        # as they would lie in the export.
+        _copy_files(str(folder), (_CONFIG,), Path(scratch))
+        published = load_tokenizer(scratch)
+        same_tokens = trained.special_tokens_map == published.special_tokens_map
+        if not same_tokens or trained.backend_tokenizer.to_str() != published.backend_tokenizer.to_str():
+            return
         _copy_files(scratch, TOKENIZER_FILES, folder)
     values = {name: getattr(trained, name) for name in _TOKENIZER_SETTINGS}
     changed = {name: value for name, value in values.items() if value != getattr(published, name)}
