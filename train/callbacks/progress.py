@@ -116,3 +116,7 @@ class Progress(Callback):
         if self._training_bar is not None:
             self._training_bar.close()
             self._training_bar = None
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        """Close the bar, so that the error starts on a line of its own."""
+        self.on_train_end(trainer, module)

@@ -72,7 +72,7 @@ def test_language_collapses_by_any_of_its_measures():
         assert has_collapsed(start | worse, start, MethodSettings())
 
 
-def test_a_failing_environment_names_its_line_and_the_run_resumes_exactly(words, shop, tmp_path):
+def test_a_failing_environment_names_its_line_and_the_run_resumes_exactly(words, shop, tmp_path, capsys):
     more = [*ADAM, "--trainer.max_steps=6", "--trainer.val_check_interval=3"]
     headway("train", *words(tmp_path / "whole", *more))
     command = ["train", *words(tmp_path / "run", *more)]
@@ -84,6 +84,7 @@ def test_a_failing_environment_names_its_line_and_the_run_resumes_exactly(words,
     calls.write_text("22")  # The first validation takes 9 calls, and the first step 12.
     assert re.search(r"shop\.py, line \d+: outcome.*nan", refusal(*command), re.IGNORECASE)
     assert saved_step() == 1
+    assert re.search(r"training:[^\n]*\n\Z", capsys.readouterr().err)  # The bar leaves the error a line of its own.
     calls.write_text("26")  # This falls within the validation after the third step.
     assert "shop.py, line" in refusal(*command)
     assert saved_step() == 2
