@@ -82,6 +82,31 @@ def _without(user: str, tail: Place | None) -> tuple[Any, ...]:
     return user, user, *(tail or (None, 0))
 
 
+def _delete_from(database: sqlite3.Connection, user: str, start: Place) -> int:
+    """Delete a conversation's turns from `start` on, and return how many there were.
+
+    A later reply in another conversation holds a copy of each note that it retrieved. The copies of the deleted notes
+    go too, and so does the reply's summary of them.
+    """
+    doomed = f"FROM turns WHERE {_IN_CONVERSATION} AND number >= ?"
+    notes = database.execute(
+        f"SELECT turn, text FROM notes WHERE turn IN (SELECT id {doomed})", (user, *start)
+    ).fetchall()
+    count = database.execute(f"DELETE {doomed}", (user, *start)).rowcount
+    if not notes:
+        return count
+    texts = {text for _, text in notes}
+    later = "SELECT id, message FROM turns WHERE user = ? AND id > ? AND json_valid(message)"
+    for reply_id, stored in database.execute(later, (user, min(turn for turn, _ in notes))).fetchall():
+        fields = json.loads(stored)
+        memory = fields.get("memory") or {}
+        if texts.intersection(memory.get("notes", ())):
+            memory["notes"] = [note for note in memory["notes"] if note not in texts]
+            memory.pop("recalled", None)
+            database.execute("UPDATE turns SET message = ? WHERE id = ?", (json.dumps(fields), reply_id))
+    return count
+
+
 class MemoryStore:
     """What an agent remembers of its users, in a file that only its owner can read.
 
@@ -180,8 +205,7 @@ class MemoryStore:
         with self._transaction() as database:
             database.execute("BEGIN IMMEDIATE")
             if replacing:
-                statement = f"DELETE FROM turns WHERE {_IN_CONVERSATION} AND number >= ?"
-                database.execute(statement, (user, conversation, first))
+                _delete_from(database, user, Place(conversation, first))
             if database.execute(_COUNT, (user, conversation)).fetchone() != (first,):
                 raise HeadwayError("Another process changed this conversation during the turn. Say it again.")
             for number, message in enumerate(said, first):
@@ -278,4 +302,4 @@ class MemoryStore:
         with self._transaction() as database:
             if conversation is None:
                 return database.execute("DELETE FROM turns WHERE user = ?", [user]).rowcount
-            return database.execute(f"DELETE FROM turns WHERE {_IN_CONVERSATION}", [user, conversation]).rowcount
+            return _delete_from(database, user, Place(conversation, 0))

@@ -2,9 +2,11 @@
 
 OpenAI's clients name no conversation. They send the whole history with each new message, and may have edited it, cut
 its beginning off or changed its system prompt. A history belongs to a stored conversation if the two agree up to and
-including a reply. A shared first message is not enough, since many chats begin with "Hello".
+including a reply. A shared first message is not enough, since many chats begin with "Hello". Nor is a reply that the
+client wrote enough to delete anything, since an app may put the same examples before every chat.
 """
 
+import re
 import uuid
 from collections.abc import Sequence
 from itertools import takewhile
@@ -21,6 +23,8 @@ _MOST_PLACES = 16  # If a message is stored more often than this, only its lates
 _QUOTABLE_TURNS = 8  # A request may be about any of so many of the user's latest turns.
 _QUOTE_CHARACTERS = 40  # A client may shorten what it quotes, so only a message's beginning is looked for.
 _LEAST_QUOTE_CHARACTERS = 12
+_TITLE = re.compile(r"\btitles?\b", re.IGNORECASE)
+_BY_CLIENT = "by_client"  # This field marks a stored reply that came in a request, and that the agent did not write.
 
 
 class Match(NamedTuple):
@@ -66,6 +70,15 @@ def _reply_indices(said: Sequence[Message]) -> list[int]:
     return [index for index in range(first_question, len(said)) if said[index].role == "assistant"]
 
 
+def _as_sent(said: Sequence[Message]) -> list[Message]:
+    """Return turns that a client supplied, with its replies marked as such."""
+    return [turn.model_copy(update={_BY_CLIENT: True}) if turn.role == "assistant" else turn for turn in said]
+
+
+def _is_by_agent(turn: Message) -> bool:
+    return turn.role == "assistant" and not getattr(turn, _BY_CLIENT, False)
+
+
 def _overlaps(store: MemoryStore, user: str, said: Sequence[Message]) -> list[_Overlap]:
     """Return the overlaps that show the request to belong to a conversation, the latest first."""
     digests = [digest_of(message.role, message.content) for message in said]
@@ -85,6 +98,8 @@ def _overlaps(store: MemoryStore, user: str, said: Sequence[Message]) -> list[_O
         overlap = _Overlap(start, shared, len(said) - shared, left)
         # A request without a reply can only be a conversation's first, sent again.
         belongs = shared > replies[0] if replies else overlap.is_answered and start.number == 0
+        if belongs and overlap.left and not overlap.is_answered:
+            belongs = any(map(_is_by_agent, store.turns(user, start, shared)))
         if belongs:
             overlaps.append(overlap)
     return overlaps
@@ -110,13 +125,13 @@ def find_conversation(store: MemoryStore, user: str, spoken: Sequence[Message], 
     if best.left and best.unshared and len(equally_near) > 1:
         return None  # This edits one of several conversations that begin alike. A wrong guess would delete turns.
     known = min(best.shared, len(said) - 1)
-    revision = Revision(kept=best.start.number + known, added=said[known:-1], sent=spoken[:-1])
+    revision = Revision(kept=best.start.number + known, added=_as_sent(said[known:-1]), sent=spoken[:-1])
     return Match(best.start.conversation, revision, best.is_answered)
 
 
 def new_conversation(spoken: Sequence[Message]) -> Match:
     """Begin a conversation with these turns."""
-    return Match(f"{_AUTOMATIC}{uuid.uuid4().hex[:12]}", Revision(kept=0, added=spoken[:-1]))
+    return Match(f"{_AUTOMATIC}{uuid.uuid4().hex[:12]}", Revision(kept=0, added=_as_sent(spoken[:-1])))
 
 
 def is_about_a_chat(store: MemoryStore, user: str, spoken: Sequence[Message]) -> bool:
@@ -127,11 +142,11 @@ def is_about_a_chat(store: MemoryStore, user: str, spoken: Sequence[Message]) ->
     """
     if _reply_indices(spoken):
         return False
-    text = " ".join(word for message in spoken for word in message.content.split())
+    text = " ".join(word for message in spoken if message.role != "assistant" for word in message.content.split())
     for turn in store.latest_turns(user, _QUOTABLE_TURNS):
         beginning = " ".join(turn.content.split())[:_QUOTE_CHARACTERS]
-        if turn.role == "assistant" and len(beginning) >= _LEAST_QUOTE_CHARACTERS and beginning in text:
+        if _is_by_agent(turn) and len(beginning) >= _LEAST_QUOTE_CHARACTERS and beginning in text:
             return True
-        if turn.role == "user" and "title" in text.replace(beginning, "").lower() and beginning in text:
+        if turn.role == "user" and beginning in text and _TITLE.search(text.replace(beginning, "")):
             return True
     return False

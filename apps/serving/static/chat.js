@@ -29,6 +29,9 @@ function setDraft(text) {
   box.style.height = `${box.scrollHeight + 2}px`;
 }
 
+// What a user has not sent waits under this key while the page is another user's.
+const draftKey = (name) => `draft of ${name}`;
+
 function report(error) {
   if (!(error instanceof Fault)) throw error;
   byId("fault").textContent = error.message;
@@ -127,7 +130,7 @@ async function refresh() {
   if (asked.user !== user || asked.conversation !== conversation) return;
   stored = read;
   listed = conversations;
-  if (unanswered?.conversation === conversation && isStored(unanswered, read)) {
+  if (unanswered?.user === user && unanswered.conversation === conversation && isStored(unanswered, read)) {
     if (box.value.startsWith(unanswered.content)) setDraft(box.value.slice(unanswered.content.length).trimStart());
     unanswered = null;
   }
@@ -163,8 +166,13 @@ async function deleteConversation(name, title) {
 
 // Put a message back into the box, ahead of whatever has been typed since, and say what became of it.
 async function takeBack(sent, fault) {
-  setDraft([sent.content, box.value].filter(Boolean).join("\n"));
+  const ahead = (draft) => [sent.content, draft].filter(Boolean).join("\n");
   unanswered = unanswered?.position === sent.position && sent.content.startsWith(unanswered.content) ? unanswered : sent;
+  if (sent.user !== user) {
+    sessionStorage[draftKey(sent.user)] = ahead(sessionStorage[draftKey(sent.user)]);
+    throw new Fault(`The message from ${sent.user} got no reply. It is in the box when you talk as ${sent.user} again.`, fault.status);
+  }
+  setDraft(ahead(box.value));
   await refresh().catch(() => {});
   if (!unanswered && isStored(sent, stored)) return; // Only the response was lost.
   let cause = fault.message;
@@ -192,7 +200,7 @@ async function send() {
       sent.reply += piece;
       showPending();
     }
-    byId("announcement").textContent = sent.reply;
+    byId("announcement").textContent = sent.user === user ? sent.reply : "";
     await refresh();
   } catch (error) {
     if (!(error instanceof Fault)) throw error;
@@ -237,9 +245,17 @@ byId("new").onclick = () => {
   location.hash = newName();
 };
 byId("user").onchange = reporting(async () => {
+  sessionStorage[draftKey(user)] = box.value;
   user = byId("user").value.trim() || settings.user;
+  setDraft(sessionStorage[draftKey(user)] ?? "");
   byId("user").value = user;
   localStorage.user = user;
+  // The last user's words go at once, since the server may be slow to answer, or down.
+  listed = [];
+  stored = EMPTY;
+  byId("announcement").textContent = "";
+  showList();
+  showConversation();
   await openLatest();
 });
 for (const button of byId("views").children) button.onclick = () => showView(button.dataset.view);

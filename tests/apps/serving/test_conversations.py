@@ -164,6 +164,38 @@ def test_chats_that_begin_alike_never_cut_each_other_short(client, endpoint, fil
     assert stored(file) == [first, second, either]
 
 
+def test_chats_that_open_with_the_same_examples_are_all_kept(client, file):
+    examples = ["Is this an example?", "Yes, this is an example."]
+    first = ask(client, *ask(client, *examples, "One."), "More.")
+    second = ask(client, *examples, "Two.")
+    second = ask(client, *second[:-1])
+    assert stored(file) == [first, second]
+    assert [first, second, ask(client, *examples, "Three.")] == stored(file)
+
+
+def test_a_greeting_or_a_word_like_title_does_not_make_a_title_request(client, file):
+    greeting = "Welcome to the shop. How can I help?"
+    opening = [{"role": "assistant", "content": greeting}]
+    chats = [[greeting, *ask(client, text, opening=opening)] for text in ("Hello", "A refund, please.")]
+    chats.append(ask(client, "Hello, am I entitled to a refund?"))
+    assert stored(file) == chats
+
+
+@pytest.mark.parametrize("by_edit", [False, True])
+def test_deleted_words_leave_the_replies_that_retrieved_them(client, assistant, file, by_edit):
+    chat = ask(client, *ask(client, "Hello."), "I have a zebra.")
+    other = say(client, "What do I have?", user="ann")
+    assert "User: I have a zebra." in other.memory["notes"]
+    if by_edit:
+        ask(client, *chat[:2], "I have a lion.")
+    else:
+        _, oldest = MemoryStore(file).conversations("ann")
+        assistant.submit(assistant.conversations.delete("ann", oldest.name)).result()
+    memory = MemoryStore(file).last_reply("ann", other.conversation).memory
+    assert memory.notes == ["User: Hello."] * by_edit and not memory.recalled
+    assert b"zebra" not in file.read_bytes()
+
+
 def test_a_client_may_trim_the_history_and_change_its_system_prompt(client, endpoint, file):
     chat = []
     for number in range(4):

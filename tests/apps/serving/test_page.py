@@ -137,6 +137,28 @@ def test_conversations_are_started_resumed_and_deleted_by_keyboard(page, server)
     expect(page.locator("#conversations li")).to_have_count(0)
 
 
+def test_one_users_words_are_not_left_on_the_page_for_the_next(page, server, endpoint):
+    def talk_as(name):
+        page.fill("#user", name)
+        page.press("#user", "Enter")
+
+    visit(page, server.start())
+    talk(page, "A zebra.")
+    with holding(endpoint, (400, b"no")):
+        submit(page, "A lion.")
+        page.fill("#text", "A draft.")
+        talk_as("bob")
+    expect(page.locator("#fault")).to_contain_text("from user got no reply")
+    expect(page.locator("#text")).to_have_value("")
+    talk_as("user")
+    expect(page.locator("#text")).to_have_value("A lion.\nA draft.")
+    expect(page.locator("#messages li")).to_have_count(2)
+    server.stop()
+    talk_as("bob")
+    expect(page.locator("#fault")).not_to_be_empty()
+    assert "zebra" not in page.text_content("body")
+
+
 def test_shift_enter_and_pasting_make_one_message_of_several_lines(page, server):
     visit(page, server.start())
     page.keyboard.type("One")
