@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future, wait
@@ -69,9 +70,9 @@ class Assistant:
         self,
         pipeline: str | Path | None = None,
         *,
-        agent: str | None = None,
-        generator: str | None = None,
-        progression: str | None = None,
+        agent: str | os.PathLike[str] | None = None,
+        generator: str | os.PathLike[str] | None = None,
+        progression: str | os.PathLike[str] | None = None,
         rollouts: str | None = None,
         false_alarms: float | None = None,
         task: str | None = None,
@@ -85,9 +86,9 @@ class Assistant:
         cache_until_first_message: bool = False,
     ) -> None:
         products = products_of(Path(pipeline)) if pipeline else {}
-        agent = agent or products.get("planner")
-        generator = generator or products.get("generator")
-        progression = progression or products.get("progression")
+        agent = os.fspath(agent) if agent else products.get("planner")
+        generator = os.fspath(generator) if generator else products.get("generator")
+        progression = os.fspath(progression) if progression else products.get("progression")
         if (goal or task) and agent and training_info(agent).get("has_system_prompt"):
             log.warning("%s was tuned with a system prompt of its own, so it is not told the task's goal.", agent)
         task = task or products.get("task")

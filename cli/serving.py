@@ -17,7 +17,6 @@ from headway.cli.chat_models import (
 from headway.cli.decoding import add_rollouts_flag
 from headway.cli.flags import FlagGroup
 from headway.cli.values import port_number, positive_number
-from headway.core.errors import HeadwayError, import_extra
 
 if TYPE_CHECKING:
     from headway.apps.assistant import Assistant
@@ -50,6 +49,7 @@ def add_assistant_flags(group: FlagGroup) -> None:
 def open_assistant(options: Namespace, cache_until_first_message: bool = False) -> "Assistant":
     """Load the assistant that the flags describe. Only `serve` has a use for one that cannot reply."""
     from headway.apps.assistant import Assistant
+    from headway.core.errors import HeadwayError
 
     assistant = Assistant(
         options.pipeline,
@@ -92,6 +92,8 @@ def _flags_given(options: Namespace) -> dict[str, str]:
 
 def _refuse_agent_flags(options: Namespace) -> None:
     """Refuse the flags that only an agent would heed."""
+    from headway.core.errors import HeadwayError
+
     for name, flag in _flags_given(options).items():
         if name not in ("progression", *_SERVER_OPTIONS):
             raise HeadwayError(f"{flag} needs an --agent or a --generator.")
@@ -99,6 +101,8 @@ def _refuse_agent_flags(options: Namespace) -> None:
 
 def refuse_server_flags(options: Namespace) -> None:
     """Refuse the flags that a chat in the terminal would not heed."""
+    from headway.core.errors import HeadwayError
+
     for name, flag in _flags_given(options).items():
         if name in _SERVER_OPTIONS:
             raise HeadwayError(f"{flag} needs --web.")
@@ -106,6 +110,8 @@ def refuse_server_flags(options: Namespace) -> None:
 
 def serve_assistant(options: Namespace, with_page: bool) -> None:
     """Serve the assistant until Ctrl-C. `with_page` adds the chat page, which needs the flags of `chat`."""
+    from headway.core.errors import import_extra
+
     import_extra("uvicorn", "serve")
     import_extra("starlette", "serve")
 
@@ -124,6 +130,7 @@ def serve_assistant(options: Namespace, with_page: bool) -> None:
 def _corpus_for_map(options: Namespace) -> Path | None:
     """Return the corpus from which the page's map is drawn: the one that was named, or else the pipeline's."""
     from headway.apps.pipeline import products_of
+    from headway.core.errors import HeadwayError
 
     if options.data and not (options.progression or options.pipeline):
         raise HeadwayError("--data needs a --progression model, which draws the map.")

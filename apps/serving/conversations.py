@@ -118,6 +118,10 @@ class Conversations:
             await self._settle(user)
             self._open.pop((user, name), None)
             self._in_ram.pop((user, name), None)
+            # The user's other conversations may show notes from this one, so their last turns are read again.
+            for key, opened in self._open.items():
+                if key[0] == user and key not in self._locks:
+                    opened.last_turn = None
             return self.store.erase(user, name)
 
     async def close(self) -> None:

@@ -59,7 +59,10 @@ def status_and_message(error: Exception) -> tuple[int, str]:
         return 400, f"{first_problem(error)}."
     if isinstance(error, Refusal):
         return error.status, str(error)
-    for kind, status in ((OutOfStep, 409), (StepFailure, 502), (EndpointUnusable, 502), (HeadwayError, 400)):
+    if isinstance(error, EndpointUnusable):  # A provider's answer may quote the key, or tell of the account.
+        log.error("%s", error)
+        return 502, "The server cannot use its model's endpoint. Its log has the cause."
+    for kind, status in ((OutOfStep, 409), (StepFailure, 502), (HeadwayError, 400)):
         if isinstance(error, kind):
             return status, str(error)
     log.error("A request failed.", exc_info=error)

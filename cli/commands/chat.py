@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from headway.cli import serving
-from headway.core.errors import HeadwayError
 
 HELP = "talk to an agent, in the terminal or a browser"
 
@@ -20,6 +19,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     """Serve the chat page, or talk in the terminal until the input ends."""
+    from headway.core.errors import HeadwayError
+
     if options.web:
         if options.conversation:
             raise HeadwayError("--conversation is for the terminal. The page lists all of a user's conversations.")

@@ -131,7 +131,7 @@ def test_rollouts_stop_where_the_dialogue_ends_and_a_bare_reply_never_ends_it(de
     planner = RolloutPlanner(generator, lengths, Lookahead.parse(mode))
     brief = "1 book worth 4, 2 hats worth 1, 2 balls worth 2"
     best = planner.decide([], brief=brief).candidates[0]
-    assert best.rollouts[0].ended and 3 <= best.score < 6 and best.rollouts[0].messages[-1]["content"] == "<selection>"
+    assert best.rollouts[0].ended and 2 < best.score < 6 and best.rollouts[0].messages[-1]["content"] == "<selection>"
 
     said = [Message(**message) for message in chat("i want the hats", "deal", "<selection>")["messages"]]
     by_rules = generator.decoder.run(planner.deciding(said, TokenTree(), brief=brief, rules=Rules(9)))

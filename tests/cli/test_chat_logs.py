@@ -9,10 +9,12 @@ import torch
 
 from headway.agents.backend import BackendOptions, Backends
 from headway.apps.assistant import Assistant
+from headway.apps.serving.turns import Question
 from headway.datamodules.schema import Message
 from headway.datamodules.text.prompts import Prompt
 from headway.models.families.base import DialogueModule
 from headway.models.families.planner import PlannerModule
+from headway.models.loading.trained_task import TASK_FILES, TASK_NOTES
 from headway.models.scoring import load_scorer
 from headway.train.publish.export import export
 from support.chats import SYSTEM, TOOLS, answered, calling, result, said, tool_chat
@@ -43,11 +45,11 @@ def asked(model, tiny, *messages):
     """The texts that the model is given to continue, in one turn of a served dialogue."""
     options = BackendOptions(temperature=0, max_tokens=2)
     prompts = []
-    with Assistant(agent=str(model), embedder=str(tiny("roberta")), task="persuasion", options=options) as assistant:
+    with Assistant(agent=model, embedder=str(tiny("roberta")), task="persuasion", options=options) as assistant:
         backend = assistant.backends[str(model)]
         search = backend._search
         backend._search = lambda cache, tokens, *rest: prompts.append(tokens) or search(cache, tokens, *rest)
-        assistant.submit(assistant.answer([*messages, said("Hello.")], None)).result()
+        assistant.submit(assistant.answer(Question([*messages, said("Hello.")], None))).result()
     return [backend.renderer.decode(prompt) for prompt in prompts]
 
 
@@ -83,9 +85,9 @@ def test_what_is_pushed_does_not_hold_the_system_prompt(tuned, tmp_path):
 
 
 def test_a_model_of_version_1_still_has_its_goal_before_the_system_prompt(tuned, tiny, tmp_path):
-    model = shutil.copytree(tuned / "model", tmp_path / "model")
+    model = shutil.copytree(tuned / "model", tmp_path / "model", ignore=shutil.ignore_patterns(*TASK_FILES))
     notes = json.loads((model / "headway.json").read_text())
-    del notes["chat_format"], notes["has_system_prompt"]
+    notes = {key: value for key, value in notes.items() if key not in ("chat_format", *TASK_NOTES)}
     (model / "headway.json").write_text(json.dumps(notes | {"format_version": 1}))
     (prompt,) = asked(model, tiny, SYSTEM)
     assert prompt.startswith("<|im_start|>system\nYour goal") and f"language.\n\n{SYSTEM['content']}<" in prompt

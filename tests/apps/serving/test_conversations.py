@@ -152,7 +152,7 @@ def test_a_new_chat_has_its_own_transcript_and_the_users_memory(client, endpoint
     first = ask(client, *ask(client, "Hello."), "My dog is Biscuit.")
     answer = say(client, "Hello.", safety_identifier="ann", user="")
     assert "User: My dog is Biscuit." in answer.memory["notes"] and len(answer.memory["states"]) == 2
-    assert "Biscuit" not in steps(endpoint, "text")[-1]
+    assert [message["role"] for message in json.loads(steps(endpoint, "text")[-1])] == ["system", "user"]
     assert stored(file) == [first, ["Hello.", answer.choices[0].message.content]]
 
 
@@ -201,8 +201,8 @@ def test_a_client_may_trim_the_history_and_change_its_system_prompt(client, endp
     for number in range(4):
         opening = [{"role": "system", "content": f"It is {number} o'clock."}]
         chat += ask(client, *chat[-2:], f"Message {number}.", opening=opening)[-2:]
-    shown = steps(endpoint, "text")[-1]
-    assert "3 o'clock" in shown and "Message 2." in shown and "Message 1." not in shown
+    system, *history = (message["content"] for message in json.loads(steps(endpoint, "text")[-1]))
+    assert "3 o'clock" in system and history[0] == "Message 2." and len(history) == 3
     assert stored(file) == [["It is 0 o'clock.", *chat]]
 
 
