@@ -29,7 +29,6 @@ BRIEFLY = {
     "trial": ["--limit=2", "--env.turns=1"],
     "judge": ["--limit=2"],
     "evaluate": ["--folds=0"],
-    "chat": ["--port=0", "--rollouts=2x1x1", *_SHORT],
     "serve": ["--port=0"],
 }
 
@@ -43,6 +42,9 @@ def briefly(words):
         return [*own_flags, *_ONE_STEP * trains]
     if words[0] == "evaluate" and is_language_model(words[1]):
         return _FEW_REPLIES
+    if words[0] == "chat":
+        ranks = "--progression" in words or not words[1].startswith("--")
+        return [*["--port=0"] * ("--web" in words), *["--rollouts=2x1x1"] * ranks, *_SHORT]
     if words[0] != "train":
         return BRIEFLY.get(words[0], [])
     more = {"planner": ["--data.generated_plans=0"], "clusters": ["--clusters.k=3", "--clusters.recency=0"]}
@@ -56,7 +58,10 @@ def run(words):
         assert launch.module and (not launch.config_file or Path(launch.config_file).exists())
         words = ["headway", *["train"] * (launch.training_script == "headway.train"), *launch.training_script_args]
     words = words[1:]
-    if "--push" in words:  # tests/train pushes to a stand-in for the Hub
+    if "--help" in words:
+        with pytest.raises(SystemExit, match="0"):
+            build_parser().parse_args(words)
+    elif "--push" in words:  # tests/train pushes to a stand-in for the Hub
         build_parser().parse_args(words)
     elif "--hub.repo" in words:
         load_recipe(words[1], words[2:])

@@ -107,7 +107,11 @@ def padded_step(module, data, segments):
         ("progression", "roberta"),
     ],
 )
-def test_a_training_pass_with_dropout_costs_the_same_launches_for_512_and_4096_tokens(arguments, family, architecture):
+def test_a_training_pass_with_dropout_costs_the_same_launches_for_512_and_4096_tokens(
+    arguments, family, architecture, monkeypatch
+):
+    # On some CPUs, products of many rows go to oneDNN, which a GPU never uses.
+    monkeypatch.setattr("headway.models.kernels.linear._HAS_ONEDNN", False)
     module, data = build(arguments, family, architecture, "--model.dropout=0.1", "--data.batch_tokens=4096")
     random = Random(0)
 
