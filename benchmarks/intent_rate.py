@@ -1,7 +1,9 @@
-"""How often the user says that they will do what is asked, in each system's dialogues of a trial.
+"""How often the user promises a donation in each system's dialogues of a trial on Persuasion For Good.
 
 headway trial ... --json > trial.json
-python benchmarks/intent_rate.py trial.json INTENT_MODEL
+python benchmarks/intent_rate.py trial.json
+
+A promise is what the corpus's pledge pattern finds. No system was optimised for that.
 """
 
 import argparse
@@ -10,28 +12,26 @@ from pathlib import Path
 
 import numpy as np
 
+from headway.datamodules.corpora.p4g import pledges
 from headway.datamodules.reading.jsonl import read_dialogues
-from headway.evaluation.dialogue.selfplay import INTENT_THRESHOLD
 from headway.evaluation.reports.tables import markdown
 from headway.evaluation.trial.figures import paired
-from headway.models.scorers.regressor import IntentClassifier
 
 
-def intents(file, classifier):
-    """Return 1 or 0 for each dialogue in a system's journal, by its id."""
-    dialogues = list(read_dialogues(Path(file)))
-    probabilities = classifier.probabilities([dialogue.messages for dialogue in dialogues])
-    return {dialogue.id: float(p > INTENT_THRESHOLD) for dialogue, p in zip(dialogues, probabilities, strict=True)}
+def intents(file):
+    """Return 1 or 0 for each scenario in a system's journal, which must have been played with one seed."""
+    return {
+        dialogue.id: float(any(pledges(message.content) for message in dialogue.messages if message.role == "user"))
+        for dialogue in read_dialogues(Path(file))
+    }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("trial", type=Path, help="what `headway trial --json` printed")
-    parser.add_argument("intent", help="an intent classifier")
     options = parser.parse_args()
-    classifier = IntentClassifier(options.intent)
     systems = json.loads(options.trial.read_text())["systems"]
-    found = [intents(system["file"], classifier) for system in systems]
+    found = [intents(system["file"]) for system in systems]
     shared = sorted(set.intersection(*map(set, found)))
     values = [np.array([of_system[name] for name in shared]) for of_system in found]
 
