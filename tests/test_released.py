@@ -17,6 +17,7 @@ import pytest
 
 from headway.agents.settings import Parts
 from headway.apps.assistant import Assistant
+from headway.apps.serving.turns import Question
 from headway.datamodules.schema import Message
 from headway.datamodules.text.prompts import answers_of
 from support import released_commands
@@ -306,7 +307,7 @@ def test_a_chat_model_is_still_asked_the_prompts_that_it_was_trained_on(released
             backend = assistant.backends[model]
             backend.complete = partial(answer_as_trained, backend, answer, asked)
             for messages in chats:
-                assistant.submit(assistant.answer(messages[:-1], None)).result()
+                assistant.submit(assistant.answer(Question(messages[:-1], None))).result()
         trained_on = [record["prompt"] for record in read_jsonl(tmp_path / f"{name}.jsonl")]
         assert len(asked) == (6 if name == "planner" else 2)
         assert sorted(map(json.dumps, asked)) == sorted(map(json.dumps, trained_on))

@@ -1,9 +1,10 @@
 """What the families of causal language models share: next-token loss over token trees."""
 
 import math
+from functools import cached_property
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from headway.core.errors import HeadwayError
@@ -61,13 +62,20 @@ class CausalModule(DialogueModule):
             return fixed | pad_labels(batch, len(fixed["tokens"]))
         return fixed | {"label_source": batch["label_source"], "label": batch["label"]}
 
+    @cached_property
+    def _pads_rows_on_cpu(self) -> bool:
+        """Padding would change which units dropout draws, and so the weights that a seeded run reaches."""
+        layers = (layer for layer in self.network.modules() if isinstance(layer, nn.Dropout))
+        has_dropout = attention_dropout(self.config) or any(layer.p for layer in layers)
+        return is_narrow(self.config) and not has_dropout
+
     def network_inputs(self, batch: Tensors) -> dict[str, object]:
         """Return the network's arguments for a micro-batch."""
         if "subtree_end" not in batch:
             return {"input_ids": batch["tokens"][None], "use_cache": False}
         if not self.reads_trees:
             raise ValueError(f"{self.config.model_type} models cannot read token trees: set token_tree to false.")
-        if is_narrow(self.config) and not takes_gpu_path(self.device):
+        if self._pads_rows_on_cpu and not takes_gpu_path(self.device):
             batch = batch | pad_tree(batch, _NARROW_CPU_MULTIPLE)
         tokens = batch["tokens"][None]
         branches = None
