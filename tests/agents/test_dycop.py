@@ -161,6 +161,7 @@ def test_a_fact_from_turn_2_is_retrieved_at_turn_55_after_a_restart(endpoint, tm
     assert turn.memory.notes[0] == f"User: {said[1]}" and asked["text"].count("Biscuit") == 1
 
 
+@pytest.mark.slow
 def test_a_prompt_stays_bounded_after_500_turns(endpoint):
     talk(endpoint, [f"Message {number:03}." for number in range(500)], parts=Parts(planner=False, retriever=False))
     sizes = [len(request["text"]) for request in endpoint.requests]

@@ -114,6 +114,7 @@ def test_contexts_with_an_early_pledge_are_left_out(tmp_path):
     assert [context.id for context in contexts] == ["2"] and list(counts.values()) == [3, 2, 1]
 
 
+@pytest.mark.slow
 def test_the_report_shows_the_modes_side_by_side(words, finished, tmp_path):
     headway(*words, "--output", finished, "--report", tmp_path / "report.html")
     with opened((tmp_path / "report.html").as_uri()) as page:

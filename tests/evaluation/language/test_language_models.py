@@ -77,6 +77,7 @@ def test_a_generators_margin_is_that_of_plain_transformers(runs, tmp_path):
     assert "does not differ significantly" in found["verdict"][1]
 
 
+@pytest.mark.slow
 def test_an_export_gives_its_runs_figures_and_a_wrong_base_is_refused(runs, corpus, tiny, tmp_path):
     headway("export", runs("generator"), "--to", tmp_path / "export")
     assert "Name that model with --base" in refusal("evaluate", tmp_path / "export", "--data", corpus)

@@ -118,6 +118,7 @@ def test_an_export_is_asked_and_sampled_as_its_run_is(runs, tmp_path, flags):
     assert "Headway responder model" in card and "Plans a turn" not in card and "vllm serve" in card
 
 
+@pytest.mark.slow
 def test_a_planners_template_has_the_instructions_that_it_was_trained_with(runs, arguments, tmp_path):
     headway("export", runs("planner"), "--to", tmp_path / "export")
     headway("preview", *arguments("planner", tmp_path / "unused"), "--dump", tmp_path / "examples")
