@@ -1,4 +1,7 @@
-"""The schemas of a dialogue and its parts, and basic operations on them. docs/formats.md describes them for users."""
+"""The schemas of a dialogue and its parts, and basic operations on them.
+
+docs/reference/formats.md describes them for users.
+"""
 
 import hashlib
 import json

@@ -116,13 +116,13 @@ def test_its_commands_run(page, tiny, sample, cards, runs, frozen, endpoint, tmp
         for words in commands(block) if not language else ():
             run(words)
     if page.stem == "tutorial":
-        exec(blocks(ROOT / "docs/serving.md")[0][1], {})  # the Python API, on the tutorial's folder
+        exec(blocks(ROOT / "docs/agents/serving.md")[0][1], {})  # the Python API, on the tutorial's folder
         assert json.loads(headway("memory", "memory.db")) == {"ann": 2}
 
 
 def test_the_recipes_tasks_and_corpus_that_it_shows_load(tmp_path, monkeypatch):
     def example(page, language):
-        return next(block for kind, block in blocks(ROOT / f"docs/{page}.md") if kind == language)
+        return next(block for kind, block in blocks(next(ROOT.glob(f"docs/**/{page}.md"))) if kind == language)
 
     for name in ("recipes", "agent", "own-prompt"):
         (tmp_path / f"{name}.yaml").write_text(example(name, "yaml"))

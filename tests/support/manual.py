@@ -9,7 +9,7 @@ from openpyxl import load_workbook
 
 from support.commands import ROOT, read_jsonl
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MODELS = {
     "roberta": "FacebookAI/roberta-base FacebookAI/roberta-large distilbert/distilroberta-base "
     "sentence-transformers/all-MiniLM-L6-v2 sentence-transformers/all-mpnet-base-v2 "

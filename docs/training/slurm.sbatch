@@ -1,5 +1,5 @@
 #!/bin/bash
-# sbatch docs/slurm.sbatch planner/qwen2.5-7b-lora --output /shared/runs/planner
+# sbatch docs/training/slurm.sbatch planner/qwen2.5-7b-lora --output /shared/runs/planner
 #
 # Two minutes before the time limit SLURM sends SIGTERM, and Headway saves. A requeued or resubmitted job resumes.
 #SBATCH --nodes=2
