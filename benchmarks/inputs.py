@@ -30,6 +30,8 @@ class Inputs:
     steps: bool
     chat_model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     embedder: str = DEFAULT_EMBEDDER
+    llama_cpp: Path | None = None
+    toy: bool = False
 
     def _made(self, name, *command):
         path = self.folder / name

@@ -63,10 +63,14 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="draws the inputs")
     parser.add_argument("--peer-tokens", type=int, metavar="N", help="time TRL's planner on a sample, and scale")
     parser.add_argument("--no-steps", action="store_true", help="leave out the tables of optimisations")
+    parser.add_argument(
+        "--llama-cpp", type=Path, metavar="FOLDER", help="holds bin/llama-server, for the rows against it"
+    )
     options = parser.parse_args()
     inputs = Inputs(
         options.folder.resolve(), options.data, options.cards, options.seed, options.peer_tokens, not options.no_steps
     )
+    inputs.llama_cpp = options.llama_cpp
     rows, as_cells = [], partial(cells, rate := machine_rate())
     for name, size in ((name, size) for name in options.only for size in options.sizes):
         for row in FEATURES[name](name, inputs, size):
