@@ -12,19 +12,16 @@ import json
 import os
 import random
 import shutil
-import socket
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
-
-from openai import APIError, OpenAI
+from tempfile import TemporaryDirectory
 
 from headway.apps import api
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.schema import spoken_turns
+
+from local_server import free_port, serving
 
 TRANSFORMERS_4 = ("transformers==4.57.6", "huggingface-hub==0.36.2", "tokenizers==0.22.2")
 CONTEXTS = 12
@@ -70,38 +67,6 @@ def plain_transformers(folder, chats, packages=None):
     return json.loads(done.stdout)
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def serving(command, port, **variables):
-    """Start a server on this machine, and yield a client once it answers."""
-    client = OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0)
-    with TemporaryFile("w+") as log:
-        server = subprocess.Popen(list(map(str, command)), env=os.environ | variables, stdout=log, stderr=log)
-        try:
-            while not answers(client):
-                if server.poll() is not None:
-                    log.seek(0)
-                    sys.exit(log.read()[-3000:])
-                time.sleep(0.5)
-            yield client
-        finally:
-            server.terminate()
-            server.wait()
-
-
-def answers(client):
-    try:
-        client.models.list()
-    except APIError:
-        return False
-    return True
-
-
 def served(client, chats, **options):
     """Return each reply, and its prompt's length if the server tells it. Streaming keeps an unfinished sentence."""
     replies = []
@@ -118,14 +83,14 @@ def from_gguf(folder, chats):
     if shutil.which("llama-server"):
         port = free_port()
         command = ["llama-server", "--model", folder / "model.gguf", "--jinja", "--port", port, "--threads", 1]
-        with serving([*command, "--ctx-size", 2048], port) as client:
+        with serving([*command, "--ctx-size", 2048], port) as (client, _):
             yield "llama-server", served(client, chats, **greedy)
     if shutil.which("ollama"):
         port = free_port()
         place = {"OLLAMA_HOST": f"127.0.0.1:{port}", "HOME": str(folder / "ollama"), "OLLAMA_NO_CLOUD": "1"}
         with (folder / "Modelfile").open("a") as modelfile:
             print("PARAMETER num_thread 1", file=modelfile)
-        with serving(["ollama", "serve"], port, **place) as client:
+        with serving(["ollama", "serve"], port, **place) as (client, _):
             creating = ["ollama", "create", "headway", "--file", "Modelfile"]
             subprocess.run(creating, cwd=folder, env=os.environ | place, check=True, capture_output=True)
             yield "ollama", served(client, chats, **greedy)
@@ -135,7 +100,8 @@ def replies_by_program(options, scratch):
     chats = contexts_of(options.data)
     port = free_port()
     command = [sys.executable, "-m", "headway.cli", "serve", "--agent", options.run, "--port", port]
-    with serving([*command, "--temperature=0", f"--max-new-tokens={REPLY_TOKENS}", "--precision=fp32"], port) as client:
+    command += ["--temperature=0", f"--max-new-tokens={REPLY_TOKENS}", "--precision=fp32"]
+    with serving(command, port) as (client, _):
         yield "headway serve", served(client, chats)
     folder = api.export(options.run, scratch / "merged", merge=True)
     for packages in dict.fromkeys([None, options.transformers_4]):
