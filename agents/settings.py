@@ -146,15 +146,32 @@ class EnvironmentSettings(Settings):
 
     flags: ClassVar[str] = "--env.{}"
 
-    path: str = Field(min_length=1, description="deal, a prepared corpus, a file of role cards or a Python file")
+    path: str = Field(
+        min_length=1, description="the environment: deal, a prepared corpus, a file of role cards or a Python file"
+    )
     user: str | None = Field(None, description="the generator, chat model or endpoint that plays the user")
-    progression: str | None = Field(None, description="for a corpus: the model whose forecast is the outcome")
-    opening: int | None = Field(None, ge=0, description="for a corpus: how many real turns a scenario begins with")
-    judge: str | None = Field(None, description="for role cards: the chat model that scores a dialogue")
-    task: str | None = Field(None, description="for role cards: the goal and the metrics; null is support")
-    timeout: float | None = Field(None, gt=0, le=86_400, description="for a Python file: seconds a call; null is 60")
-    turns: int | None = Field(None, ge=1, le=MAX_TURNS, description="the most turns that each side has")
-    temperature: float | None = Field(None, ge=0, le=100, description="at which generators speak; 0 does not sample")
+    progression: str | None = Field(
+        None, description="for a corpus, the progression model whose forecast is the outcome"
+    )
+    opening: int | None = Field(
+        None,
+        ge=0,
+        description="for a corpus, how many real turns a scenario begins with; null is 2, or 0 if most "
+        "dialogues have briefs",
+    )
+    judge: str | None = Field(None, description="for role cards, the chat model that scores each dialogue")
+    task: str | None = Field(
+        None, description="for role cards, the task that gives the goal and the metrics; null is support"
+    )
+    timeout: float | None = Field(
+        None, gt=0, le=86_400, description="for a Python file, the seconds that each call may take; null is 60"
+    )
+    turns: int | None = Field(
+        None, ge=1, le=MAX_TURNS, description="the most turns that each side has; null is the environment's own limit"
+    )
+    temperature: float | None = Field(
+        None, ge=0, le=100, description="the temperature at which generators speak; null is 0.8, or 0.5 on deal"
+    )
 
     @field_validator("temperature")
     @classmethod

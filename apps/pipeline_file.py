@@ -43,11 +43,15 @@ _FLAG = re.compile(
 
 
 class _Evaluation(Settings):
-    report: bool = True
+    report: bool = Field(True, description="write the progression model's evaluation as an HTML page too")
 
 
 class _TrialEnvironment(EnvironmentSettings):
-    path: str = Field(OWN_CORPUS, min_length=1)
+    path: str = Field(
+        OWN_CORPUS,
+        min_length=1,
+        description="the environment: deal, a prepared corpus, a file of role cards or a Python file",
+    )
 
 
 class TrialStage(TrialOptions):
@@ -56,11 +60,12 @@ class TrialStage(TrialOptions):
     Attributes:
         env: The environment. What it leaves unset follows the `reinforce` stage, except for the user and the outcome
             model, which should be held out.
-        rollouts: The modes in which each generator also plays with rollouts.
     """
 
     env: _TrialEnvironment = _TrialEnvironment()
-    rollouts: list[str] = Field([])
+    rollouts: list[str] = Field(
+        [], description="the modes of rollouts, such as 2x2x3, in which each generator also plays"
+    )
 
     @field_validator("rollouts")
     @classmethod
@@ -76,18 +81,18 @@ class PipelineSettings(Settings):
     """What a pipeline's file says outside the sections of its trained stages.
 
     Attributes:
-        output: The pipeline's folder.
-        task: The agent's task, as a shipped name or a file. The default follows from the corpus, and is `general` for
-            the user's own logs.
-        goal: The agent's goal. The default is the corpus's goal, or else the task's.
         prepare: The options of `headway prepare`.
         evaluation: Whether the progression model's evaluation includes an HTML report.
         trial: The trial of the agents that the pipeline makes, if there is one.
     """
 
-    output: Path
-    task: str | None = None
-    goal: str | None = None
+    output: Path = Field(description="the pipeline's folder, which is checkpoints/NAME for NAME.yaml unless it is set")
+    task: str | None = Field(
+        None,
+        description="the agent's task, as a shipped name or a file; null follows the corpus, and is general "
+        "for your own logs",
+    )
+    goal: str | None = Field(None, description="the agent's goal; null is the corpus's goal, or else the task's")
     prepare: PrepareOptions
     evaluation: _Evaluation = _Evaluation()
     trial: TrialStage | None = None

@@ -10,6 +10,13 @@ if TYPE_CHECKING:
     from headway.agents.backends.base import BackendOptions
     from headway.agents.settings import Parts
 
+# These are the flags that name a chat model, each with the part that the model plays.
+_ROLES = {
+    "--agent": "the chat model that plans and replies",
+    "--judge": "the chat model that judges",
+    "--model": "the chat model that checks the dialogues",
+}
+
 
 def add_chat_model_flag(group: FlagGroup, flag: str, required: bool = True) -> None:
     """Add a flag that names a chat model, such as `--agent` or `--judge`."""
@@ -17,37 +24,63 @@ def add_chat_model_flag(group: FlagGroup, flag: str, required: bool = True) -> N
         flag,
         required=required,
         metavar="MODEL",
-        help="a Hub id, a folder, a planner run, or NAME@URL for an OpenAI-compatible endpoint",
+        help=f"{_ROLES[flag]}: a Hub id, a folder, a run, or NAME@URL for an OpenAI-compatible endpoint",
     )
 
 
 def add_without_flag(group: FlagGroup) -> None:
     """Add `--without`, which switches parts of the agent off. `parts_of` reads it."""
     group.add_argument(
-        "--without", nargs="+", choices=("memory", "retriever", "planner"), default=[], help="parts to switch off"
+        "--without",
+        nargs="+",
+        choices=("memory", "retriever", "planner"),
+        default=[],
+        help="switch off these parts of the agent",
     )
 
 
 def add_region_flag(group: FlagGroup) -> None:
     """Add `--region`, which chooses the help lines that the safety guard names."""
-    group.add_argument("--region", help="of the help lines: international, us, ca, uk, au or cn")
+    group.add_argument(
+        "--region",
+        help="the region whose help lines the safety guard names: international, us, ca, uk, au or cn "
+        "(default: the task's)",
+    )
 
 
 def add_embedder_flag(group: FlagGroup) -> None:
     """Add `--embedder`, the agent's sentence encoder."""
-    group.add_argument("--embedder", metavar="MODEL", help="for retrieval and the safety guard")
+    group.add_argument(
+        "--embedder",
+        metavar="MODEL",
+        help="the sentence encoder for retrieval and the safety guard (default: a multilingual MiniLM)",
+    )
 
 
 def add_task_flag(group: FlagGroup) -> None:
     """Add `--task`, which gives the agent its goal and the judge its metrics."""
-    group.add_argument("--task", help="general, service, support, persuasion, tutoring or a YAML file")
+    group.add_argument(
+        "--task", help="the goal, acts and rubrics: general, service, support, persuasion, tutoring or a YAML file"
+    )
 
 
 def add_backend_flags(group: FlagGroup) -> None:
     """Add the flags that say how chat models are asked. `backend_options_of` reads them."""
-    group.add_argument("--seed", type=whole_number, default=0, metavar="N", help="of local models (default: 0)")
-    group.add_argument("--temperature", type=float, metavar="T", help="unless an endpoint refuses it (default: 0.7)")
-    group.add_argument("--tuned-planner", metavar="RUN", help="that an endpoint serves, so that it is asked as trained")
+    group.add_argument(
+        "--seed", type=whole_number, default=0, metavar="N", help="the seed with which local models sample (default: 0)"
+    )
+    group.add_argument(
+        "--temperature",
+        type=float,
+        metavar="T",
+        help="the chat models' sampling temperature, from 0 to 2; an endpoint that refuses it keeps its own "
+        "(default: 0.7)",
+    )
+    group.add_argument(
+        "--tuned-planner",
+        metavar="RUN",
+        help="the run whose model the endpoint serves, so that it gets the prompts that it was trained on",
+    )
     add_running_flags(group)
 
 
@@ -58,16 +91,31 @@ def add_running_flags(group: FlagGroup) -> None:
         dest="max_tokens",
         type=positive_number,
         metavar="N",
-        help="in a local model's message (default: 256)",
+        help="the most tokens in a local model's message (default: 256)",
     )
     group.add_argument(
-        "--precision", choices=("auto", "fp32", "bf16", "int8"), help="of local models; auto is bf16 on a GPU"
+        "--precision",
+        choices=("auto", "fp32", "bf16", "int8"),
+        help="the number format of local models' weights; auto is bf16 on a GPU that has it, else fp32 (default: auto)",
     )
     group.add_argument(
-        "--concurrency", type=positive_number, metavar="N", help="dialogues, and requests, at once (default: 16)"
+        "--concurrency",
+        type=positive_number,
+        metavar="N",
+        help="how many dialogues, and how many requests to an endpoint, are under way at once (default: 16)",
     )
-    group.add_argument("--timeout", type=float, metavar="SECONDS", help="that an endpoint may be silent (default: 120)")
-    group.add_argument("--retries", type=whole_number, metavar="N", help="of an endpoint's request (default: 4)")
+    group.add_argument(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="how long an endpoint may be silent before a request fails (default: 120)",
+    )
+    group.add_argument(
+        "--retries",
+        type=whole_number,
+        metavar="N",
+        help="how often a failed request to an endpoint is repeated (default: 4)",
+    )
 
 
 def backend_options_of(options: Namespace) -> "BackendOptions":

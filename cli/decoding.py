@@ -9,19 +9,29 @@ from headway.cli.values import positive_number, whole_number
 if TYPE_CHECKING:
     from headway.models.settings import Sampling
 
-MODES_HELP = "none, best-of-3, 3x3x5 (candidates x rollouts x utterances), 10x5xend, or with a budget 8x1x3@2s or @500t"
+MODES_HELP = (
+    "none, best-of-3, 3x3x5 (candidates x rollouts x utterances), 10x5xend (to the dialogue's end), "
+    "or with a budget in seconds or tokens, as in 8x1x3@2s and 8x1x3@500t"
+)
 
 
 def add_rollouts_flag(group: FlagGroup, default: str) -> None:
     """Add `--rollouts`, which says how far to look ahead."""
-    explained = f"{MODES_HELP} (default: {default}, or none without --progression)"
+    explained = f"how far to look ahead: {MODES_HELP} (default: {default}, or none without --progression)"
     group.add_argument("--rollouts", metavar="MODE", help=explained)
 
 
 def add_rollout_model_flags(group: FlagGroup, must_rank: bool = True) -> None:
     """Add `--generator` and `--progression`, the two models that rollouts need."""
-    group.add_argument("--generator", required=True, metavar="MODEL", help="a generator run, model folder or Hub id")
-    group.add_argument("--progression", required=must_rank, metavar="MODEL", help="the model that ranks the candidates")
+    group.add_argument(
+        "--generator",
+        required=True,
+        metavar="MODEL",
+        help="the model that writes candidates and rollouts: a generator run, a model folder or a Hub id",
+    )
+    group.add_argument(
+        "--progression", required=must_rank, metavar="MODEL", help="the progression model that ranks the candidates"
+    )
 
 
 def add_decoding_flags(group: FlagGroup) -> None:
@@ -29,17 +39,49 @@ def add_decoding_flags(group: FlagGroup) -> None:
     group.add_argument(
         "--decoding",
         choices=("beam", "sample", "greedy"),
-        help="default: beam, the paper's; sample under a budget or to the end",
+        help="how the generator chooses tokens (default: beam; sample if the rollouts have a budget or run to the end)",
     )
-    group.add_argument("--beams", type=positive_number, metavar="N", help="this and the next four adjust --decoding")
-    group.add_argument("--temperature", type=float, metavar="T", help="0 does not sample")
-    group.add_argument("--top-k", type=positive_number, metavar="K", help="default: 50")
-    group.add_argument("--top-p", type=float, metavar="P", help="default: 0.95")
     group.add_argument(
-        "--no-repeat", type=whole_number, metavar="N", help="no N tokens in a row occur twice; 0 for off"
+        "--beams",
+        type=positive_number,
+        metavar="N",
+        help="the number of beams (default: 6 for beam decoding, otherwise 1)",
     )
-    group.add_argument("--min-new-tokens", dest="min_tokens", type=whole_number, metavar="N", help="in an utterance")
-    group.add_argument("--max-new-tokens", dest="max_tokens", type=positive_number, metavar="N", help="default: 64")
+    group.add_argument(
+        "--temperature",
+        type=float,
+        metavar="T",
+        help="the sampling temperature; 0 takes the likeliest tokens (default: 1.5 for beam, 0.8 for sample)",
+    )
+    group.add_argument(
+        "--top-k", type=positive_number, metavar="K", help="sample only from the K likeliest tokens (default: 50)"
+    )
+    group.add_argument(
+        "--top-p",
+        type=float,
+        metavar="P",
+        help="sample only from the likeliest tokens whose probabilities add up to P (default: 0.95)",
+    )
+    group.add_argument(
+        "--no-repeat",
+        type=whole_number,
+        metavar="N",
+        help="let no run of N tokens occur twice in a dialogue; 0 allows repeats (default: 6, or 0 for greedy)",
+    )
+    group.add_argument(
+        "--min-new-tokens",
+        dest="min_tokens",
+        type=whole_number,
+        metavar="N",
+        help="the fewest tokens in an utterance (default: 1)",
+    )
+    group.add_argument(
+        "--max-new-tokens",
+        dest="max_tokens",
+        type=positive_number,
+        metavar="N",
+        help="the most tokens in an utterance (default: 64)",
+    )
 
 
 def sampling_of(options: Namespace, default: str) -> "Sampling":

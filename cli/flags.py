@@ -15,61 +15,120 @@ OVERRIDES_HELP = "Any recipe setting can follow as --section.key VALUE."
 
 def add_dialogue_file(parser: ArgumentParser) -> None:
     """Add the positional `file` of dialogues, and the flags that say how to read it. `cli.inputs` opens it."""
-    parser.add_argument("file", type=Path, help="dialogues: JSON Lines, any other chat log, or a folder of them")
+    parser.add_argument(
+        "file", type=Path, help="the dialogues: a dialogue file, any other chat log, or a folder of them"
+    )
     add_layout_flags(parser)
 
 
 def add_layout_flags(parser: ArgumentParser) -> None:
     """Add the flags that describe a chat log. Each is a field of `TableLayout`."""
-    group = parser.add_argument_group("chat log", "Usual names are found without these.")
-    group.add_argument("--id-column", metavar="NAME", help="or several, as in `sheet,ticket`")
-    group.add_argument("--speaker-column", metavar="NAME")
-    group.add_argument("--text-column", metavar="NAME")
-    group.add_argument("--messages-column", metavar="NAME", help="holds a whole conversation: a list or a transcript")
-    group.add_argument("--opening-column", metavar="NAME", help="the user's first message, if kept apart; or `none`")
-    group.add_argument("--order-column", metavar="NAME", help="a turn number or a time; `none` keeps the file's order")
-    group.add_argument(
-        "--private-column", metavar="NAME[=VALUE]", help="marks the private notes to leave out; or `none`"
+    group = parser.add_argument_group(
+        "chat log", "Columns and speakers with usual names are found without these flags."
     )
-    group.add_argument("--act-column", metavar="NAME", help="dialogue acts, which become plans; or `none`")
-    group.add_argument("--acts", metavar="LABEL=ACT,…", help="the act that a label stands for, if not itself")
-    group.add_argument("--assistant", type=comma_separated, metavar="A,B", help="the speakers who have the goal")
-    group.add_argument("--user", type=comma_separated, metavar="A,B", help="the other speakers")
+    group.add_argument(
+        "--id-column",
+        metavar="NAME",
+        help="the column that says which dialogue a message belongs to; give several as in `sheet,ticket`, or "
+        "`none` if each record is a whole dialogue",
+    )
+    group.add_argument("--speaker-column", metavar="NAME", help="the column that says who wrote a message")
+    group.add_argument("--text-column", metavar="NAME", help="the column that holds a message's text")
+    group.add_argument(
+        "--messages-column",
+        metavar="NAME",
+        help="the column that holds a whole conversation, as a list of messages or as a transcript",
+    )
+    group.add_argument(
+        "--opening-column",
+        metavar="NAME",
+        help="the column that holds the user's first message, if the log keeps it apart; `none` looks for no "
+        "such column",
+    )
+    group.add_argument(
+        "--order-column",
+        metavar="NAME",
+        help="the column of turn numbers or times to sort by; `none` keeps the file's order",
+    )
+    group.add_argument(
+        "--private-column",
+        metavar="NAME[=VALUE]",
+        help="the column that marks private notes, which are left out; add `=VALUE` to say which value is "
+        "private, or give `none` to look for no such column",
+    )
+    group.add_argument(
+        "--act-column",
+        metavar="NAME",
+        help="the column of dialogue acts, which become plans; `none` looks for no such column",
+    )
+    group.add_argument(
+        "--acts",
+        metavar="LABEL=ACT,…",
+        help="rename or merge the labels in the column of acts, as in `probing=ask,focus=ask`",
+    )
+    group.add_argument(
+        "--assistant",
+        type=comma_separated,
+        metavar="A,B",
+        help="the speakers on the assistant's side, which has the goal",
+    )
+    group.add_argument("--user", type=comma_separated, metavar="A,B", help="the speakers on the user's side")
 
 
 def add_progression_model(group: FlagGroup) -> None:
     """Add the positional `model`, which is a progression model."""
-    group.add_argument("model", help="a progression run, model folder or Hub id")
+    group.add_argument("model", help="the progression model: a run, a model folder or a Hub id")
 
 
 def add_corpus_flags(group: FlagGroup, required: bool = True, splits: Sequence[str] = ("validation", "test")) -> None:
     """Add `--data` and `--split`, which choose one of a prepared corpus's `splits`."""
-    group.add_argument("--data", type=Path, required=required, metavar="DIR", help="a prepared corpus")
-    group.add_argument("--split", choices=splits, default="test", help="default: %(default)s")
+    group.add_argument("--data", type=Path, required=required, metavar="DIR", help="the folder of a prepared corpus")
+    group.add_argument(
+        "--split", choices=splits, default="test", help="the split of the corpus to use (default: %(default)s)"
+    )
 
 
 def add_ratings_flag(group: FlagGroup) -> None:
     """Add `--ratings`, for the sheets that people have filled in."""
     group.add_argument(
-        "--ratings", type=Path, nargs="+", action=DistinctPaths, default=[], metavar="SHEET", help="one from each rater"
+        "--ratings",
+        type=Path,
+        nargs="+",
+        action=DistinctPaths,
+        default=[],
+        metavar="SHEET",
+        help="the sheets that people have filled in, one from each rater",
     )
 
 
 def add_int8_flag(group: FlagGroup) -> None:
     """Add `--int8`, which quantises progression models and generators."""
-    group.add_argument("--int8", action="store_true", help="faster on a CPU, and approximate")
+    group.add_argument(
+        "--int8",
+        action="store_true",
+        help="run the models with 8-bit weights, which is faster on a CPU and approximate",
+    )
 
 
 def add_false_alarms_flag(group: FlagGroup) -> None:
     """Add `--false-alarms`, which chooses the forecast below which an alert stands."""
     group.add_argument(
-        "--false-alarms", type=share, metavar="RATE", help="the share of good chats that may alert (default: 0.1)"
+        "--false-alarms",
+        type=share,
+        metavar="RATE",
+        help="the share of chats that end well in which an alert may be raised (default: 0.1)",
     )
 
 
 def add_output_flag(group: FlagGroup, default: str) -> None:
     """Add `--output`, the folder in which a command keeps its work."""
-    group.add_argument("--output", type=Path, default=Path(default), metavar="DIR", help="default: %(default)s")
+    group.add_argument(
+        "--output",
+        type=Path,
+        default=Path(default),
+        metavar="DIR",
+        help="the folder that keeps the work, so that the same command resumes it (default: %(default)s)",
+    )
 
 
 def add_json_flag(group: FlagGroup) -> None:

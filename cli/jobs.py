@@ -22,22 +22,48 @@ Result = TypeVar("Result")
 
 def add_out_flag(group: FlagGroup) -> None:
     """Add `--out`, the file to which a job appends each dialogue as it finishes."""
-    group.add_argument("--out", type=Path, required=True, metavar="FILE", help="the same command resumes it")
+    group.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="the dialogue file to write; if the job stops, the same command resumes it",
+    )
 
 
 def add_card_flags(group: FlagGroup, required: bool = True) -> None:
     """Add the flags that choose role cards, and say how they are played."""
-    group.add_argument("--cards", type=Path, required=required, metavar="FILE", help="role cards")
-    group.add_argument("--user", metavar="MODEL", help="plays the user (default: haidequanbu/ESC-Role)")
-    group.add_argument("--turns", type=positive_number, default=5, metavar="N", help="exchanges a card (default: 5)")
+    group.add_argument(
+        "--cards",
+        type=Path,
+        required=required,
+        metavar="FILE",
+        help="the file of role cards, each of which describes one simulated user",
+    )
+    group.add_argument(
+        "--user", metavar="MODEL", help="the chat model that plays the user (default: haidequanbu/ESC-Role)"
+    )
+    group.add_argument(
+        "--turns",
+        type=positive_number,
+        default=5,
+        metavar="N",
+        help="how many exchanges each dialogue has (default: 5)",
+    )
     group.add_argument("--skip", type=whole_number, default=0, metavar="N", help="leave out the first N cards")
-    group.add_argument("--without-source", nargs="+", default=[], metavar="CORPUS", help="leave out its cards")
+    group.add_argument(
+        "--without-source",
+        nargs="+",
+        default=[],
+        metavar="CORPUS",
+        help="leave out the cards that were derived from these corpora",
+    )
     add_region_flag(group)
 
 
 def add_job_flags(group: FlagGroup) -> None:
     """Add the flags that every job takes: `--limit`, `--task` and those of the back ends."""
-    group.add_argument("--limit", type=positive_number, metavar="N", help="only the first N")
+    group.add_argument("--limit", type=positive_number, metavar="N", help="work on only the first N dialogues or cards")
     add_task_flag(group)
     add_backend_flags(group)
 

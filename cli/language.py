@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 def add_replies_flag(group: FlagGroup) -> None:
     """Add `--replies`, the number of turns that the models answer side by side."""
     group.add_argument(
-        "--replies", type=whole_number, metavar="N", help="turns to reply to (default: 20, or 100 with --judge)"
+        "--replies",
+        type=whole_number,
+        metavar="N",
+        help="how many turns the models reply to, side by side (default: 20, or 100 with --judge)",
     )
 
 

@@ -27,7 +27,7 @@ def build_parser(names: Sequence[str] = COMMANDS) -> ArgumentParser:
     """Build the parser for these commands. Only their files are imported."""
     parser = ArgumentParser(prog="headway", description="Train dialogue agents to reach a goal.")
     parser.add_argument(
-        "--version", action=_PrintVersion, nargs=0, default=SUPPRESS, help="show program's version number and exit"
+        "--version", action=_PrintVersion, nargs=0, default=SUPPRESS, help="print Headway's version and exit"
     )
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in names:

@@ -26,19 +26,50 @@ _SERVER_OPTIONS = ("host", "port", "queue")
 
 def add_assistant_flags(group: FlagGroup) -> None:
     """Add the flags that choose an assistant's models, and the address at which it is served."""
-    group.add_argument("pipeline", nargs="?", type=Path, help="a pipeline's output folder")
+    group.add_argument(
+        "pipeline",
+        nargs="?",
+        type=Path,
+        help="a pipeline's output folder, whose models are used unless a flag names another",
+    )
     add_chat_model_flag(group, "--agent", required=False)
-    group.add_argument("--progression", metavar="MODEL", help="scores the dialogue and chooses among replies")
-    group.add_argument("--generator", metavar="MODEL", help="plays the rollouts; without an agent, it replies")
+    group.add_argument(
+        "--progression",
+        metavar="MODEL",
+        help="the progression model that scores the dialogue and chooses among replies",
+    )
+    group.add_argument(
+        "--generator",
+        metavar="MODEL",
+        help="the generator that plays the rollouts; without --agent, it also writes the replies",
+    )
     add_rollouts_flag(group, default="3x2x3")
-    group.add_argument("--goal", help="in place of the task's")
+    group.add_argument("--goal", help="the assistant's goal (default: the task's)")
     group.add_argument("--brief", metavar="TEXT", help="the assistant's private brief, in every conversation")
     group.add_argument(
-        "--memory", type=Path, metavar="FILE", help="keep users' conversations here; by default nothing is kept"
+        "--memory",
+        type=Path,
+        metavar="FILE",
+        help="the SQLite file that keeps users' conversations; without it, nothing is written to disk",
     )
-    group.add_argument("--host", default="127.0.0.1", help="any but loopback needs a key in HEADWAY_SERVE_KEY")
-    group.add_argument("--port", type=port_number, default=8000, help="default: %(default)s")
-    group.add_argument("--queue", type=positive_number, default=32, metavar="N", help="requests at once (default: 32)")
+    group.add_argument(
+        "--host",
+        default="127.0.0.1",
+        help="the address to listen on; any but loopback needs a key in HEADWAY_SERVE_KEY (default: %(default)s)",
+    )
+    group.add_argument(
+        "--port",
+        type=port_number,
+        default=8000,
+        help="the port to listen on; 0 takes a free one (default: %(default)s)",
+    )
+    group.add_argument(
+        "--queue",
+        type=positive_number,
+        default=32,
+        metavar="N",
+        help="the most requests that may be under way at once; further ones are refused (default: 32)",
+    )
     add_without_flag(group)
     add_region_flag(group)
     add_embedder_flag(group)

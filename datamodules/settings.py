@@ -158,9 +158,13 @@ class PrepareOptions(TableLayout):
 class CorpusSettings(Settings):
     """Which prepared corpus a run uses, and how much of it."""
 
-    path: str = Field(description="the prepared corpus")
-    max_dialogues: PositiveInt | None = Field(None, description="train on a fixed random subset")
-    max_eval_dialogues: PositiveInt | None = Field(None, description="validate and test on fixed random subsets")
+    path: str = Field(description="the folder of the prepared corpus")
+    max_dialogues: PositiveInt | None = Field(
+        None, description="train on a fixed random sample of this many dialogues; null uses all"
+    )
+    max_eval_dialogues: PositiveInt | None = Field(
+        None, description="validate and test on fixed random samples of this many dialogues; null uses all"
+    )
 
     def subset(self, split: str, dialogues: list[T]) -> list[T]:
         """Return a split's dialogues, or a random sample if they exceed its limit. Every run draws the same one."""
@@ -173,22 +177,30 @@ class CorpusSettings(Settings):
 class DataSettings(CorpusSettings):
     """The data settings of every family that trains on batches of tokens."""
 
-    batch_size: PositiveInt = Field(8, description="dialogues in an optimiser step, over all processes")
-    batch_tokens: PositiveInt = Field(4096, description="tokens in one forward pass: sets memory, not the result")
-    context_tokens: int = Field(512, ge=16, description="tokens of history the model sees; older ones are dropped")
+    batch_size: PositiveInt = Field(8, description="the dialogues in one optimiser step, counted over all processes")
+    batch_tokens: PositiveInt = Field(
+        4096, description="the most tokens in one micro-batch; it changes the memory needed, and not the result"
+    )
+    context_tokens: int = Field(
+        512, ge=16, description="the most tokens of history that the model sees; older ones are dropped"
+    )
 
 
 class AdaptData(DataSettings):
     """The data settings for adapting an encoder by masked language modelling."""
 
-    mask_probability: float = Field(0.15, gt=0, le=1, description="share of tokens to predict")
+    mask_probability: float = Field(0.15, gt=0, le=1, description="the share of tokens that are hidden and predicted")
 
 
 class ScoredCorpus(CorpusSettings):
     """A corpus whose dialogues are used with their acceptability."""
 
-    outcome: str | None = Field(None, description="compute acceptability from this attribute, ignoring a stored one")
-    threshold: float | None = Field(None, description="forecast the chance that the outcome is above this")
+    outcome: str | None = Field(
+        None, description="compute acceptability from this attribute; null uses the corpus's stored acceptability"
+    )
+    threshold: float | None = Field(
+        None, description="forecast the chance that the outcome is above this; null forecasts the outcome itself"
+    )
 
 
 class ProgressionData(ScoredCorpus, DataSettings):
@@ -199,13 +211,15 @@ class IntentData(DataSettings):
     """The data settings for the classifier of whether a user means to do what is asked."""
 
     outcome: str | None = Field(None, description="the attribute to learn from; null is the corpus's outcome")
-    threshold: float = Field(0.0, description="an outcome above this counts as intent")
+    threshold: float = Field(0.0, description="an outcome above this value counts as intent")
 
 
 class CausalData(DataSettings):
     """The data settings of every family that trains a causal language model."""
 
-    token_tree: bool = Field(True, description="compute shared history once; false runs each example alone")
+    token_tree: bool = Field(
+        True, description="compute the history that examples share only once; false runs each example alone"
+    )
 
 
 class GeneratorData(CausalData):
@@ -217,19 +231,31 @@ class GeneratorData(CausalData):
 class PreferenceData(CausalData):
     """The data settings for direct preference optimisation (DPO) on chosen and rejected replies."""
 
-    beta: PositiveFloat = Field(0.5, description="DPO's beta: higher keeps the model nearer to the generator")
-    token_tree: Literal[True] = True
-    pairs_in_a_pass: PositiveInt = Field(8, description="of one dialogue; sets memory, not the result")
+    beta: PositiveFloat = Field(0.5, description="the beta of DPO; a higher one keeps the model nearer to its start")
+    token_tree: Literal[True] = Field(True, description="always true, since both replies of a pair share their history")
+    pairs_in_a_pass: PositiveInt = Field(
+        8,
+        description="the most pairs of one dialogue that are computed together; it changes the memory needed, "
+        "and not the result",
+    )
 
 
 class PlannerData(CausalData):
     """The data settings for a chat model that learns to reply, with or without planning the turn first."""
 
     system_prompt: str | None = Field(
-        None, max_length=MAX_MESSAGE_CHARACTERS, description="replaces every other; null is the task's or the data's"
+        None,
+        max_length=MAX_MESSAGE_CHARACTERS,
+        description="the system prompt for every dialogue; null keeps the task's, or each dialogue's own",
     )
-    task: str | None = Field(None, description="a shipped task or a YAML file: the goal, acts and any system prompt")
-    goal: str = Field(DEFAULT_GOAL, description="for dialogues that state no goal and have no system prompt")
-    plans: bool = Field(True, description="false trains bare replies, as the responder recipes do")
-    generated_plans: NonNegativeInt = Field(64, description="plans generated at each validation, for act F1")
-    plan_tokens: PositiveInt = Field(96, description="longest generated plan")
+    task: str | None = Field(
+        None, description="a shipped task or a YAML file, which gives the goal, the acts and any system prompt"
+    )
+    goal: str = Field(DEFAULT_GOAL, description="the goal of the dialogues that state none and have no system prompt")
+    plans: bool = Field(
+        True, description="learn to plan before each reply; false learns bare replies, as the responder recipes do"
+    )
+    generated_plans: NonNegativeInt = Field(
+        64, description="how many plans are generated at each validation, to measure act F1"
+    )
+    plan_tokens: PositiveInt = Field(96, description="the most tokens in one of those generated plans")

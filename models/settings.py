@@ -24,24 +24,36 @@ AtLeastTwo = Annotated[int, Field(ge=2)]
 class LoraSettings(Settings):
     """The low-rank adapters that are trained in place of the model's own weights."""
 
-    rank: PositiveInt = Field(16, description="rank of the adapters")
-    alpha: PositiveInt = Field(32, description="adapters are scaled by alpha / rank")
-    dropout: float = Field(0.0, ge=0, lt=1, description="dropout on the adapters' input")
-    targets: Literal["all-linear"] | list[str] = Field("all-linear", description="names of the layers to adapt")
+    rank: PositiveInt = Field(16, description="the rank of the adapters")
+    alpha: PositiveInt = Field(32, description="the adapters' output is scaled by alpha / rank")
+    dropout: float = Field(0.0, ge=0, lt=1, description="the dropout rate on the adapters' input")
+    targets: Literal["all-linear"] | list[str] = Field(
+        "all-linear", description="the names of the layers that get an adapter, or all-linear"
+    )
 
 
 class ModelSettings(Settings):
     """The network that a recipe starts from, and how it is held in memory and computed."""
 
-    pretrained: str = Field(description="a Hub id, a model folder, a finished run, or a size such as scratch:4x128")
-    dropout: float | None = Field(None, ge=0, lt=1, description="replaces every dropout rate; null keeps the model's")
-    lora: LoraSettings | None = Field(None, description="null trains every weight")
-    quantize: bool = Field(False, description="QLoRA: hold the frozen weights in 4 bits")
-    activation_checkpointing: bool = Field(False, description="recompute activations: less memory, more time")
-    compile: bool | Literal["auto"] = Field(
-        "auto", description="torch.compile each layer; auto does on a GPU if it pays"
+    pretrained: str = Field(
+        description="the model to start from: a Hub id, a model folder, a finished run, or layers x width for "
+        "a new generator, as in scratch:4x128"
     )
-    fast_paths: bool = Field(True, description="false runs stock layers, with no token trees")
+    dropout: float | None = Field(
+        None, ge=0, lt=1, description="a rate that replaces all of the model's dropout rates; null keeps them"
+    )
+    lora: LoraSettings | None = Field(None, description="the LoRA adapters to train; null trains every weight instead")
+    quantize: bool = Field(False, description="hold the frozen weights in 4 bits (QLoRA); it needs model.lora")
+    activation_checkpointing: bool = Field(
+        False, description="recompute activations instead of storing them, which saves memory and costs time"
+    )
+    compile: bool | Literal["auto"] = Field(
+        "auto",
+        description="compile each layer with torch.compile; auto does so on a GPU, if the run is long enough to gain",
+    )
+    fast_paths: bool = Field(
+        True, description="use Headway's faster layers and token trees; false runs transformers' own layers"
+    )
 
     @model_validator(mode="after")
     def _quantized_weights_are_frozen(self) -> "ModelSettings":
@@ -53,12 +65,18 @@ class ModelSettings(Settings):
 class OptimizerSettings(Settings):
     """The optimiser, and the schedule of its learning rate."""
 
-    name: Literal["adamw", "muon", "sgd"] = Field("adamw", description="muon suits a model from scratch")
-    lr: PositiveFloat = Field(5e-5, description="peak learning rate")
-    weight_decay: NonNegativeFloat = Field(0.01, description="for matrices only")
-    eps: PositiveFloat = Field(1e-8, description="AdamW's epsilon")
-    schedule: Literal["constant", "linear", "cosine"] = Field("linear", description="how the rate falls after warm-up")
-    warmup: float = Field(0.0, ge=0, lt=1, description="share of the steps over which the rate rises")
+    name: Literal["adamw", "muon", "sgd"] = Field(
+        "adamw", description="the optimiser; muon suits a model that is trained from scratch"
+    )
+    lr: PositiveFloat = Field(5e-5, description="the peak learning rate")
+    weight_decay: NonNegativeFloat = Field(0.01, description="the weight decay of matrices; biases and norms have none")
+    eps: PositiveFloat = Field(1e-8, description="the epsilon of AdamW")
+    schedule: Literal["constant", "linear", "cosine"] = Field(
+        "linear", description="how the learning rate falls after the warm-up"
+    )
+    warmup: float = Field(
+        0.0, ge=0, lt=1, description="the share of the steps over which the learning rate rises to its peak"
+    )
 
     def rate(self, step: int, total_steps: int) -> float:
         """Return the learning rate of a step, counted from 0.
@@ -86,33 +104,55 @@ class NoStart(FrozenSettings):
 
 
 class ClusterGrid(Settings):
-    """Table 6 of the progression paper. Every combination of the values is tried on the validation split."""
+    """The search for the clusters' settings. Each takes a list, and every combination is tried on validation data."""
 
-    recency: OneOrMore[NonNegativeFloat] = Field([0.3], description="beta: 0 weighs all utterances alike")
-    dimensions: OneOrMore[AtLeastTwo | None] = Field([None], description="reduce to this many with UMAP")
-    whiten: OneOrMore[bool] = Field([False], description="reduce to whitened principal components instead")
-    normalize: OneOrMore[bool] = Field([True], description="scale states to unit length, after any reduction")
-    distance: OneOrMore[Literal["euclidean", "cosine"]] = Field(["euclidean"], description="for UMAP and proximity")
-    method: OneOrMore[Literal["kmeans", "hdbscan"]] = Field(["kmeans"], description="kmeans or hdbscan")
-    k: OneOrMore[AtLeastTwo] = Field([21], description="k-means: the number of clusters")
-    inverse_distance: OneOrMore[bool] = Field([True], description="k-means, euclidean: proximity is 1/d, not -d")
-    standardized_proximity: OneOrMore[bool] = Field([False], description="take z-scores before the softmax")
-    min_cluster_size: OneOrMore[AtLeastTwo] = Field([10], description="HDBSCAN: the smallest cluster")
-    soft_value_aggregation: OneOrMore[bool] = Field([True], description="HDBSCAN: weigh dialogues by membership")
-    prob_scaling: OneOrMore[Literal["none", "softmax", "sum"]] = Field(["sum"], description="HDBSCAN: of memberships")
+    recency: OneOrMore[NonNegativeFloat] = Field(
+        [0.3],
+        description="how much more a recent utterance weighs in a dialogue's state (the paper's beta); 0 "
+        "weighs all alike",
+    )
+    dimensions: OneOrMore[AtLeastTwo | None] = Field(
+        [None], description="reduce the states to this many dimensions with UMAP; null keeps them all"
+    )
+    whiten: OneOrMore[bool] = Field(
+        [False], description="reduce the states to whitened principal components instead of using UMAP"
+    )
+    normalize: OneOrMore[bool] = Field([True], description="scale each state to unit length, after any reduction")
+    distance: OneOrMore[Literal["euclidean", "cosine"]] = Field(
+        ["euclidean"], description="the distance that UMAP uses, and that says how near a cluster is"
+    )
+    method: OneOrMore[Literal["kmeans", "hdbscan"]] = Field(["kmeans"], description="the clustering algorithm")
+    k: OneOrMore[AtLeastTwo] = Field([21], description="for k-means, the number of clusters")
+    inverse_distance: OneOrMore[bool] = Field(
+        [True], description="for k-means with euclidean distance d, take 1/d as a cluster's proximity instead of -d"
+    )
+    standardized_proximity: OneOrMore[bool] = Field(
+        [False], description="turn the proximities into z-scores before their softmax"
+    )
+    min_cluster_size: OneOrMore[AtLeastTwo] = Field([10], description="for HDBSCAN, the fewest dialogues in a cluster")
+    soft_value_aggregation: OneOrMore[bool] = Field(
+        [True], description="for HDBSCAN, weigh each dialogue in a cluster's value by its membership"
+    )
+    prob_scaling: OneOrMore[Literal["none", "softmax", "sum"]] = Field(
+        ["sum"], description="for HDBSCAN, how a state's memberships are turned into probabilities"
+    )
 
 
 class BlendEncoders(FrozenSettings):
     """The frozen encoders of the blended progression model."""
 
-    sentiment: str | None = Field(None, description="a sentiment classifier whose scores are features too")
+    sentiment: str | None = Field(
+        None, description="a sentiment classifier whose scores are used as features too; null uses none"
+    )
 
 
 class BlendSettings(Settings):
     """The features of the blended progression model."""
 
-    features: PositiveInt = Field(4096, description="width of the random layer over the embeddings")
-    decay: float = Field(0.75, ge=0, le=1, description="what a message counts for, against its speaker's next")
+    features: PositiveInt = Field(4096, description="the width of the random layer over the messages' embeddings")
+    decay: float = Field(
+        0.75, ge=0, le=1, description="the weight of a message, as a share of the weight of the same speaker's next one"
+    )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """The command line that `headway train` and `accelerate launch -m headway.train` share."""
 
 import json
+import shutil
+import textwrap
 from collections.abc import Sequence
 
 from headway.core.console import is_main_process, print_json
@@ -10,6 +12,7 @@ from headway.train.config.settings import AnyRecipe
 from headway.train.training import train
 
 _HELP_FLAGS = ("-h", "--help")
+_INDENT = " " * 6
 _USAGE = """\
 usage: headway train RECIPE [--section.key VALUE ...]
        accelerate launch [flags] -m headway.train RECIPE [--section.key VALUE ...]
@@ -48,9 +51,10 @@ def _usage() -> str:
 def _settings_help(recipe: AnyRecipe) -> str:
     """List each setting as a flag, with its value in this recipe and its description."""
     values = flatten(recipe.model_dump())
+    width = shutil.get_terminal_size().columns
     lines = []
     for key, field in schema_keys(type(recipe)):
         if key in values:
-            flag = f"--{key} {json.dumps(values[key], ensure_ascii=False)}"
-            lines.append(f"{flag:<52} {field.description or ''}".rstrip())
+            lines.append(f"--{key} {json.dumps(values[key], ensure_ascii=False)}")
+            lines += textwrap.wrap(field.description or "", width, initial_indent=_INDENT, subsequent_indent=_INDENT)
     return "\n".join(lines)

@@ -308,7 +308,7 @@ class PointsRecipe(FrozenRecipe):
     """A recipe for the progression model of Deal or No Deal, which starts from no pretrained model."""
 
     model: NoStart = NoStart()
-    epochs: int = Field(20, ge=1, description="passes over the training dialogues")
+    epochs: int = Field(20, ge=1, description="how many passes are made over the training dialogues")
 
 
 def _fit_points(recipe: PointsRecipe, splits: "Splits", outcome: "Outcome") -> "Fit":

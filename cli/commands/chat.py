@@ -10,10 +10,23 @@ HELP = "talk to an agent, in the terminal or a browser"
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare where to talk and as whom, and the assistant."""
-    parser.add_argument("--web", action="store_true", help="serve a page with the forecast, map, plan and candidates")
-    parser.add_argument("--name", help="the user whose memory to go on with (default: user)")
-    parser.add_argument("--conversation", metavar="NAME", help="which of that user's, in a terminal (default: main)")
-    parser.add_argument("--data", type=Path, metavar="DIR", help="a prepared corpus, for the page's map")
+    parser.add_argument(
+        "--web",
+        action="store_true",
+        help="talk in a browser, on a page that shows the forecast, the map, the plan and the candidates",
+    )
+    parser.add_argument("--name", help="the user to talk as, whose memory the agent then uses (default: user)")
+    parser.add_argument(
+        "--conversation",
+        metavar="NAME",
+        help="which of that user's conversations to continue in the terminal (default: main)",
+    )
+    parser.add_argument(
+        "--data",
+        type=Path,
+        metavar="DIR",
+        help="the prepared corpus from which the page's map is drawn (default: the pipeline's)",
+    )
     serving.add_assistant_flags(parser)
 
 

@@ -11,7 +11,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     """Declare the dialogues, the model that cleans them and the file to write."""
     flags.add_dialogue_file(parser)
     chat_models.add_chat_model_flag(parser, "--model")
-    parser.add_argument("--no-proofreading", action="store_true", help="only validate and prune")
+    parser.add_argument(
+        "--no-proofreading",
+        action="store_true",
+        help="only validate and prune the dialogues, and leave their wording as it is",
+    )
     jobs.add_out_flag(parser)
     jobs.add_job_flags(parser)
 

@@ -36,7 +36,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     """Declare the flags that both jobs use, and then a group for each job."""
     parser.epilog = flags.OVERRIDES_HELP
     parser.add_argument(
-        "systems", nargs="+", metavar="SYSTEM", help="a trained model or a progression recipe; for agents, KIND:MODEL"
+        "systems",
+        nargs="+",
+        metavar="SYSTEM",
+        help="what to compare: trained models or progression recipes with --data, or agents as KIND:MODEL with --cards",
     )
     flags.add_output_flag(parser, default="checkpoints/compare")
     flags.add_json_flag(parser)
@@ -51,7 +54,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _add_progression_flags(group: FlagGroup) -> None:
     flags.add_corpus_flags(group, required=False)
-    group.add_argument("--seeds", type=positive_number, default=1, metavar="N", help="runs of each recipe (default: 1)")
+    group.add_argument(
+        "--seeds",
+        type=positive_number,
+        default=1,
+        metavar="N",
+        help="how many runs of each recipe to train, each with another seed (default: 1)",
+    )
     flags.add_int8_flag(group)
 
 
@@ -60,8 +69,13 @@ def _add_agent_flags(group: FlagGroup) -> None:
     jobs.add_card_flags(group, required=False)
     chat_models.add_embedder_flag(group)
     jobs.add_job_flags(group)
-    group.add_argument("--pairs", type=Path, metavar="FILE", help="write a blind pairwise sheet, for --ratings")
-    group.add_argument("--report", type=Path, metavar="FILE", help="write the tables and charts as HTML")
+    group.add_argument(
+        "--pairs",
+        type=Path,
+        metavar="FILE",
+        help="write a sheet on which people choose blindly between two systems' dialogues; --ratings reads it back",
+    )
+    group.add_argument("--report", type=Path, metavar="FILE", help="write the tables and charts as one HTML page")
 
 
 def parse(parser: ArgumentParser, words: list[str]) -> Namespace:

@@ -13,9 +13,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_dialogue_file(parser)
     chat_models.add_chat_model_flag(parser, "--judge")
     parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="each dialogue's scores (default: in checkpoints/judge)"
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="the file for each dialogue's scores (default: a file in checkpoints/judge)",
     )
-    parser.add_argument("--against", metavar="ATTRIBUTE", help="correlate the scores with people's ratings")
+    parser.add_argument(
+        "--against",
+        metavar="ATTRIBUTE",
+        help="correlate the scores with this attribute of the dialogues, such as people's ratings",
+    )
     jobs.add_job_flags(parser)
     flags.add_json_flag(parser)
 

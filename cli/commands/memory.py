@@ -8,12 +8,14 @@ HELP = "list, export or erase the users in an agent's memory"
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the store, and what to do with one of its users."""
-    parser.add_argument("store", type=Path, help="the SQLite file")
+    parser.add_argument("store", type=Path, help="the SQLite file that was given to `chat` or `serve` as --memory")
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--list", metavar="USER", help="print the user's conversations, the latest first")
-    action.add_argument("--export", metavar="USER", help="print all that is stored, as a dialogue a conversation")
-    action.add_argument("--erase", metavar="USER")
-    parser.add_argument("--conversation", metavar="NAME", help="export or erase only this one")
+    action.add_argument(
+        "--export", metavar="USER", help="print all that is stored of the user, with each conversation as one dialogue"
+    )
+    action.add_argument("--erase", metavar="USER", help="delete all that is stored of the user")
+    parser.add_argument("--conversation", metavar="NAME", help="export or erase only this conversation")
 
 
 def run(options: Namespace) -> None:

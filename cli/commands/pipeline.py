@@ -5,13 +5,18 @@ from pathlib import Path
 
 from headway.cli import flags
 
-HELP = "prepare, train, evaluate and try agents by one YAML file, skipping what has not changed"
+HELP = "prepare, train, evaluate and run a trial from one YAML file, skipping what has not changed"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the pipeline's file, its output, and whether to delete old stages."""
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--output", type=Path, metavar="DIR", help="in place of the file's")
+    parser.add_argument("file", type=Path, help="the pipeline's YAML file")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="the folder for the stages (default: the file's `output`, or else checkpoints/NAME)",
+    )
     parser.add_argument("--prune", action="store_true", help="afterwards, delete the stages that are no longer used")
     flags.add_json_flag(parser)
 

@@ -6,27 +6,45 @@ from pathlib import Path
 from headway.cli import flags
 from headway.cli.values import comma_separated
 
-HELP = "turn a corpus into training, validation and test files"
+HELP = "turn chat logs or a published corpus into training, validation and test files"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare `--out` and `--dry-run`. The other flags are the fields of `PrepareOptions`."""
     parser.add_argument(
-        "corpus", help="table, hub or dialogues for your own; p4g, esconv, extes, augesc, casino, deal, books or sample"
+        "corpus",
+        help="what to read: table (your chat logs), dialogues (Headway's format), hub (a Hub data set), or one "
+        "of the corpora p4g, esconv, extes, augesc, casino, deal, books and sample",
     )
     parser.add_argument(
-        "--source", type=Path, metavar="PATH", help="the corpus's files; without it they are downloaded"
+        "--source",
+        type=Path,
+        metavar="PATH",
+        help="the file or folder to read, or a Hub data set's name; without it, a published corpus is downloaded",
     )
-    parser.add_argument("--out", type=Path, metavar="DIR", help="the folder to write")
-    parser.add_argument("--dry-run", action="store_true", help="only show what is understood of the source")
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="seed of the split (default: 0)")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="the folder to write, which must be new or empty")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="show what is understood of the source, and write nothing"
+    )
+    parser.add_argument(
+        "--seed",
+        type=int,
+        default=0,
+        metavar="N",
+        help="the seed of the split into training, validation and test dialogues (default: 0)",
+    )
     parser.add_argument(
         "--split-by",
         choices=("dialogue", "participant"),
         default="dialogue",
-        help="`participant` keeps each person's dialogues in one split",
+        help="what is kept whole by the split; `participant` keeps all of a person's dialogues in one split "
+        "(default: dialogue)",
     )
-    parser.add_argument("--keep-broken-pledges", action="store_true", help="turn off p4g's pledge filter")
+    parser.add_argument(
+        "--keep-broken-pledges",
+        action="store_true",
+        help="for p4g, keep the dialogues in which someone pledged a donation and gave nothing",
+    )
     flags.add_layout_flags(parser)
     _add_outcome_flags(parser)
     _add_privacy_flags(parser)
@@ -35,27 +53,59 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _add_outcome_flags(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("outcome")
     group.add_argument(
-        "--outcome", metavar="NAME", help="the primary attribute of acceptability; a.b is a nested field"
+        "--outcome", metavar="NAME", help="the column that says how each dialogue ended; `a.b` names a nested field"
     )
-    group.add_argument("--outcomes", type=Path, metavar="FILE", help="a second table, with one row a dialogue")
-    group.add_argument("--outcomes-id-column", metavar="NAME", help="its column that holds the dialogues' ids")
-    group.add_argument("--values", metavar="WORD=N,…", help="the numbers that its words stand for, as in good=1,bad=0")
-    group.add_argument("--decimal-mark", choices=(".", ","), metavar="MARK", help="`.` or `,`, if 1.200 is ambiguous")
-    group.add_argument("--attributes", type=comma_separated, metavar="A,B", help="its other attributes; '' for none")
-    group.add_argument("--sentiment-model", metavar="NAME", help="the classifier that adds the attribute `sentiment`")
+    group.add_argument(
+        "--outcomes",
+        type=Path,
+        metavar="FILE",
+        help="a second table that holds the outcomes, with one row for each dialogue",
+    )
+    group.add_argument(
+        "--outcomes-id-column", metavar="NAME", help="the column of that second table that holds the dialogues' ids"
+    )
+    group.add_argument(
+        "--values", metavar="WORD=N,…", help="the numbers that the outcome's words stand for, as in `good=1,bad=0`"
+    )
+    group.add_argument(
+        "--decimal-mark",
+        choices=(".", ","),
+        metavar="MARK",
+        help="the decimal mark, `.` or `,`, where a number such as 1.200 could be read in two ways",
+    )
+    group.add_argument(
+        "--attributes",
+        type=comma_separated,
+        metavar="A,B",
+        help="the other attributes that count toward acceptability, beside the outcome; '' names none",
+    )
+    group.add_argument(
+        "--sentiment-model",
+        metavar="NAME",
+        help="a sentiment classifier, whose mean score over a dialogue becomes the attribute `sentiment`",
+    )
     group.add_argument(
         "--sentiment-labels",
         type=comma_separated,
         metavar="A,B",
-        help="its classes in order, if it has no names for them",
+        help="the sentiment classifier's classes in order, if it has no names for them",
     )
 
 
 def _add_privacy_flags(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("personal details", "In your own chats, they are masked.")
-    group.add_argument("--keep-personal-details", action="store_true", help="mask nothing")
+    group = parser.add_argument_group("personal details", "Personal details in your own chats are masked by default.")
     group.add_argument(
-        "--mask-names", nargs="?", const=True, default=False, metavar="MODEL", help="mask names too, by a NER model"
+        "--keep-personal-details",
+        action="store_true",
+        help="do not mask emails, phone numbers and other personal details",
+    )
+    group.add_argument(
+        "--mask-names",
+        nargs="?",
+        const=True,
+        default=False,
+        metavar="MODEL",
+        help="mask people's names too, with a named-entity model (default model: dslim/bert-base-NER)",
     )
 
 

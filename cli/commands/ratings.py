@@ -11,9 +11,19 @@ HELP = "write a sheet on which people rate each sentence's progression"
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the sheet, and the dialogues to draw for it."""
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a new .xlsx or .csv file")
-    parser.add_argument("--dialogues", type=positive_number, default=12, metavar="N", help="how many (default: 12)")
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="draws them (default: 0)")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE", help="the sheet to write, as a new .xlsx or .csv file"
+    )
+    parser.add_argument(
+        "--dialogues",
+        type=positive_number,
+        default=12,
+        metavar="N",
+        help="how many dialogues the sheet holds (default: 12)",
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="the seed with which the dialogues are drawn (default: 0)"
+    )
     flags.add_corpus_flags(parser)
 
 

@@ -5,14 +5,20 @@ from argparse import ArgumentParser, Namespace
 from headway.cli import decoding, flags, inputs
 from headway.cli.values import whole_number
 
-HELP = "choose each dialogue's next reply by rollouts"
+HELP = "choose each dialogue's next reply by simulating its futures"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the dialogues, the lookahead, the two models and their decoding."""
     flags.add_dialogue_file(parser)
     decoding.add_rollouts_flag(parser, default="3x3x5")
-    parser.add_argument("--seed", type=whole_number, default=0, metavar="N", help="default: %(default)s")
+    parser.add_argument(
+        "--seed",
+        type=whole_number,
+        default=0,
+        metavar="N",
+        help="the seed with which the generator samples (default: %(default)s)",
+    )
     decoding.add_rollout_model_flags(parser, must_rank=False)
     decoding.add_decoding_flags(parser)
     flags.add_int8_flag(parser)

@@ -11,8 +11,16 @@ HELP = "write a sheet on which people check annotations, or read it back"
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the dialogues, the sheet and the file for the corrected dialogues."""
     flags.add_dialogue_file(parser)
-    parser.add_argument("--sheet", type=Path, required=True, metavar="FILE", help=".xlsx or .csv")
-    parser.add_argument("--out", type=Path, metavar="FILE", help="read the sheet, and write the corrected dialogues")
+    parser.add_argument(
+        "--sheet",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="the .xlsx or .csv sheet to write or, with --out, to read back",
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="read the sheet back, and write the corrected dialogues to this file"
+    )
 
 
 def run(options: Namespace) -> None:

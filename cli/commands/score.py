@@ -15,9 +15,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_progression_model(parser)
     flags.add_dialogue_file(parser)
     parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="write your own rows with their forecasts: .xlsx, .csv or .jsonl"
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="write the log's own rows with their forecasts, as .xlsx, .csv or .jsonl",
     )
-    parser.add_argument("--report", type=Path, metavar="FILE", help="write the chats by risk as one HTML page")
+    parser.add_argument(
+        "--report", type=Path, metavar="FILE", help="write the chats, ordered by risk, as one HTML page"
+    )
     flags.add_false_alarms_flag(parser)
     flags.add_int8_flag(parser)
 

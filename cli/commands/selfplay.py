@@ -16,26 +16,53 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="+",
         default=["none", "best-of-3", "2x2x3", "3x3x5"],
         metavar="MODE",
-        help=f"{decoding.MODES_HELP} (default: none best-of-3 2x2x3 3x3x5)",
-    )
-    parser.add_argument("--scorer", metavar="MODEL", help="an independent progression model, which only scores")
-    parser.add_argument("--intent", metavar="MODEL", help="an intent classifier, for the intent rate")
-    parser.add_argument("--sentiment-model", metavar="NAME", help="default: the one that the corpus was prepared with")
-    parser.add_argument(
-        "--sentiment-labels", type=comma_separated, metavar="A,B", help="its classes, if its own labels do not say"
+        help=f"the modes to compare: {decoding.MODES_HELP} (default: none best-of-3 2x2x3 3x3x5)",
     )
     parser.add_argument(
-        "--seeds", type=positive_number, default=1, metavar="N", help="plays of each context (default: 1)"
-    )
-    parser.add_argument("--limit", type=positive_number, metavar="N", help="only the first N contexts")
-    parser.add_argument(
-        "--context", type=positive_number, default=10, metavar="N", help="utterances given (default: 10)"
+        "--scorer",
+        metavar="MODEL",
+        help="a second progression model, which scores the finished dialogues and has no part in choosing replies",
     )
     parser.add_argument(
-        "--utterances", type=positive_number, default=10, metavar="N", help="utterances generated (default: 10)"
+        "--intent",
+        metavar="MODEL",
+        help="an intent classifier, which measures how often the user agrees to what is asked",
+    )
+    parser.add_argument(
+        "--sentiment-model",
+        metavar="NAME",
+        help="the classifier that measures sentiment (default: the one that the corpus was prepared with)",
+    )
+    parser.add_argument(
+        "--sentiment-labels",
+        type=comma_separated,
+        metavar="A,B",
+        help="the sentiment classifier's classes in order, if it has no names for them",
+    )
+    parser.add_argument(
+        "--seeds",
+        type=positive_number,
+        default=1,
+        metavar="N",
+        help="how often each context is played, each time with another seed (default: 1)",
+    )
+    parser.add_argument("--limit", type=positive_number, metavar="N", help="play only the first N contexts")
+    parser.add_argument(
+        "--context",
+        type=positive_number,
+        default=10,
+        metavar="N",
+        help="how many real utterances each play begins with (default: 10)",
+    )
+    parser.add_argument(
+        "--utterances",
+        type=positive_number,
+        default=10,
+        metavar="N",
+        help="how many utterances the generator adds (default: 10)",
     )
     flags.add_output_flag(parser, default="checkpoints/selfplay")
-    parser.add_argument("--report", type=Path, metavar="FILE", help="write the modes side by side as HTML")
+    parser.add_argument("--report", type=Path, metavar="FILE", help="write the modes side by side as one HTML page")
     decoding.add_rollout_model_flags(parser)
     decoding.add_decoding_flags(parser)
     flags.add_json_flag(parser)

@@ -12,21 +12,15 @@ MAX_SEEDS = 1000
 
 
 class TrialOptions(Settings):
-    """The options that `headway trial` and a pipeline's `trial` stage have in common.
+    """The options that `headway trial` and a pipeline's `trial` stage have in common."""
 
-    Attributes:
-        split: The split whose scenarios are played.
-        limit: How many of them, from the first. None plays all.
-        seeds: How often each scenario is played, each time with other random numbers.
-        seed: The first of those seeds.
-        logs_only: Whether Deal or No Deal is scored by a cross-fitted forecast, and not by its rule.
-    """
-
-    split: Literal["validation", "test"] = "test"
-    limit: PositiveInt | None = None
-    seeds: int = Field(1, ge=1, le=MAX_SEEDS)
-    seed: NonNegativeInt = 0
-    logs_only: bool = False
+    split: Literal["validation", "test"] = Field("test", description="the split whose scenarios are played")
+    limit: PositiveInt | None = Field(None, description="play only this many scenarios, from the first; null plays all")
+    seeds: int = Field(
+        1, ge=1, le=MAX_SEEDS, description="how often each scenario is played, each time with another seed"
+    )
+    seed: NonNegativeInt = Field(0, description="the first of those seeds")
+    logs_only: bool = Field(False, description="on deal, score by a cross-fitted forecast instead of the game's rule")
 
 
 class TrialSettings(TrialOptions):

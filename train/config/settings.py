@@ -39,8 +39,8 @@ def limited(steps: int, limit: int | float | None) -> int:
 class LoggerSettings(Settings):
     """One of Lightning's loggers, written as for Lightning's own command line, or as just the name of its class."""
 
-    class_path: str = Field(min_length=1)
-    init_args: dict[str, Any] = Field({})
+    class_path: str = Field(min_length=1, description="the logger's class, such as TensorBoardLogger")
+    init_args: dict[str, Any] = Field({}, description="the keyword arguments of that class")
 
     @model_validator(mode="before")
     @classmethod
@@ -51,40 +51,80 @@ class LoggerSettings(Settings):
 class TrainerSettings(Settings):
     """The arguments of Lightning's Trainer. What Lightning calls a batch is a whole optimiser step here."""
 
-    max_epochs: PositiveInt | Literal[-1] = Field(3, description="-1 leaves the length to max_steps")
-    max_steps: PositiveInt | Literal[-1] = Field(
-        -1, description="training ends at this or max_epochs, whichever is first"
+    max_epochs: PositiveInt | Literal[-1] = Field(
+        3, description="the most passes over the training data; -1 leaves the length to max_steps"
     )
-    min_epochs: NonNegativeInt | None = None
-    min_steps: NonNegativeInt | None = None
-    max_time: str | None = Field(None, pattern=r"^\d+:\d+:\d+:\d+$", description="DD:HH:MM:SS; the run then finishes")
-    limit_train_batches: StepsOrShare | None = None
-    limit_val_batches: StepsOrShare | None = Field(None, description="0 turns validation off")
-    limit_test_batches: StepsOrShare | None = Field(None, description="0 leaves the test split unread")
-    val_check_interval: StepsOrShare | None = None
-    check_val_every_n_epoch: PositiveInt | None = 1
-    num_sanity_val_steps: int = Field(0, ge=-1)
-    fast_dev_run: bool | NonNegativeInt = Field(False, description="train, validate and test for this many steps")
-    accumulate_grad_batches: PositiveInt = Field(1, description="multiplies data.batch_size")
-    gradient_clip_val: NonNegativeFloat | None = Field(1.0, description="largest gradient norm; null or 0 for none")
-    gradient_clip_algorithm: Literal["norm"] = "norm"
-    precision: Precision = Field("auto", description="auto is bf16-mixed on a GPU that has it, else 32-true")
-    accelerator: Literal["auto", "cpu", "cuda", "gpu"] = "auto"
-    devices: PositiveInt | Literal["auto"] = Field("auto", description="follows the launch")
-    num_nodes: PositiveInt | Literal["auto"] = Field("auto", description="follows the launch")
-    deterministic: bool | Literal["warn"] | None = None
-    benchmark: bool | None = None
-    detect_anomaly: bool = False
-    profiler: Literal["simple", "advanced", "pytorch"] | None = None
-    log_every_n_steps: PositiveInt = 1
+    max_steps: PositiveInt | Literal[-1] = Field(
+        -1, description="the most optimiser steps; training ends at this or at max_epochs, and -1 sets no limit"
+    )
+    min_epochs: NonNegativeInt | None = Field(
+        None, description="the fewest epochs before early stopping may end the run"
+    )
+    min_steps: NonNegativeInt | None = Field(None, description="the fewest steps before early stopping may end the run")
+    max_time: str | None = Field(
+        None,
+        pattern=r"^\d+:\d+:\d+:\d+$",
+        description="the longest time to train, as DD:HH:MM:SS; the run then finishes as usual",
+    )
+    limit_train_batches: StepsOrShare | None = Field(
+        None, description="train on only this many steps of each epoch, or on this share of them"
+    )
+    limit_val_batches: StepsOrShare | None = Field(
+        None, description="validate on only this many steps, or on this share of them; 0 turns validation off"
+    )
+    limit_test_batches: StepsOrShare | None = Field(
+        None, description="test on only this many steps, or on this share of them; 0 leaves the test split unread"
+    )
+    val_check_interval: StepsOrShare | None = Field(
+        None, description="validate after this many steps, counted across epochs, or after this share of an epoch"
+    )
+    check_val_every_n_epoch: PositiveInt | None = Field(1, description="validate after this many epochs")
+    num_sanity_val_steps: int = Field(
+        0, ge=-1, description="validation steps to run before training, as a check; -1 runs them all"
+    )
+    fast_dev_run: bool | NonNegativeInt = Field(
+        False, description="train, validate and test for only this many steps, to check a setup; true is one step"
+    )
+    accumulate_grad_batches: PositiveInt = Field(1, description="a factor by which data.batch_size is multiplied")
+    gradient_clip_val: NonNegativeFloat | None = Field(
+        1.0, description="the largest norm that a gradient may have; null or 0 turns clipping off"
+    )
+    gradient_clip_algorithm: Literal["norm"] = Field(
+        "norm", description="how gradients are clipped; only norm is supported"
+    )
+    precision: Precision = Field(
+        "auto",
+        description="the number format of training; auto is bf16-mixed on a GPU that has it, and otherwise 32-true",
+    )
+    accelerator: Literal["auto", "cpu", "cuda", "gpu"] = Field(
+        "auto", description="the kind of device; auto takes a GPU if there is one"
+    )
+    devices: PositiveInt | Literal["auto"] = Field(
+        "auto", description="the processes on each machine; auto takes the number from `accelerate launch`"
+    )
+    num_nodes: PositiveInt | Literal["auto"] = Field(
+        "auto", description="the number of machines; auto takes it from `accelerate launch`"
+    )
+    deterministic: bool | Literal["warn"] | None = Field(
+        None, description="make PyTorch use deterministic algorithms; warn only warns where it has none"
+    )
+    benchmark: bool | None = Field(None, description="let cuDNN time its algorithms and choose the fastest")
+    detect_anomaly: bool = Field(
+        False, description="stop at the operation that makes a gradient NaN, which slows training"
+    )
+    profiler: Literal["simple", "advanced", "pytorch"] | None = Field(
+        None, description="which of Lightning's profilers to run, if any"
+    )
+    log_every_n_steps: PositiveInt = Field(1, description="how many steps lie between the figures that the logger gets")
     logger: bool | OneOrMore[LoggerSettings] = Field(
         True,
         union_mode="left_to_right",
-        description="true is W&B, false is none; or Lightning's loggers, such as TensorBoardLogger",
+        description="where figures are logged: true is W&B, false is nowhere, or name Lightning's loggers, "
+        "such as TensorBoardLogger",
     )
-    enable_checkpointing: bool = True
-    enable_progress_bar: bool = True
-    enable_model_summary: bool = False
+    enable_checkpointing: bool = Field(True, description="save the checkpoints from which a stopped run resumes")
+    enable_progress_bar: bool = Field(True, description="show the progress of training")
+    enable_model_summary: bool = Field(False, description="print a table of the model's layers before training")
 
     @field_serializer("logger")
     def _without_loggers(self, logger: bool | list[LoggerSettings]) -> bool:
@@ -121,42 +161,54 @@ UNSUPPORTED_TRAINER_KEYS = {
 class EarlyStoppingSettings(Settings):
     """When to end a run whose validation has stopped improving."""
 
-    patience: PositiveInt | None = Field(None, description="stop after this many validations without a better one")
+    patience: PositiveInt | None = Field(
+        None, description="stop after this many validations without a better one; null never stops early"
+    )
 
 
 class CheckpointSettings(Settings):
     """How often a run saves the state from which it can resume, and how many such checkpoints it keeps."""
 
-    every_minutes: PositiveFloat | None = Field(10, description="save on this timer")
-    every_steps: PositiveInt | None = Field(None, description="save after every so many steps too")
-    keep: int = Field(2, ge=2, description="how many to keep; the older are the fallback")
+    every_minutes: PositiveFloat | None = Field(
+        10, description="save a checkpoint after this many minutes; null turns the timer off"
+    )
+    every_steps: PositiveInt | None = Field(None, description="also save a checkpoint after this many steps")
+    keep: int = Field(
+        2, ge=2, description="how many checkpoints to keep; an older one is used if the newest is damaged"
+    )
 
 
 class WandbSettings(Settings):
     """Whether and where Weights & Biases records the run."""
 
-    mode: Literal["auto", "online", "offline", "disabled"] = Field("auto", description="auto is online if logged in")
-    project: str | None = Field(None, description="null is $WANDB_PROJECT, or headway")
-    entity: str | None = None
-    name: str | None = Field(None, description="null is the run folder's name")
+    mode: Literal["auto", "online", "offline", "disabled"] = Field(
+        "auto", description="how the run is recorded; auto is online if you are logged in, and otherwise offline"
+    )
+    project: str | None = Field(
+        None, description="the W&B project; null is the variable WANDB_PROJECT, or else headway"
+    )
+    entity: str | None = Field(None, description="the W&B user or team; null is your default one")
+    name: str | None = Field(None, description="the run's name in W&B; null is the run folder's name")
 
 
 class HubSettings(Settings):
     """Whether and how the finished model is pushed to the Hugging Face Hub."""
 
-    repo: str | None = Field(None, description="push the finished model to this Hub repository")
-    public: bool = Field(False, description="allow a public repository")
-    merge: bool = Field(False, description="push merged weights instead of the adapter")
-    allow_personal_details: bool = Field(False, description="push a model that may have learned personal details")
-    include_system_prompt: bool = Field(False, description="upload your own system prompt or goal too")
+    repo: str | None = Field(None, description="the Hub repository to push the finished model to; null pushes nothing")
+    public: bool = Field(False, description="allow the repository to be public")
+    merge: bool = Field(False, description="push the merged weights instead of the adapter")
+    allow_personal_details: bool = Field(
+        False, description="push the model even if it may have learned personal details"
+    )
+    include_system_prompt: bool = Field(False, description="upload your own system prompt or goal with the model")
 
 
 class AnyRecipe(Settings):
     """What every recipe has. Each entry of `train.families` names the subclass that its recipes follow."""
 
-    family: str = Field(description="what is trained")
-    output: str = Field(description="the run folder")
-    seed: NonNegativeInt = 0
+    family: str = Field(description="the kind of model that is trained")
+    output: str = Field(description="the run's folder, which is checkpoints/RECIPE unless it is set")
+    seed: NonNegativeInt = Field(0, description="the seed of the data's order, dropout, masks and new weights")
     model: ModelSettings | FrozenSettings
     data: CorpusSettings
     trainer: TrainerSettings = TrainerSettings()

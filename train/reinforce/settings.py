@@ -20,9 +20,13 @@ class EnvironmentFailure(HeadwayError):
 class PolicySettings(ModelSettings):
     """The model that starts, and which of its weights learn."""
 
-    pretrained: str = Field(description="a generator or a chat model: a finished run, a model folder or a Hub id")
+    pretrained: str = Field(
+        description="the generator or chat model to start from: a finished run, a model folder or a Hub id"
+    )
     lora: LoraSettings | Literal["auto"] | None = Field(  # type: ignore[assignment]
-        "auto", description="auto trains an adapter further, a whole generator whole, and a new adapter on a chat model"
+        "auto",
+        description="the LoRA adapters to train, or null for every weight; auto goes on training an adapter, "
+        "trains every weight of a whole generator, and adds a new adapter to a chat model",
     )
     # Dialogues are drawn without dropout, so they are learned without it.
     dropout: ClassVar[float] = 0.0  # type: ignore[misc]
@@ -37,10 +41,14 @@ class PolicySettings(ModelSettings):
 class ScenarioSettings(CausalData):
     """How many scenarios are played, and how their tokens are batched."""
 
-    batch_size: PositiveInt = Field(8, description="scenarios in an optimiser step, over all processes")
-    max_dialogues: PositiveInt | None = Field(None, description="train on a fixed random subset of the scenarios")
+    batch_size: PositiveInt = Field(8, description="the scenarios in one optimiser step, counted over all processes")
+    max_dialogues: PositiveInt | None = Field(
+        None, description="train on a fixed random sample of this many scenarios; null uses all"
+    )
     max_eval_dialogues: PositiveInt | None = Field(
-        200, description="dialogues to validate and test on, repeating scenarios if need be; null plays each once"
+        200,
+        description="how many dialogues a validation or a test plays, repeating scenarios if there are too "
+        "few; null plays each scenario once",
     )
     # The environment takes the place of a corpus, and the context is that of the starting model.
     path: ClassVar[str] = ""  # type: ignore[misc]
@@ -51,9 +59,11 @@ class TrainingEnvironment(EnvironmentSettings):
     """The environment, and the partners beside its own user."""
 
     partners: Annotated[list[str], BeforeValidator(as_list)] = Field(
-        [], description="further models to train against; each group meets one of them, or the user"
+        [], description="further models to train against; each group of dialogues meets one of them, or env.user"
     )
-    validation_user: str | None = Field(None, description="the held-out model to validate and test against")
+    validation_user: str | None = Field(
+        None, description="the held-out model that plays the user in validation and in the test; null is env.user"
+    )
 
     @field_validator("temperature")
     @classmethod
@@ -70,13 +80,29 @@ class TrainingEnvironment(EnvironmentSettings):
 class MethodSettings(Settings):
     """How dialogues are drawn and learned from, and when a model's language counts as collapsed."""
 
-    group_size: int = Field(8, ge=2, le=256, description="dialogues for each scenario of a step")
-    credit_by_turn: bool = Field(True, description="play them in pairs that branch at a turn; false plays each whole")
-    kl_weight: NonNegativeFloat = Field(0.1, description="higher keeps the model nearer to its start")
-    max_new_tokens: PositiveInt | None = Field(None, description="in a reply; null is 64, or 256 for a chat model")
-    min_variety: float = Field(0.5, ge=0, le=1, description="keep no model with less than this of the start's variety")
+    group_size: int = Field(8, ge=2, le=256, description="how many dialogues are played for each scenario of a step")
+    credit_by_turn: bool = Field(
+        True,
+        description="play dialogues in pairs that branch at a random turn, to tell which turns mattered; false "
+        "plays each from the beginning",
+    )
+    kl_weight: NonNegativeFloat = Field(
+        0.1, description="the weight of the KL penalty; a higher one keeps the model nearer to its start"
+    )
+    max_new_tokens: PositiveInt | None = Field(
+        None, description="the most tokens in a reply; null is 64, or 256 for a chat model"
+    )
+    min_variety: float = Field(
+        0.5,
+        ge=0,
+        le=1,
+        description="never keep a model whose share of distinct replies is below this fraction of the starting model's",
+    )
     max_perplexity: float = Field(
-        1.5, ge=1, description="nor one with over this times its perplexity of people's turns"
+        1.5,
+        ge=1,
+        description="never keep a model whose perplexity on people's own turns is above this multiple of the "
+        "starting model's",
     )
 
     @model_validator(mode="after")
