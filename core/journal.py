@@ -15,6 +15,7 @@ from pydantic_core import from_json
 
 from headway.core.errors import HeadwayError
 from headway.core.files import exclusive, read_versioned, write_json
+from headway.core.wording import changes, indented
 
 FORMAT_VERSION = 1
 T = TypeVar("T")
@@ -125,12 +126,8 @@ def _require_same_settings(settings_file: Path, settings: dict[str, Any], journa
     if not settings_file.exists():
         raise HeadwayError(f"{journal} already exists, and this job did not write it. {advice}")
     recorded = read_versioned(settings_file, FORMAT_VERSION).get("settings", {})
-    changes = ""
-    for key, value in settings.items():
-        if recorded.get(key) != value:
-            changes += f"\n  {key}: was {recorded.get(key)}, now {value}"
-    if changes:
-        raise HeadwayError(f"{journal} was made with other settings:{changes}\n{advice}")
+    if changed := changes(recorded, settings):
+        raise HeadwayError(f"{journal} was made with other settings:{indented(changed)}\n{advice}")
 
 
 def _end_last_line(file: BinaryIO) -> None:

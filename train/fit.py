@@ -14,6 +14,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from headway.core.errors import HeadwayError
 from headway.core.host_memory import peak_memory_gib
 from headway.core.processes import gather_objects, on_main, process_group
+from headway.core.wording import counted
 from headway.datamodules.corpus import SPLITS
 from headway.datamodules.families.base import DialogueData
 from headway.models.families.base import DialogueModule
@@ -142,11 +143,10 @@ def _log_start(
 ) -> None:
     trainable = sum(parameter.numel() for parameter in module.trainable().values())
     log.info(
-        "Training %s of %s weights on %d %s: %s, %d x %s, %s.",
+        "Training %s of %s weights on %s: %s, %d x %s, %s.",
         f"{trainable:,}",
         f"{module.network.num_parameters():,}",
-        data.size("train"),
-        "scenarios" if module.needs_environment else "dialogues",
+        counted(data.size("train"), "scenario" if module.needs_environment else "dialogue"),
         launch.name,
         launch.processes,
         device.type,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from headway.core.errors import HeadwayError
+from headway.core.wording import counted
 from headway.datamodules.corpus import Corpus, Splits
 from headway.datamodules.preparation.acceptability import NEEDS_ACCEPTABILITY, with_acceptability
 from headway.datamodules.preparation.outcome import Outcome, outcome_name
@@ -49,7 +50,8 @@ def outcome_of(recipe: ProgressionRecipe, splits: Splits) -> Outcome:
 def store_forecaster(forecaster: Forecaster, folder: Path) -> dict[str, Any]:
     """Write the forecaster into a model's folder, and return what the model's notes must say of it."""
     forecaster.save(folder)
-    log.info("The forecast is %s, calibrated on %d held-out dialogues.", forecaster.outcome.label, forecaster.held_out)
+    held_out = counted(forecaster.held_out, "held-out dialogue")
+    log.info("The forecast is %s, calibrated on %s.", forecaster.outcome.label, held_out)
     return {"forecast": forecaster.outcome.label}
 
 

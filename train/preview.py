@@ -13,6 +13,7 @@ from transformers import PretrainedConfig
 
 from headway.core.console import printable
 from headway.core.files import atomic
+from headway.core.wording import counted
 from headway.datamodules.corpus import SPLITS
 from headway.datamodules.families.base import DialogueData, Span
 from headway.datamodules.families.causal import CausalDialogueData
@@ -82,7 +83,7 @@ def _token_tree_saving(data: CausalDialogueData[Any]) -> str:
 def _schedule(recipe: Recipe, data: DialogueData[Any]) -> str:
     steps = planned_steps(recipe, data)
     per_epoch = steps_per_epoch(recipe, data)
-    return f"Steps: {steps:,} in all, {per_epoch:,} an epoch, {recipe.data.batch_size} dialogues each."
+    return f"Steps: {steps:,} in all, {per_epoch:,} an epoch, {counted(recipe.data.batch_size, 'dialogue')} each."
 
 
 def _memory(recipe: Recipe, launch: Launch, config: PretrainedConfig, data: DialogueData[Any]) -> str:

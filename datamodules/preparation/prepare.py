@@ -9,6 +9,7 @@ from typing import Any
 
 from headway.core.errors import HeadwayError
 from headway.core.files import require_empty
+from headway.core.wording import counted
 from headway.datamodules.corpora import published, source_named
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
 from headway.datamodules.corpus import SPLITS, write_corpus
@@ -219,10 +220,12 @@ def _split(groups: PackedSplits, test_share: float, options: PrepareOptions) -> 
 def _check_dialogues(dialogues: list[PackedDialogue], path: Path) -> None:
     """Refuse too few dialogues, and warn of repeated ids."""
     if len(dialogues) < len(SPLITS):
-        raise HeadwayError(f"{path} gives {len(dialogues)} distinct dialogues; three splits need at least three.")
+        raise HeadwayError(
+            f"{path} gives {counted(len(dialogues), 'distinct dialogue')}; three splits need at least three."
+        )
     repeats = len(dialogues) - len({dialogue.id for dialogue in dialogues})
     if repeats:
-        log.warning("%d dialogues have the id of another. They are kept.", repeats)
+        log.warning("%s the id of another. All are kept.", counted(repeats, "dialogue has", "dialogues have"))
 
 
 def _other_attributes(reader: Source, options: PrepareOptions) -> list[str] | None:

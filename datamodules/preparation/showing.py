@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from headway.core.console import printable
+from headway.core.wording import counted, shortened
 from headway.datamodules.preparation.packed import PackedDialogue
 from headway.datamodules.privacy.masker import Masker
 from headway.datamodules.reading.account import Account
@@ -30,15 +31,13 @@ def describe(account: Account, dialogues: Sequence[PackedDialogue], masker: Mask
 
 def _dialogue_lines(dialogue: Dialogue) -> list[str]:
     attributes = ", ".join(f"{name} = {value}" for name, value in dialogue.attributes.items())
-    lines = [
-        f"Dialogue {_short(dialogue.id)!r}, as it will be trained"
-        + (f" ({_short(attributes)}):" if attributes else ":")
-    ]
+    in_brackets = f" ({_short(attributes)})" if attributes else ""
+    lines = [f"Dialogue {_short(dialogue.id)!r}, as it will be trained{in_brackets}:"]
     for message in dialogue.messages[:_SHOWN_MESSAGES]:
         lines.append(f"  {message.role + ':':<10} {_short(message.content)}".rstrip())
         lines += [f"  {'':<10} [{_short(remark)}]" for remark in _remarks(message)]
     if len(dialogue.messages) > _SHOWN_MESSAGES:
-        lines.append(f"  … and {len(dialogue.messages) - _SHOWN_MESSAGES:,} more messages")
+        lines.append(f"  … and {counted(len(dialogue.messages) - _SHOWN_MESSAGES, 'more message')}")
     return lines
 
 
@@ -58,5 +57,4 @@ def _remarks(message: Message) -> list[str]:
 
 def _short(text: str) -> str:
     """Fit a text on one line, so that none of it can pass for another message."""
-    line = text[:_SHOWN_CHARACTERS].replace("\n", "\\n")
-    return f"{line}…" if len(text) > _SHOWN_CHARACTERS else line
+    return shortened(text, _SHOWN_CHARACTERS).replace("\n", "\\n")

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from headway.core.wording import counted
+
 _LISTED = 12  # A message lists at most this many names.
 
 
@@ -79,25 +81,27 @@ class Account:
         """Word the account, one topic a line. `mask` hides the personal details in a speaker's name."""
         topics = {topic: _joined(notes) for topic, notes in self.understood.items()}
         for role, names in self.speakers.items():
-            count = f"{self.sides[role]:,} messages"
+            count = counted(self.sides[role], "message")
             topics[role] = f"{_speakers(names, mask)} ({count})" if names else count
             if not self.sides[role]:
                 del topics[role]
         for name, tally in self.record().items():
             if tally["read"]:
-                left_out = ", ".join(f"{count:,} {reason}" for reason, count in tally["left_out"].items())
-                topics[name] = f"{tally['read']:,} read, {tally['used']:,} used" + (
-                    f"; left out: {left_out}" if left_out else ""
-                )
+                topics[name] = _tally_text(tally)
         return [f"{topic.capitalize() + ':':<11} {words}." for topic, words in topics.items()]
+
+
+def _tally_text(tally: dict[str, Any]) -> str:
+    text = f"{tally['read']:,} read, {tally['used']:,} used"
+    left_out = ", ".join(f"{count:,} {reason}" for reason, count in tally["left_out"].items())
+    return f"{text}; left out: {left_out}" if left_out else text
 
 
 def _speakers(names: list[str], mask: Callable[[str], str]) -> str:
     shown = [mask(name) for name in names[:_LISTED]]
     if shown == names[:_LISTED]:
         return listing(names)
-    speakers = "1 speaker" if len(names) == 1 else f"{len(names):,} speakers"
-    return f"{speakers}, shown here as {listing(dict.fromkeys(shown))}"
+    return f"{counted(len(names), 'speaker')}, shown here as {listing(dict.fromkeys(shown))}"
 
 
 def _joined(notes: list[str]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from headway.core.errors import HeadwayError
+from headway.core.wording import counted
 from headway.datamodules.corpora import strategies
 from headway.datamodules.reading.account import Account, listing
 from headway.datamodules.reading.headers import column_key
@@ -79,5 +80,6 @@ class ActLabels:
             if act != act_name(label):
                 account.note("acts", f"{label!r} is {act}")
         if self._unknown:
-            unknown = f"{listing(self._unknown)} ({self._unknown.total():,} labels) are too many or too long to be acts"
+            labels = counted(self._unknown.total(), "label")
+            unknown = f"{listing(self._unknown)} ({labels}) are too many or too long to be acts"
             account.note("acts", f"{unknown}, so they are kept and give no plan. Map them with --acts LABEL=ACT")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from headway.core.wording import counted
 from headway.evaluation.dialogue.agent_comparison import System, comparison_tables
 from headway.evaluation.dialogue.pairwise import Played, read_pairs, write_pairs
 from headway.evaluation.reports.pages import write_page
@@ -69,4 +70,4 @@ class AgentComparison:
     def write_pairs(self, path: Path, seed: int) -> None:
         """Write a blind sheet on which raters choose between the first system's dialogues and the others'."""
         count = write_pairs(path, self._played, seed)
-        log.info("%s has %d pairs. Each rater fills `better` in a copy with A, B or tie.", path, count)
+        log.info("%s has %s. Each rater fills `better` in a copy with A, B or tie.", path, counted(count, "pair"))

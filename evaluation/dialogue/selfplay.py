@@ -24,6 +24,7 @@ from headway.core.errors import HeadwayError
 from headway.core.files import read_json, read_versioned, write_json
 from headway.core.journal import Journal, open_journal, read_journal
 from headway.core.progress_bars import progress_bar
+from headway.core.wording import changes, indented
 from headway.datamodules.corpora import published, source_named
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.reading.jsonl import as_line, parse_dialogue
@@ -209,12 +210,9 @@ class Experiment:
             # Release 0.1.0 had one decoding for all the modes, which is among the folder's other settings.
             of_all_modes = read_json(self.folder / "selfplay.json")["settings"]
             for mode in filter(wanted.__contains__, played_modes):
-                was = recorded.get(mode, of_all_modes)
-                changed = {key: now for key, now in wanted[mode].items() if was.get(key) != now}
-                if changed:
-                    changes = "".join(f"\n  {key}: was {was.get(key)}, now {now}" for key, now in changed.items())
+                if changed := changes(recorded.get(mode, of_all_modes), wanted[mode]):
                     raise HeadwayError(
-                        f"In {self.folder}, {mode} was played with another decoding:{changes}\n"
+                        f"In {self.folder}, {mode} was played with another decoding:{indented(changed)}\n"
                         "Give the same --decoding and flags, or choose another --output."
                     )
             write_json(file, {"format_version": FORMAT_VERSION, "modes": recorded | wanted})

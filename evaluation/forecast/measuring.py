@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from headway.core.errors import HeadwayError
+from headway.core.wording import counted
 from headway.datamodules.corpus import Corpus, Splits
 from headway.datamodules.settings import CorpusSettings
 from headway.evaluation.forecast.cross_validation import cross_validate, recipe_to_refit
@@ -102,7 +103,8 @@ class ForecastEvaluation:
 
         baselines = Baselines(training, self._outcome, self.false_alarms, recipe["seed"])
         held_out = baselines.beside(self.splits[self.split], readings, self.rule)
-        method = [f"The forecast, {self._outcome.label}, was measured on {len(held_out)} {self.split} dialogues."]
+        dialogues = counted(len(held_out), f"{self.split} dialogue")
+        method = [f"The forecast, {self._outcome.label}, was measured on {dialogues}."]
         if warning := overlap_warning(self.model, self.corpus, self.split):
             method.append(warning)
         return Measurement(self._figures(held_out, folds=0), method)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from headway.core.wording import counted
 from headway.datamodules.preparation.outcome import Outcome
 from headway.evaluation.reports.tables import SPAN_TITLES, CaptionedTable, figure, p_value
 
@@ -45,8 +46,8 @@ def _span_table(figures: dict[str, Any]) -> CaptionedTable:
         tfidf = scores["against"]["tfidf"]
         against_tfidf = [figure(scores["tfidf"]["skill"]), _gain(tfidf), p_value(tfidf["p"])]
         rows.append([SPAN_TITLES[span], _gain(base_rate), p_value(base_rate["p"]), *against_tfidf])
-    kind = "cross-validated" if figures["folds"] else "test"
-    return f"The forecast of the outcome, on {figures['dialogues']} {kind} dialogues; 95% intervals in brackets.", rows
+    dialogues = counted(figures["dialogues"], "cross-validated dialogue" if figures["folds"] else "test dialogue")
+    return f"The forecast of the outcome, on {dialogues}; 95% intervals in brackets.", rows
 
 
 def _message_table(figures: dict[str, Any], outcome: Outcome) -> CaptionedTable:

@@ -15,6 +15,7 @@ from headway.agents.backend import Backends, backend_identity, short_name, try_e
 from headway.agents.backends.base import BackendOptions
 from headway.agents.backends.models_thread import computing_here
 from headway.core.errors import HeadwayError
+from headway.core.wording import counted
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.families.planner import PlannerDataModule
 from headway.datamodules.reading.jsonl import read_dialogues
@@ -166,7 +167,7 @@ def _usable(model: TunedModel, sample: Mapping[int, Dialogue], corpus: Corpus, s
     if not kept:
         raise HeadwayError(f"{corpus.file(split)}: no dialogue has {model.data.needs}.")
     if len(kept) < len(sample):
-        log.info("%s: left out %d dialogues without %s.", split, len(sample) - len(kept), model.data.needs)
+        log.info("%s: left out %s without %s.", split, counted(len(sample) - len(kept), "dialogue"), model.data.needs)
     warn_of_overlap(model.name, corpus, split)
     return {number: dialogue for number, dialogue in as_read.items() if id(dialogue) in kept}
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from headway.core.console import printable
+from headway.core.wording import counted
 from headway.datamodules.schema import Message, on_stage
 from headway.evaluation.language.turns import ChosenTurn
 from headway.evaluation.language.verdict import interval_text
@@ -59,11 +60,11 @@ def _rows(results: dict[str, Any]) -> Rows:
 
 
 def _caption(results: dict[str, Any]) -> str:
-    amounts = [f"{results['tokens']:,} tokens"]
+    amounts = [counted(results["tokens"], "token")]
     if results["planned_turns"]:
-        amounts.append(f"{results['planned_turns']:,} plans")
+        amounts.append(counted(results["planned_turns"], "plan"))
     if results["replies"]:
-        amounts.append(f"{len(results['replies'])} replies")
+        amounts.append(counted(len(results["replies"]), "reply", "replies"))
     return f"{results['model']}: {', '.join(amounts)}. Each p is of a paired t-test over dialogues."
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from headway.core.wording import counted
 from headway.evaluation.statistics import Difference
 from headway.models.loading.location import FROM_SCRATCH
 
@@ -37,7 +38,7 @@ def _judge_sentence(judge: dict[str, Any], ours: str, theirs: str) -> str:
         finding = "has no significant preference"
     else:
         finding = f"prefers {ours if judge['wins'] > judge['losses'] else theirs}"
-    counts = f"{ours} won {judge['wins']} turns, tied {judge['ties']} and lost {judge['losses']}"
+    counts = f"{ours} won {counted(judge['wins'], 'turn')}, tied {judge['ties']} and lost {judge['losses']}"
     failures = f" It failed on {judge['failed']} more." if judge["failed"] else ""
     return f"The judge, {judge['model']}, {finding}: {counts}.{failures}"
 
@@ -45,9 +46,9 @@ def _judge_sentence(judge: dict[str, Any], ours: str, theirs: str) -> str:
 def tuning_verdict(results: dict[str, Any]) -> list[str]:
     """Sum up one model's results against its base."""
     tuned = results["tuned"]
+    dialogues = counted(results["dialogues"], f"{results['split']} dialogue")
     sentences = [
-        f"{results['model']} is set against {results['base']}, untuned, on {results['dialogues']} "
-        f"{results['split']} dialogues. Brackets hold 95% intervals."
+        f"{results['model']} is set against {results['base']}, untuned, on {dialogues}. Brackets hold 95% intervals."
     ]
     for name, title in {"loss": "loss", "act_f1": "act F1", "margin": "the margin of chosen replies"}.items():
         if name in tuned:

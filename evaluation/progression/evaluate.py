@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from headway.core.errors import HeadwayError
+from headway.core.wording import counted
 from headway.evaluation.forecast.measuring import ForecastEvaluation
 from headway.evaluation.forecast.tables import EXPLANATIONS, forecast_tables
 from headway.evaluation.forecast.verdict import curve_verdict, forecast_verdict
@@ -78,8 +79,8 @@ def evaluate(
 
 
 def _curve_table(results: dict[str, Any]) -> CaptionedTable:
-    caption = f"Curves of acceptability, on {results['dialogues']} {results['split']} dialogues"
-    caption += "; 95% intervals in brackets."
+    dialogues = counted(results["dialogues"], f"{results['split']} dialogue")
+    caption = f"Curves of acceptability, on {dialogues}; 95% intervals in brackets."
     if len(results.get("by_rater", ())) > 1:
         caption += f" The raters' kappa is {figure(results['kappa'])}."
     return caption, score_rows("model", results)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headway.core.wording import shortened
 from headway.datamodules.preparation.outcome import Outcome
 from headway.models.forecast.alerts import DEFAULT_FALSE_ALARMS, AlertRule
 from headway.models.scorers.base import History, Reading, Scorer
@@ -194,7 +195,5 @@ class Outlook:
 
     def _sentence(self, index: int) -> str:
         message = self.as_read[index]
-        text = " ".join(message.content.split())
-        if len(text) > _QUOTED_CHARACTERS:
-            text = f"{text[:_QUOTED_CHARACTERS].rstrip()}…"
+        text = shortened(" ".join(message.content.split()), _QUOTED_CHARACTERS)
         return f"Message {index + 1}, from {_SPEAKERS[message.role]} (“{text}”), {self.effect(index)}"

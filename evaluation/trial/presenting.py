@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from headway.core.console import printable
+from headway.core.wording import counted
 from headway.evaluation.reports.pages import write_page
 from headway.evaluation.reports.tables import CaptionedTable, Rows, figure, markdown, p_value
 from headway.evaluation.trial.halves import halves_in
@@ -109,7 +110,8 @@ def tables(results: Results) -> list[CaptionedTable]:
         },
     )
     plays = f", each played {results['seeds']} times" if results["seeds"] > 1 else ""
-    scope = f"{results['scenarios']:,} {results['split']} scenarios of {Path(results['environment']).name}{plays}"
+    scenarios = counted(results["scenarios"], f"{results['split']} scenario")
+    scope = f"{scenarios} of {Path(results['environment']).name}{plays}"
     correction = f" Each p is corrected for {len(systems) - 1} comparisons." if len(systems) > 2 else ""
     people = f", and perplexity is of the assistant's turns in {results['people']}" if "perplexity" in signs[0] else ""
     found = [
@@ -144,7 +146,7 @@ def _comparison(system: Figures, first: Figures) -> str:
     if not test["better"] and not test["worse"]:
         return f"{name} has the same outcome as {first['name']} in every scenario."
     evidence = (
-        f"{test['difference']:+.3f}; better in {test['better']:,} scenarios and worse in {test['worse']:,}; "
+        f"{test['difference']:+.3f}; better in {counted(test['better'], 'scenario')} and worse in {test['worse']:,}; "
         f"p = {p_value(test['p_corrected'])} by a paired {test['test']}"
     )
     if test["p_corrected"] >= SIGNIFICANCE:
@@ -176,9 +178,10 @@ def _verdict(results: Results) -> list[str]:
         elif sentences:
             paragraphs.append(" ".join([f"{system['name']}:", *sentences]))
     if results["failed_scenarios"]:
+        failed = counted(results["failed_scenarios"], "scenario is", "scenarios are")
         paragraphs.append(
-            f"Scenarios in which a dialogue failed are left out for every system, and there are "
-            f"{results['failed_scenarios']:,}. If a system fails on the hard ones, that flatters it."
+            f"{failed} left out for every system, because a dialogue failed there. If a system fails on the hard "
+            "ones, that flatters it."
         )
     return paragraphs
 

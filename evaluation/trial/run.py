@@ -24,6 +24,7 @@ from headway.agents.settings import DEFAULT_EMBEDDER
 from headway.agents.synthesis.jobs import MAX_FAILURES_IN_A_ROW
 from headway.core.errors import HeadwayError
 from headway.core.progress_bars import progress_bar
+from headway.core.wording import counted
 from headway.datamodules.reading.jsonl import read_dialogues
 from headway.datamodules.schema import Dialogue, fingerprint, speech_only
 from headway.datamodules.settings import DEFAULT_GOAL
@@ -172,7 +173,7 @@ class _Running:
             if not missing:
                 return pairing
             await environment.backends.check_endpoints()
-            log.info("%s plays %d dialogues.", name, len(missing))
+            log.info("%s plays %s.", name, counted(len(missing), "dialogue"))
             user = environment.speaker(own_partner) if own_partner else environment.user
             assistant = self._speaker(system)
             with progress_bar(total=len(missing), unit="dialogue") as bar, suppress(_EndpointDown):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from headway.core.errors import HeadwayError, import_extra, suggest
+from headway.core.wording import indented
 
 log = logging.getLogger(__name__)
 
@@ -92,5 +93,5 @@ def _run(tool: str, command: list[str], folder: Path) -> None:
     )
     if done.returncode:
         lines = done.stdout.decode(errors="replace").strip().splitlines()
-        ending = "".join(f"\n  {line}" for line in lines[-_SHOWN_LINES:])
+        ending = indented(lines[-_SHOWN_LINES:])
         raise HeadwayError(f"llama.cpp's {tool} failed, so nothing was exported. It ended with:{ending}")

@@ -7,6 +7,7 @@ import yaml
 from huggingface_hub import ModelCardData
 
 from headway.core.files import write_json
+from headway.core.wording import counted
 from headway.models.loading.location import (
     ADAPTER_FILE,
     FORMAT_VERSION,
@@ -152,12 +153,13 @@ def _data_lines(info: dict[str, Any]) -> list[str]:
     source = info["data"]["source"]
     size = info["metrics"]["dialogues"]["train"]
     if "environment" not in info:
-        return [f"- Data: {source}; {size} training dialogues"]
+        return [f"- Data: {source}; {counted(size, 'training dialogue')}"]
     environment = info["environment"]
     partner = "a held-out partner" if environment["held_out_partner"] else "the partner that it was trained against"
+    scenarios = counted(size, "training scenario")
     return [
         f"- Data: {source}",
-        f"- Environment: {environment['kind']}; {size} training scenarios. The metrics are against {partner}.",
+        f"- Environment: {environment['kind']}; {scenarios}. The metrics are against {partner}.",
     ]
 
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from headway.core.errors import HeadwayError
 from headway.core.files import NewerFormat, discard, draft_of, publish, read_versioned, remove, sha256, write_json
+from headway.core.wording import counted
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
@@ -142,7 +143,7 @@ def _layout(strategy: str, processes: int) -> str:
         return "one process or --multi_gpu"
     if strategy == "fsdp":
         return "FSDP"
-    return f"DeepSpeed {strategy} on {processes} processes"
+    return f"DeepSpeed {strategy} on {counted(processes, 'process', 'processes')}"
 
 
 def _require_same_layout(folder: Path, strategy: str, processes: int) -> None:

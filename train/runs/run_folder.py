@@ -8,6 +8,7 @@ from typing import Any
 
 from headway.core.errors import HeadwayError
 from headway.core.files import atomic, exclusive, read_versioned, remove, write_json
+from headway.core.wording import changes, indented
 from headway.models.loading.location import locate_start
 from headway.models.loading.weights_digest import weights_digest
 from headway.train.config.identity import result_settings, without_retired
@@ -127,7 +128,7 @@ class RunFolder:
             state = "an unfinished"
         else:
             return
-        listing = "".join(f"\n  {difference}" for difference in differences)
+        listing = indented(differences)
         raise HeadwayError(
             f"{self.path} holds {state} run that differs from this one:{listing}\nChoose another --output."
         )
@@ -154,9 +155,7 @@ def _differences(stored: dict[str, Any], recipe: AnyRecipe, checksums: dict[str,
         before["model.pretrained"] = now["model.pretrained"]  # The same weights may have moved.
     elif current_base:
         differences.append(_changed_base(recipe))
-    for key in before | now:
-        if before.get(key) != now.get(key):
-            differences.append(f"{key}: was {before.get(key)}, now {now.get(key)}")
+    differences += changes(before, dict.fromkeys(before) | now)  # A setting that is gone now counts as None.
     for name in checksums | stored["data"]:
         if stored["data"].get(name) != checksums.get(name):
             differences.append(f"{name} has changed")

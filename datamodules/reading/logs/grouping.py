@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from headway.core.errors import HeadwayError
+from headway.core.wording import counted
 from headway.datamodules.reading.account import Account
 from headway.datamodules.reading.cells import is_blank
 from headway.datamodules.reading.headers import column_key
@@ -275,7 +276,8 @@ def name_conversations(log: Log, id_columns: Sequence[Column | None], account: A
         taken[name] += 1
         thread.id = f"{name} ({taken[name]})" if is_taken else name
     if repeats := sum(count - 1 for name, count in counts.items() if name):
-        account.note("ids", f"{repeats:,} records have the id of another, and are kept apart as dialogues of their own")
+        records = counted(repeats, "record has", "records have")
+        account.note("ids", f"{records} the id of another, but no two records are merged")
 
 
 def refuse_colliding_ids(log: Log, id_name: str, is_ordered: bool) -> None:

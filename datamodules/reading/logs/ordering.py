@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from headway.core.errors import HeadwayError
+from headway.core.wording import counted
 from headway.datamodules.reading.account import Account
 from headway.datamodules.reading.cells import (
     SECONDS_PER_DAY,
@@ -85,7 +86,7 @@ def sort_messages(log: Log, columns: Columns, names: Names, account: Account) ->
             thread.rows = rows
             moved += 1
     used = " and ".join(repr(scale.column.name) for scale in scales)
-    account.note("order", f"by {used}, which reorders {moved:,} of {len(log.threads):,} dialogues")
+    account.note("order", f"by {used}, which reorders {moved:,} of {counted(len(log.threads), 'dialogue')}")
     return [scale.column for scale in scales]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from headway.core.errors import HeadwayError, import_extra
 from headway.core.files import read_json, read_text
+from headway.core.wording import counted
 from headway.datamodules.reading.account import Account
 from headway.datamodules.reading.delimited import exact_lines
 from headway.datamodules.reading.headers import column_keys, distinct_names
@@ -113,7 +114,8 @@ class SourceReader:
                     yield part, self._sheet_records(sheet)
                 else:
                     self.account.sheets.skip("with other columns")
-                    self.account.note("not read", f"the sheet {sheet.name!r} ({sum(1 for _ in sheet.all_rows):,} rows)")
+                    rows = counted(sum(1 for _ in sheet.all_rows), "row")
+                    self.account.note("not read", f"the sheet {sheet.name!r} ({rows})")
 
     def _sheet_records(self, sheet: Sheet) -> Records:
         names = distinct_names(sheet.header.names)

@@ -27,7 +27,7 @@ function drawMap(target, map, tracks, size) {
   const clusters = {
     ...at(map.centres[size]), mode: "markers+text", name: "cluster value", text: map.values.map(signed),
     textposition: "top center", textfont: { size: 13, weight: 700 }, hoverinfo: "text",
-    hovertext: map.sizes.map((count) => `${count} dialogues`),
+    hovertext: map.sizes.map((count) => `dialogues: ${count}`),
     marker: { ...colours, color: map.values, size: solid ? 7 : 17, symbol: "diamond", line: { color: "#111", width: 1.5 } },
   };
   const paths = tracks.map((track, i) => ({
