@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import shutil
+from typing import NamedTuple
 
 import pandas as pd
 from openpyxl import load_workbook
@@ -10,6 +12,8 @@ from openpyxl import load_workbook
 from support.commands import ROOT, read_jsonl
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+GENERATED = [ROOT / f"docs/reference/{name}.md" for name in ("commands", "settings", "api")]
+HELP_DESK = ROOT / "recipes/environments/helpdesk.py"
 MODELS = {
     "roberta": "FacebookAI/roberta-base FacebookAI/roberta-large distilbert/distilroberta-base "
     "sentence-transformers/all-MiniLM-L6-v2 sentence-transformers/all-mpnet-base-v2 "
@@ -22,9 +26,17 @@ MODELS = {
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
+class Block(NamedTuple):
+    """A fenced block. If the sentence before it ends as in "Write `mine.yaml`:", it is the text of that `file`."""
+
+    file: str
+    language: str
+    text: str
+
+
 def blocks(page):
-    """Each fenced block's language and text."""
-    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    pattern = r"(?:`([\w-]+\.\w+)`:\n\n)?^```(\w*)\n(.*?)^```"
+    return [Block(*found) for found in re.findall(pattern, page.read_text(), re.MULTILINE | re.DOTALL)]
 
 
 def contributing_examples(heading):
@@ -78,3 +90,12 @@ def rate(sheet, *copies):
         for number, row in enumerate(book.active.iter_rows(min_row=2)):
             row[-1].value = number * step % 3 - 1
         book.save(copy)
+
+
+def furnish_help_desk(folder, chats):
+    """The demo's environment and the first of its scripted chats, and a few later ones that have no outcome yet."""
+    shutil.copy(HELP_DESK, folder)
+    rows = pd.read_csv(chats)
+    position = rows.groupby("conversation_id", sort=False).ngroup()
+    rows[position < 80].to_csv(folder / "chats.csv", index=False)
+    rows[position.between(80, 85)].drop(columns="stayed").to_csv(folder / "today.csv", index=False)
