@@ -260,11 +260,17 @@ class Dialogue(Record):
     intent: bool | None = None
     participants: list[Annotated[str, Field(coerce_numbers_to_str=True)]] = []
     _origin: str = PrivateAttr("")
+    _source_id: str = PrivateAttr("")
 
     @property
     def origin(self) -> str:
         """Where an error message should point: the file and line that this was read from, or else its id."""
         return self._origin or f"dialogue {self.id}"
+
+    @property
+    def source_id(self) -> str:
+        """The id that its file gave it, or "" if there was none. `id` may be one that a reader made up."""
+        return self._source_id
 
     def brief(self, side: Side) -> str | None:
         """Return a side's private brief, if it has one."""

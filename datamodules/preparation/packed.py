@@ -1,6 +1,5 @@
 """Dialogues packed as JSON, which takes about a fifth of the memory of their objects."""
 
-import hashlib
 from dataclasses import dataclass
 
 from pydantic import ValidationError
@@ -8,7 +7,7 @@ from pydantic_core import PydanticSerializationError
 
 from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.reading.json_entries import MAX_LINE_BYTES
-from headway.datamodules.schema import SIDES, Attribute, Dialogue
+from headway.datamodules.schema import Attribute, Dialogue
 
 _LABELS = ("attributes", "acceptability", "corpus")  # These are the fields that `prepare` changes.
 
@@ -64,13 +63,3 @@ class PackedDialogue:
 
 
 PackedSplits = dict[str, list[PackedDialogue]]
-
-
-def text_digest(dialogue: Dialogue) -> bytes:
-    """Return a hash that is equal for dialogues with the same briefs, text and tool calls."""
-    said = [
-        (message.role, message.content, [call.function for call in message.tool_calls or ()])
-        for message in dialogue.messages
-    ]
-    briefs = [dialogue.brief(side) for side in SIDES]
-    return hashlib.blake2b(repr([briefs, said]).encode(), digest_size=16).digest()

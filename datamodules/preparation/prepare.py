@@ -14,7 +14,8 @@ from headway.datamodules.corpora import published, source_named
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
 from headway.datamodules.corpus import SPLITS, write_corpus
 from headway.datamodules.preparation.acceptability import Acceptability, is_demographic, numeric_attributes
-from headway.datamodules.preparation.packed import PackedDialogue, PackedSplits, text_digest
+from headway.datamodules.preparation.packed import PackedDialogue, PackedSplits
+from headway.datamodules.preparation.repeats import copy_key, text_digest
 from headway.datamodules.preparation.showing import describe
 from headway.datamodules.preparation.splits import split_at_random, split_by_participant
 from headway.datamodules.privacy.masker import DEFAULT_NAMES_MODEL, KEPT, LoadNames, Masker
@@ -174,12 +175,13 @@ def _filter(
 ) -> tuple[PackedSplits, dict[str, int]]:
     """Mask and pack the dialogues that are kept. Return them by group, and the number left after each filter.
 
-    Only the first of the dialogues that have the same text is kept, so that no text can be in two splits.
+    Only the first copy of a dialogue is kept, so that none can be in two splits.
     """
     broke_a_pledge = None if options.keep_broken_pledges else reader.broke_a_pledge
     account = reading.account
     groups: PackedSplits = {}
     outcomes = options.numeric_columns
+    key_of = copy_key if reader.is_own else text_digest
     seen = set()
     dialogues_read = 0
     messages_read = 0
@@ -188,13 +190,13 @@ def _filter(
         messages_read += len(dialogue.messages)
         if masker:
             dialogue = masker.dialogue(dialogue, outcomes)
-        digest = text_digest(dialogue)
+        key = key_of(dialogue)
         if broke_a_pledge and broke_a_pledge(dialogue):
             account.leave_out(_BROKEN_PLEDGE, [message.role for message in dialogue.messages])
-        elif digest in seen:
+        elif key in seen:
             account.leave_out("with the same text as another", [message.role for message in dialogue.messages])
         else:
-            seen.add(digest)
+            seen.add(key)
             groups.setdefault(group, []).append(PackedDialogue.of(dialogue))
     if not reading.layout:  # Only a chat log counts what it reads.
         account.dialogues.read += dialogues_read

@@ -42,13 +42,14 @@ def parse_dialogue(line: str, path: Path, number: int, unit: str = "line") -> Di
         if not (line.startswith("{") and line.endswith("}")):
             message += f". Each {unit} must hold one whole dialogue, as a JSON object."
         raise HeadwayError(message) from None
+    dialogue._source_id = dialogue.id
     dialogue.id = dialogue.id or str(number)
     dialogue._origin = origin
     return dialogue
 
 
-def dialogue_from(fields: dict[str, Any], origin: str) -> Dialogue:
-    """Validate a dialogue that a reader has put together. `origin` is the place that an error about it names."""
+def dialogue_from(fields: dict[str, Any], origin: str, source_id: str = "") -> Dialogue:
+    """Validate a dialogue that a reader has put together, and give it its `origin` and `source_id`."""
     try:
         try:
             dialogue = Dialogue.model_validate(fields)
@@ -58,6 +59,7 @@ def dialogue_from(fields: dict[str, Any], origin: str) -> Dialogue:
     except ValidationError as error:
         raise HeadwayError(f"{origin}: {first_problem(error)}.") from None
     dialogue._origin = origin
+    dialogue._source_id = source_id
     return dialogue
 
 

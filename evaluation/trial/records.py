@@ -16,7 +16,7 @@ from headway.agents.backend import backend_identity, kind_of, training_info
 from headway.core.errors import HeadwayError
 from headway.core.files import short_hash
 from headway.datamodules.corpus import Corpus
-from headway.datamodules.preparation.packed import text_digest
+from headway.datamodules.preparation.repeats import may_recur, text_digest
 from headway.datamodules.reading.jsonl import read_dialogues
 from headway.models.loading.location import FROM_SCRATCH, locate
 from headway.models.loading.weights_digest import weights_changed
@@ -27,9 +27,11 @@ from headway.train.reinforce.settings import ENVIRONMENT_FILE
 from headway.train.runs.run_folder import RunFolder
 
 
-def _dialogues_in(corpus: Corpus) -> set[bytes]:
-    """Return a digest of each dialogue that a model may learn from. Some are also fitted on the validation split."""
-    return {text_digest(chat) for split in ("train", "validation") for chat in read_dialogues(corpus.file(split))}
+def _dialogues_in(corpus: Corpus) -> set[tuple[bytes, str]]:
+    """Return a key for each dialogue that a model may learn from. Some are also fitted on the validation split."""
+    chats = (chat for split in ("train", "validation") for chat in read_dialogues(corpus.file(split)))
+    # Two people's short chats may have the same text, and only their ids tell them apart.
+    return {(text_digest(chat), chat.id if may_recur(chat) else "") for chat in chats}
 
 
 def _is_unfinished(folder: Path) -> bool:

@@ -169,7 +169,7 @@ class Builder:
         messages, _ = self._messages(thread)
         values = {name: values[index] for name, values in self._values.items() if values[index] is not None}
         fields |= {"id": thread.id, "messages": messages, "attributes": fields.get("attributes", {}) | values}
-        dialogue = dialogue_from(fields, log.place(thread))
+        dialogue = dialogue_from(fields, log.place(thread), thread.source_id)
         # These are the messages that had no row, such as a system prompt.
         self._account.messages.read += len(dialogue.messages) - len(thread.rows)
         self._account.sides.update([message.role for message in dialogue.messages])

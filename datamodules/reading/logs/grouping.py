@@ -32,6 +32,7 @@ class Thread:
         all_rows: Its rows among the log's messages, in the order of the source.
         rows: Those that are still to become messages. Each step may drop or reorder some.
         id: Its name.
+        source_id: The name that the source gave it, which may be none, or that of another too.
         has_own_id: Whether the source gave that name to it, and to no other. Only then can it be joined on.
         record: Its row among the log's conversations, if it was one record.
         chosen: The reply that ends it, if its record names a better and a worse one.
@@ -41,6 +42,7 @@ class Thread:
     all_rows: Sequence[int]
     rows: Sequence[int]
     id: str = ""
+    source_id: str = ""
     has_own_id: bool = False
     record: int | None = None
     chosen: Fields | None = None
@@ -205,7 +207,7 @@ def group_rows(log: Log, id_columns: Sequence[Column | None], text: Column, acco
     for row, dialogue_id in enumerate(ids):
         groups[dialogue_id].append(row)
     account.messages.left_out["without text"] += len(groups.pop("", ()))
-    log.threads = [Thread(rows, rows, name, has_own_id=True) for name, rows in groups.items()]
+    log.threads = [Thread(rows, rows, name, source_id=name, has_own_id=True) for name, rows in groups.items()]
 
 
 def filled_down(column: Column, needs_id: Column) -> list[str]:
@@ -262,7 +264,7 @@ def name_conversations(log: Log, id_columns: Sequence[Column | None], account: A
             thread.id = "/".join(steps)
         elif not thread.id and len(in_part) > 1 and in_part[part] == 1:
             thread.id = part.name
-        thread.has_own_id = bool(thread.id)
+        thread.source_id = thread.id
 
     counts = Counter(thread.id for thread in log.threads)
     taken: Counter[str] = Counter()
@@ -270,7 +272,7 @@ def name_conversations(log: Log, id_columns: Sequence[Column | None], account: A
         assert thread.record is not None
         part = log.part(thread)
         number = log.conversations.numbers[thread.record]
-        thread.has_own_id &= counts[thread.id] == 1
+        thread.has_own_id = bool(thread.id) and counts[thread.id] == 1
         name = thread.id or (f"{part.name}-{number}" if len(in_part) > 1 else str(number))
         is_taken = taken[name] or (not thread.id and name in counts)
         taken[name] += 1

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from support.commands import headway
-from support.logs import EXPECTED, prepared, refused, rows, said, save
+from support.logs import EXPECTED, messages, prepared, refused, rows, said, save
 
 
 def minute(_, turn):
@@ -311,3 +311,28 @@ def test_mathdial_prepares_as_published(real_corpora, tmp_path):
     assert (len(result.dialogues), result.manifest["with_outcome"]) == (599, 595)
     assert result.manifest["account"]["messages"] == {"read": 7028, "used": 7015, "left_out": {"without text": 13}}
     assert result.said["2"][0] == ("assistant", "Hi Mariana, please talk me through your solution")
+
+
+def test_customers_with_the_same_short_chat_all_count_toward_the_outcome(csv):
+    def table(text):
+        return csv(rows(text=lambda n, _: text if n < 8 else f"{n}", stayed=lambda n, _: int(n >= 7)))
+
+    short = prepared(table("Hello?"), "--outcome=stayed")
+    assert short.values("stayed") == [0] * 7 + [1] * 5
+    long = prepared(table("No two people would write all of this, word for word."), "--outcome=stayed")
+    assert long.left_out("dialogues") == {"with the same text as another": 7}
+
+
+@pytest.mark.parametrize("roles", [{}, {"user": "customer"}])  # With a customer, it is not Headway's own format.
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_a_short_chat_is_a_copy_only_with_the_same_id_and_outcome(tmp_path, roles, has_ids):
+    def record(number, stayed):
+        fields = {"id": f"c{number}"} if has_ids else {}
+        return fields | {"messages": messages(number, names=roles), "attributes": {"stayed": stayed}}
+
+    records = [record(number, number % 2) for number in range(12)]
+    found = prepared(save(tmp_path / "chats.jsonl", [*records, *records[:3]]), "--outcome=stayed", corpus="dialogues")
+    assert found.left_out("dialogues") == {"with the same text as another": 3}
+    other_ending = record(0, 1) | ({"id": "other"} if has_ids else {})
+    found = prepared(save(tmp_path / "more.jsonl", [*records, other_ending]), "--outcome=stayed", corpus="dialogues")
+    assert len(found.dialogues) == 13
