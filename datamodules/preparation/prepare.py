@@ -94,7 +94,7 @@ def _label(
     """Give the dialogues their sentiment, acceptability and corpus, and return the manifest that says how."""
     name = options.corpus.lower()
     dialogues = [dialogue for split in SPLITS for dialogue in splits[split]]
-    sentiment_model = options.sentiment_model or reader.sentiment_model
+    sentiment_model = _sentiment_model(reader, options)
     if sentiment_model:
         assert label_sentiment is not None, "this corpus needs a sentiment model: use apps.preparing"
         unpacked = [dialogue.unpack() for dialogue in dialogues]
@@ -228,6 +228,12 @@ def _check_dialogues(dialogues: list[PackedDialogue], path: Path) -> None:
     repeats = len(dialogues) - len({dialogue.id for dialogue in dialogues})
     if repeats:
         log.warning("%s the id of another. All are kept.", counted(repeats, "dialogue has", "dialogues have"))
+
+
+def _sentiment_model(reader: Source, options: PrepareOptions) -> str | None:
+    """Return the model that the user named, or else the corpus's own, unless acceptability is to do without it."""
+    is_needed = options.attributes is None or "sentiment" in (options.outcome, *options.attributes)
+    return options.sentiment_model or (reader.sentiment_model if is_needed else None)
 
 
 def _other_attributes(reader: Source, options: PrepareOptions) -> list[str] | None:

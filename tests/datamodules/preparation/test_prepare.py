@@ -174,6 +174,11 @@ def mirror(real_corpora, monkeypatch):
         yield
 
 
+def test_real_p4g_needs_no_sentiment_model_if_acceptability_has_no_use_for_it(real_corpora, tmp_path):
+    manifest, _ = prepare("p4g", real_corpora / "p4g", tmp_path / "out", "--attributes", "")
+    assert manifest["sentiment_model"] is None and list(manifest["acceptability"]["terms"]) == ["donation"]
+
+
 def test_real_p4g_downloads_and_prepares_as_in_the_paper(mirror, tiny, tmp_path):
     assert f"Cannot load the sentiment model {PAPER_MODEL}" in refusal("prepare", "p4g", "--out", tmp_path / "out")
     manifest, splits = prepare(
