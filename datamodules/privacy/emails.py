@@ -22,6 +22,7 @@ _SIGNS = ("@", "＠", "%40", "%2540", "at]", "at)", " dot ")
 
 def find_emails(text: str, start: int) -> Iterator[Detail]:
     """Yield the addresses from `start` on, including those that are spelled out as "ann at example dot com"."""
-    if any(sign in text[start:] for sign in _SIGNS):
+    lowered = text[start:].lower()
+    if any(sign in lowered for sign in _SIGNS):
         for address in _ADDRESS.finditer(text, start):
             yield Detail(*address.span(), "email")

@@ -22,6 +22,8 @@ def masked(*texts):
     ("text", "expected"),
     [
         (f"Write to {EMAIL}.", "Write to [EMAIL]."),
+        ("It is ann [AT] example.com", "It is [EMAIL]"),
+        ("ANN AT EXAMPLE DOT COM", "[EMAIL]"),
         (f"邮箱是{EMAIL}谢谢", "邮箱是[EMAIL]谢谢"),
         ("(202) 555-0143 or +44 7700 900123 at 17:30", "[PHONE] or [PHONE] at 17:30"),
         ("Order 48291, 202-555-0143", "Order 48291, [PHONE]"),
