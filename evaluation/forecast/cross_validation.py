@@ -16,7 +16,7 @@ from headway.datamodules.preparation.splits import linked_groups
 from headway.datamodules.schema import Dialogue
 from headway.evaluation.forecast.held_out import Baselines, HeldOut, as_seen_in
 from headway.evaluation.overlap import trained_on
-from headway.models.loading.location import locate, read_info
+from headway.models.loading.location import locate, locate_start, read_info
 from headway.models.loading.weights_digest import require_same_weights
 from headway.models.scorers.base import Scorer
 from headway.models.scoring import load_scorer
@@ -56,10 +56,13 @@ def recipe_to_refit(model: str, corpus: Corpus) -> AnyRecipe:
         if "sentiment" in encoders:
             settings["model"]["sentiment"] = encoders["sentiment"]
     start = settings["model"]["pretrained"]
-    require_same_weights(locate(start), run.base_weights(), model)
-    start_family = read_info(locate(start)).get("family")
-    if start_family and (start_family != "adapt" or trained_on(start, corpus)):
-        raise HeadwayError(f"Every fold would start from {start}, which may have seen the dialogues that are held out.")
+    if location := locate_start(start):
+        require_same_weights(location, run.base_weights(), model)
+        start_family = read_info(location).get("family")
+        if start_family and (start_family != "adapt" or trained_on(start, corpus)):
+            raise HeadwayError(
+                f"Every fold would start from {start}, which may have seen the dialogues that are held out."
+            )
     return FAMILIES[settings["family"]].recipe.model_validate(settings)
 
 

@@ -11,7 +11,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ge
 
 from headway.core.errors import HeadwayError
 from headway.core.files import cache_folder
-from headway.models.loading.location import locate, read_info
+from headway.models.loading.location import locate, locate_start, read_info
 from headway.models.loading.pretrained import adapter_base
 from headway.models.loading.trained_task import TASK_FILES
 from headway.models.settings import FrozenSettings
@@ -146,5 +146,6 @@ def _require_reachable_base(base: str | None) -> None:
 
 
 def _require_reachable_encoders(encoders: Iterable[str | None]) -> None:
-    if any(name and Path(locate(name)).is_absolute() for name in encoders):
+    locations = (locate_start(name) for name in encoders if name)
+    if any(location and Path(location).is_absolute() for location in locations):
         raise HeadwayError("The model reads with an encoder in a local folder. Push that first, and fit on its Hub id.")

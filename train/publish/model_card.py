@@ -41,11 +41,13 @@ def describe(recipe: AnyRecipe, summary: dict[str, Any]) -> dict[str, Any]:
     corpus = recipe.corpus()
     manifest = corpus.manifest if corpus else {}
     layout = {"layout": manifest["layout"]} if manifest.get("layout") else {}
+    origin = {"from_scratch": True} if _is_from_scratch(recipe.model.pretrained) else {}
     return {
         "format_version": FORMAT_VERSION,
         "family": recipe.family,
         "goal": manifest.get("goal"),
         "base_model": _base_model_id(recipe.model.pretrained),
+        **origin,
         "data": {"source": manifest.get("source", "not stated"), "licence": manifest.get("licence", "not stated")},
         "corpora": manifest.get("corpora", []),
         "personal_details": personal_details_of(recipe),
@@ -117,6 +119,12 @@ def _base_model_id(pretrained: str) -> str | None:
     return location
 
 
+def _is_from_scratch(pretrained: str) -> bool:
+    """Say whether training began from random weights, or from a local model that did."""
+    location = locate_start(pretrained)
+    return location is None or (Path(location).is_dir() and read_info(location).get("from_scratch", False))
+
+
 def _library(folder: Path, info: dict[str, Any]) -> str:
     """Name the library that loads the model."""
     if "fitted" in info:
@@ -127,7 +135,8 @@ def _library(folder: Path, info: dict[str, Any]) -> str:
 
 
 def _sources_list(info: dict[str, Any]) -> str:
-    lines = [f"- Base model: {info['base_model'] or 'a local model'}"]
+    base = "none; it was trained from scratch" if info.get("from_scratch") else info["base_model"]
+    lines = [f"- Base model: {base or 'a local model'}"]
     sentiment = info.get("fitted", {}).get("encoders", {}).get("sentiment")
     if sentiment:
         shown = "a local model" if Path(sentiment).is_absolute() else sentiment

@@ -166,3 +166,9 @@ def test_a_fine_tuned_encoder_is_cross_validated_only_when_asked(arguments, tmp_
 
     headway("train", *arguments("progression", tmp_path / "again", *quick, "--model.pretrained", tmp_path / "run"))
     assert "may have seen the dialogues" in refusal("evaluate", tmp_path / "again", "--data", data, "--folds=2")
+
+
+def test_a_model_from_scratch_can_be_cross_validated(deal, tmp_path):
+    headway("train", "progression/deal", "--data.path", deal, "--output", tmp_path, "--epochs=1")
+    results = json.loads(headway("evaluate", tmp_path, "--data", deal, "--folds=2", "--json"))
+    assert results["forecast"]["folds"] == 2

@@ -217,3 +217,14 @@ def test_credentials_are_checked_before_training(hub, arguments, tmp_path):
     hub.role = "read"
     assert "may only read" in spawn(BIN / "headway", "train", *words, env=hub.env, check=False).stderr
     assert not (tmp_path / "run").exists()
+
+
+def test_a_card_says_if_its_model_was_trained_from_scratch(dealer, runs):
+    assert "- Base model: none; it was trained from scratch" in (dealer / "model/README.md").read_text()
+    assert "- Base model: a local model" in (runs("generator") / "model/README.md").read_text()
+
+
+def test_a_model_that_reads_through_no_encoder_may_be_pushed(deal, tmp_path, monkeypatch):
+    monkeypatch.setattr("headway.train.publish.hub.get_token", lambda: None)  # This is the last of the checks.
+    words = ["progression/deal", "--data.path", deal, "--output", tmp_path, "--hub.repo=points"]
+    assert "needs a token" in refusal("train", *words)
