@@ -141,6 +141,11 @@ GENERATOR = LightningFamily(
 class PlannerRecipe(Recipe[PlannerData]):
     """A recipe for a chat model: a planner or, without plans, a responder."""
 
+    @property
+    def kind_name(self) -> str:
+        """The word "planner" or "responder"."""
+        return "planner" if self.data.plans else "responder"
+
     def input_checksums(self) -> dict[str, str]:
         """Add the task, whose file may be edited or moved."""
         checksums = super().input_checksums()

@@ -97,7 +97,7 @@ def first_chat_format(tokenizer: "PreTrainedTokenizerFast") -> ChatFormat:
 def chat_format_of(tokenizer: "PreTrainedTokenizerFast", info: Mapping[str, Any] | None = None) -> ChatFormat:
     """Return the format in which to ask a model. `info` is Headway's notes on it, if Headway tuned it."""
     if not tokenizer.chat_template:
-        raise HeadwayError(f"{tokenizer.name_or_path} has no chat template. A planner needs an instruct model.")
+        raise HeadwayError(f"{tokenizer.name_or_path} has no chat template. This needs an instruct model.")
     if info and "chat_format" in info:
         return ChatFormat(**info["chat_format"])
     if info:

@@ -35,7 +35,7 @@ def _seeded_recipes(name: str, seeds: int, data: Path, output: Path, overrides: 
         run_overrides = [f"--data.path={data}", f"--seed={seed}", f"--output={folder}/seed-{seed}"]
         recipes.append(load_recipe(name, [*overrides, *run_overrides]))
     if recipes[0].family not in SCORER_FAMILIES:
-        raise HeadwayError(f"{name} is a recipe of the {recipes[0].family} family, and makes no progression model.")
+        raise HeadwayError(f"{name} is a recipe of the {recipes[0].kind_name} family, and makes no progression model.")
     return recipes
 
 

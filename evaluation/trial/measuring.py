@@ -112,7 +112,9 @@ def _imitating_generator(systems: Sequence[System]) -> str | None:
 def _named_recipe(name: str, families: Sequence[str], corpus: Corpus) -> AnyRecipe:
     recipe = load_recipe(name, [f"--data.path={corpus.folder}"])
     if recipe.family not in families:
-        raise HeadwayError(f"{name} is a recipe of the {recipe.family} family, and this needs a {families[0]} model.")
+        raise HeadwayError(
+            f"{name} is a recipe of the {recipe.kind_name} family, and this needs a {families[0]} model."
+        )
     return recipe
 
 

@@ -106,10 +106,16 @@ def knows_plans(info: Notes) -> bool:
     return info.get("plans", info.get("recipe", {}).get("data", {}).get("plans", True))
 
 
+def kind_name(info: Notes) -> str:
+    """Return what users call a model with these notes: its family, or "responder" for a planner without plans."""
+    family = info.get("family", "")
+    return "responder" if family == "planner" and not knows_plans(info) else family
+
+
 def require_family(model: str | Path, *families: str) -> Notes:
     """Return the notes of a model that must be of one of these families. The first names them all in the error."""
     info = read_info(locate(model))
     if used_as(info) not in families:
-        found = f"of the {info.get('family')} family" if info else "not one that Headway trained"
+        found = f"of the {kind_name(info)} family" if info else "not one that Headway trained"
         raise HeadwayError(f"This needs a model of the {families[0]} family, and {model} is {found}.")
     return info

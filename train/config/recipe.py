@@ -169,12 +169,14 @@ def _family_of(entries: Sequence[Entry], file: Path) -> Family:
 def _merge(entries: Sequence[Entry], family: Family) -> dict[str, Any]:
     """Check each entry's key, and gather the values into nested dictionaries. A later entry replaces an earlier one."""
     fields = dict(schema_keys(family.recipe))
+    makes_no_plans = {entry.key: entry.value for entry in entries}.get("data.plans") is False
+    kind_name = "responder" if family.name == "planner" and makes_no_plans else family.name
     settings: dict[str, Any] = {}
     for entry in entries:
         if entry.key.startswith("trainer.logger."):  # What may follow is up to the logger's class.
             _set_nested(settings, entry.key, entry.value)
             continue
-        _check_key(entry, family, fields)
+        _check_key(entry, kind_name, fields)
         if _is_empty_heading(entry, fields):
             continue
         takes_text = fields[entry.key].annotation in (str, str | None)
@@ -198,7 +200,7 @@ def _set_nested(settings: dict[str, Any], key: str, value: Any) -> None:
     section[name] = value
 
 
-def _check_key(entry: Entry, family: Family, fields: Mapping[str, FieldInfo]) -> None:
+def _check_key(entry: Entry, kind_name: str, fields: Mapping[str, FieldInfo]) -> None:
     """Refuse a key that the family's recipes do not have, and say what was probably meant."""
     if _MAIN_SETTINGS.get(entry.key) in fields and isinstance(entry.value, str):
         raise entry.error(f"'{entry.key}' is a section. Did you mean '{_MAIN_SETTINGS[entry.key]}'?")
@@ -211,4 +213,4 @@ def _check_key(entry: Entry, family: Family, fields: Mapping[str, FieldInfo]) ->
     # The name may be right and only its section wrong.
     same_name = [key for key in fields if key.rpartition(".")[2] == name]
     likeliest = same_name[0] if len(same_name) == 1 else entry.key
-    raise entry.error(f"a {family.name} recipe has no key '{entry.key}'. {suggest(likeliest, fields)}")
+    raise entry.error(f"a {kind_name} recipe has no key '{entry.key}'. {suggest(likeliest, fields)}")

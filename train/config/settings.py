@@ -216,6 +216,11 @@ class AnyRecipe(Settings):
     wandb: WandbSettings = WandbSettings()
     hub: HubSettings = HubSettings()
 
+    @property
+    def kind_name(self) -> str:
+        """What users call the model that it trains, which is nearly always its family."""
+        return self.family
+
     def corpus(self) -> Corpus | None:
         """Open the corpus that it learns from, if it learns from one. A wrong path is refused."""
         return Corpus(self.data.path)

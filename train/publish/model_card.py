@@ -12,13 +12,13 @@ from headway.models.loading.location import (
     ADAPTER_FILE,
     FORMAT_VERSION,
     INFO_FILE,
-    knows_plans,
+    kind_name,
     locate_start,
     read_info,
 )
 from headway.train.config.family import Card
 from headway.train.config.settings import AnyRecipe
-from headway.train.families import FAMILIES, PLANNER
+from headway.train.families import FAMILIES
 from headway.train.publish.asking import Asking
 from headway.train.publish.personal_details import exposure_of, exposure_warning, personal_details_of
 from headway.train.publish.serving import chat_example, serving_section
@@ -67,9 +67,8 @@ def write_card(folder: Path, info: dict[str, Any], name: str = ".", asking: Aski
         asking: How the model is asked, if the folder is the export of a language model.
     """
     card = FAMILIES[info["family"]].card
-    kind = info["family"]
-    if kind == PLANNER.name and not knows_plans(info):
-        kind = "responder"
+    kind = kind_name(info)
+    if kind == "responder":
         card = card._replace(purpose="Writes the assistant's next reply.")
     serving = ""
     if asking:

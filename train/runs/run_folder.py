@@ -9,7 +9,7 @@ from typing import Any
 from headway.core.errors import HeadwayError
 from headway.core.files import atomic, exclusive, read_versioned, remove, write_json
 from headway.core.wording import changes, indented
-from headway.models.loading.location import locate_start
+from headway.models.loading.location import kind_name, locate_start
 from headway.models.loading.weights_digest import weights_digest
 from headway.train.config.identity import result_settings, without_retired
 from headway.train.config.recipe import flatten
@@ -142,7 +142,8 @@ def _differences(stored: dict[str, Any], recipe: AnyRecipe, checksums: dict[str,
     """Describe each change since the stored run began that would change its result."""
     stored_family = stored["recipe"]["family"]
     if stored_family != recipe.family:
-        return [f"family: was {stored_family}, now {recipe.family}"]
+        stored_name = kind_name(stored | {"family": stored_family})
+        return [f"family: was {stored_name}, now {recipe.kind_name}"]
     # Validating fills in the settings that were added to Headway since the run began.
     stored_recipe = type(recipe).model_validate(without_retired(stored["recipe"]))
     before = flatten(result_settings(stored_recipe))

@@ -139,3 +139,9 @@ def test_the_learning_rate_warms_up_and_falls():
     rates = [OptimizerSettings(lr=1, warmup=1 / 3).rate(step, 6) for step in range(6)]
     assert rates == [0.5, 1, 1, 0.75, 0.5, 0.25]
     assert OptimizerSettings(lr=1, schedule="cosine").rate(5, 10) == pytest.approx(0.5)
+
+
+def test_errors_call_a_responder_a_responder(runs, corpus):
+    assert "a responder recipe has no key" in refusal("train", "responder/small", "--data.batchsize=1")
+    assert "of the responder family" in refusal("compare", "responder/small", "progression/best", "--data", corpus)
+    assert "of the responder family" in refusal("score", runs("planner", "--data.plans=false"), corpus / "test.jsonl")
