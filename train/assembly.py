@@ -9,12 +9,14 @@ import transformers
 from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.families.base import DialogueData
+from headway.datamodules.families.planner import PlannerDataModule
 from headway.datamodules.settings import CausalData
+from headway.datamodules.text.chat_format import SYSTEM_PROMPT_FILE
 from headway.models.architectures import long_rope_threshold, max_positions
 from headway.models.families.base import DialogueModule
 from headway.models.families.causal import CausalModule
 from headway.models.loading.from_scratch import new_model
-from headway.models.loading.location import locate_start
+from headway.models.loading.location import locate, locate_start, read_info
 from headway.models.settings import ModelSettings
 from headway.train.config.settings import Recipe, limited
 from headway.train.distributed.launch import Launch
@@ -40,7 +42,20 @@ def assemble(recipe: Recipe) -> tuple[DialogueModule, DialogueData[Any]]:
     if data.context_tokens < settings.context_tokens:
         log.info("The model has only %d positions, so data.context_tokens is lowered to that.", data.context_tokens)
     data.setup()
+    if isinstance(data, PlannerDataModule):
+        _warn_of_dropped_prompt(recipe.model.pretrained, data)
     return module, data
+
+
+def _warn_of_dropped_prompt(start: str, data: PlannerDataModule) -> None:
+    """A model does not pass its system prompt on, and the user may well expect that it does."""
+    if read_info(locate(start)).get("has_system_prompt") and not data.trained_task().system_prompt:
+        log.warning(
+            "%s was tuned with a system prompt, which the new model will not have. To keep it, give the text of that "
+            "model's %s as --data.system_prompt.",
+            start,
+            SYSTEM_PROMPT_FILE,
+        )
 
 
 def _starting_model(recipe: Recipe) -> ModelSettings:

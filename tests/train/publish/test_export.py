@@ -228,3 +228,13 @@ def test_a_model_that_reads_through_no_encoder_may_be_pushed(deal, tmp_path, mon
     monkeypatch.setattr("headway.train.publish.hub.get_token", lambda: None)  # This is the last of the checks.
     words = ["progression/deal", "--data.path", deal, "--output", tmp_path, "--hub.repo=points"]
     assert "needs a token" in refusal("train", *words)
+
+
+def test_tuning_an_export_further_warns_that_its_system_prompt_is_not_passed_on(runs, arguments, tmp_path, capsys):
+    prompt = "--data.system_prompt=You speak for Plumtree."
+    headway("export", runs("planner", "--data.plans=false", prompt), "--merge", "--to", tmp_path / "merged")
+    recipe, *overrides = arguments("planner", "unused", "--data.plans=false", "--model.pretrained", tmp_path / "merged")
+    headway("preview", recipe, *overrides)
+    assert "tuned with a system prompt, which the new model will not have" in capsys.readouterr().err
+    headway("preview", recipe, *overrides, prompt)
+    assert "system prompt" not in capsys.readouterr().err
