@@ -10,7 +10,7 @@ from headway.train import families
 from headway.train.config.family import LightningFamily
 from headway.train.config.recipe import SHIPPED, is_recipe, load_recipe, shipped_names
 from headway.train.config.settings import UNSUPPORTED_TRAINER_KEYS, TrainerSettings
-from support.commands import headway, summary
+from support.commands import headway, refusal, summary
 
 FAMILIES = [name for name, family in families.FAMILIES.items() if isinstance(family, LightningFamily)]
 TRAINED_ELSEWHERE = "/(small|best|unsupervised)|progression/deal|preference/|reinforce/|responder/.*[.]5b"
@@ -144,4 +144,5 @@ def test_the_learning_rate_warms_up_and_falls():
 def test_errors_call_a_responder_a_responder(runs, corpus):
     assert "a responder recipe has no key" in refusal("train", "responder/small", "--data.batchsize=1")
     assert "of the responder family" in refusal("compare", "responder/small", "progression/best", "--data", corpus)
-    assert "of the responder family" in refusal("score", runs("planner", "--data.plans=false"), corpus / "test.jsonl")
+    responder = runs("planner", "--data.plans=false", "--data.system_prompt=You speak for Plumtree.")
+    assert "of the responder family" in refusal("score", responder, corpus / "test.jsonl")
