@@ -12,7 +12,8 @@ from headway.datamodules.reading.cells import number_reader
 from support.commands import headway, read_jsonl, refusal, write_jsonl
 
 TEXTS = ["NA", "007", 'He said "no", then\nleft; twice', "=1+1"]
-CHATS = {f"c{n:02}": [("customer", f"Hi {n}"), ("agent", TEXTS[n % 4]), ("customer", "Bye")] for n in range(12)}
+BYE = "Thank you, that is all for today. I write at such length that another chat with these words is a copy of it."
+CHATS = {f"c{n:02}": [("customer", f"Hi {n}"), ("agent", TEXTS[n % 4]), ("customer", BYE)] for n in range(12)}
 EXPECTED = {
     key: ([("user" if who == "customer" else "assistant", text) for who, text in said], int(key[1:]) % 2)
     for key, said in CHATS.items()
