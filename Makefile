@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := agents apps cli core datamodules evaluation models train
 
-.PHONY: install demo test test-slow gpu lint
+.PHONY: install demo test test-slow gpu lint docs
 
 install: .venv/.user
 
@@ -18,18 +18,28 @@ install: .venv/.user
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+.venv/.writer: .venv/.user
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[docs]'
+	touch $@
+
 demo: .venv/.user
 	$(BIN)/headway demo
 
 test: .venv/.developer
 	$(BIN)/pytest -n 2 --dist worksteal
 
-test-slow: .venv/.developer
+test-slow: .venv/.developer .venv/.writer
 	$(BIN)/pytest -n 2 -m slow
 
 gpu: .venv/.developer
 	$(BIN)/python benchmarks/gpu.py
 	$(BIN)/pytest -m gpu -rs
+
+# Sphinx reads every page afresh, because it checks the links of only those pages that it reads.
+docs: .venv/.writer
+	$(BIN)/python -m docs.generate
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs/site . build/site
+	@echo "Open build/site/index.html"
 
 # mypy finds the packages under their namespace through a link in a scratch folder.
 lint: .venv/.developer

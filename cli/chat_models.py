@@ -67,7 +67,11 @@ def add_task_flag(group: FlagGroup) -> None:
 def add_backend_flags(group: FlagGroup) -> None:
     """Add the flags that say how chat models are asked. `backend_options_of` reads them."""
     group.add_argument(
-        "--seed", type=whole_number, default=0, metavar="N", help="the seed with which local models sample (default: 0)"
+        "--seed",
+        type=whole_number,
+        default=0,
+        metavar="N",
+        help="the seed of all sampling by local models (default: 0)",
     )
     group.add_argument(
         "--temperature",
@@ -96,7 +100,8 @@ def add_running_flags(group: FlagGroup) -> None:
     group.add_argument(
         "--precision",
         choices=("auto", "fp32", "bf16", "int8"),
-        help="the number format of local models' weights; auto is bf16 on a GPU that has it, else fp32 (default: auto)",
+        help="the number format of local models' weights (default: auto, which is bf16 on a GPU that has it, "
+        "and otherwise fp32)",
     )
     group.add_argument(
         "--concurrency",

@@ -10,7 +10,7 @@ from headway.cli.values import DistinctPaths, comma_separated, share
 # This is a parser or one of its groups. Their common base class has no public name.
 FlagGroup = argparse._ActionsContainer
 
-OVERRIDES_HELP = "Any recipe setting can follow as --section.key VALUE."
+OVERRIDES_HELP = "Any recipe setting can follow, as in `--optimizer.lr 1e-4`."
 
 
 def add_dialogue_file(parser: ArgumentParser) -> None:

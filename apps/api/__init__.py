@@ -181,7 +181,7 @@ def evaluate(
     chat: ChatOptions | None = None,
     **options: Unpack[EvaluationOptions],
 ) -> Results:
-    """Set a progression model against two baselines, or a language model against its base, as `headway evaluate` does.
+    """Compare a progression model with two baselines, or a language model with its base, like `headway evaluate`.
 
     Args:
         model: A run, a model folder or a Hub id.
@@ -301,7 +301,9 @@ def push(
     Args:
         model: A finished run, a model folder or a Hub id.
         repo: The repository, which is created if need be.
-        merge: As for `export`, like `gguf` and `llama_cpp`.
+        merge: Whether to fold a LoRA adapter into its base model.
+        gguf: A type of weights for a GGUF file, as for `export`.
+        llama_cpp: llama.cpp's source folder, as for `export`.
         public: Whether the repository may be public.
         allow_personal_details: Whether to push a model that may have learned personal details.
         include_system_prompt: Whether your own system prompt or goal goes with the model.

@@ -1,4 +1,7 @@
-"""The keyword arguments that the functions share. Each is the command's flag of that name, with underscores."""
+"""The keyword arguments that the functions share. Each is the command's flag of that name, with underscores.
+
+The flags' help describes them, and docs/reference/api.md lists them with it.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class LogOptions(TypedDict, total=False):
-    """How a chat log is read, where the usual names do not settle it. `TableLayout` explains each."""
+    """How a chat log is read, where the usual names of columns and speakers do not settle it."""
 
     id_column: str | None
     speaker_column: str | None
@@ -28,13 +31,7 @@ class LogOptions(TypedDict, total=False):
 
 
 class ScoreOptions(LogOptions, total=False):
-    """The options of `score`.
-
-    Attributes:
-        report: Where to write the chats by risk, as one HTML page.
-        false_alarms: The share of chats that end well which may raise an alert. The default is 0.1.
-        int8: Whether to run the model in 8 bits, which is faster on a CPU, and approximate.
-    """
+    """The options of `score`, `score_rows` and `stream_scores`."""
 
     report: PathLike | None
     false_alarms: float | None
@@ -42,7 +39,7 @@ class ScoreOptions(LogOptions, total=False):
 
 
 class CorpusOptions(LogOptions, total=False):
-    """The options of `prepare`. `headway prepare --help` explains each."""
+    """The options of `prepare` and `dry_run`."""
 
     outcome: str | None
     outcomes: Log | None
@@ -60,7 +57,7 @@ class CorpusOptions(LogOptions, total=False):
 
 
 class ChatOptions(TypedDict, total=False):
-    """How chat models are asked. `BackendOptions` explains each."""
+    """How chat models are asked. `evaluate` and `trial` take these as the dictionary `chat`."""
 
     temperature: float
     max_tokens: int
@@ -72,7 +69,7 @@ class ChatOptions(TypedDict, total=False):
 
 
 class ProgressionEvaluationOptions(TypedDict, total=False):
-    """The options of `evaluate` for a progression model. `headway evaluate --help` explains each."""
+    """The options of `evaluate` for a progression model."""
 
     false_alarms: float | None
     folds: int | None
@@ -81,7 +78,7 @@ class ProgressionEvaluationOptions(TypedDict, total=False):
 
 
 class LanguageEvaluationOptions(TypedDict, total=False):
-    """The options of `evaluate` for a language model. `headway evaluate --help` explains each."""
+    """The options of `evaluate` for a language model."""
 
     base: PathLike | None
     limit: int | None
@@ -94,7 +91,7 @@ class EvaluationOptions(ProgressionEvaluationOptions, LanguageEvaluationOptions,
 
 
 class TrialOptions(TypedDict, total=False):
-    """The options of `trial`. `TrialSettings` explains each."""
+    """The options of `trial`."""
 
     split: Literal["validation", "test"]
     limit: int | None

@@ -5,11 +5,15 @@ Its words and its help are those of `accelerate launch -m headway.train`, so `he
 
 from argparse import ArgumentParser, Namespace
 
-HELP = "train or resume a recipe"
+from headway.cli import flags
+
+HELP = "train a model by a recipe, or resume a run that was stopped"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """Declare nothing, because the flags are the settings of whichever recipe is named."""
+    """Declare the recipe, for the manual's reference. The flags are the settings of whichever recipe is named."""
+    parser.epilog = flags.OVERRIDES_HELP
+    parser.add_argument("recipe", help="a shipped recipe or a YAML file; it must come before the flags")
 
 
 def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
