@@ -70,8 +70,7 @@ class Steering:
 
     def start(self, brief: str | None = None) -> SteeringState:
         """Return the state of a dialogue that has no messages yet."""
-        past = self.scorer.past_of_brief(brief) if self.scorer else None
-        return SteeringState(brief, Bookmark(model=past))
+        return SteeringState(brief, self.scorer.start(brief) if self.scorer else Bookmark())
 
     async def follow(self, state: SteeringState, transcript: Transcript, coming: Sequence[Message] = ()) -> None:
         """Score the transcript's messages that the state lacks, and then the `coming` ones.

@@ -107,6 +107,10 @@ class Scorer:
         """Return what the model knows before the first message, given the assistant's brief."""
         return None
 
+    def start(self, brief: str | None) -> Bookmark:
+        """Return the place before the first message, at which the model has read only the assistant's brief."""
+        return Bookmark(model=self.past_of_brief(brief))
+
     def word_effects(self, message: Message) -> dict[str, float]:
         """Return how strongly each word or pair in a message adds to the evidence, if the model can tell."""
         return {}
@@ -136,8 +140,7 @@ class Scorer:
 
         With `after`, each history is one way in which the dialogue goes on from that bookmark, and has some speech.
         """
-        speeches = [self._speech(history, after) for history in histories]
-        return [float(trace.values[0]) for trace in self._last_rows(speeches, after)]
+        return [float(trace.values[0]) for trace in self.trace(histories, [after] * len(histories), ends_only=True)]
 
     def forecasts(self, histories: Sequence[History]) -> list[list[float]]:
         """Return each history's expected outcome after each message, in the outcome's units or as a probability."""
@@ -154,52 +157,46 @@ class Scorer:
             after: In place of briefs, the bookmark from which each history goes on.
         """
         forecaster = self.require_forecaster()
-        speeches = [self._speech(history, after) for history in histories]
-        pasts = [self.past_of_brief(brief) for brief in briefs] if briefs else [after.model] * len(histories)
-        traced = self.trace_speech(speeches, pasts, ends_only=True)
-        was_angry = after.forecaster is not None and after.forecaster.was_angry
+        starts = [self.start(brief) for brief in briefs] if briefs else [after] * len(histories)
+        speeches = self._speeches(histories, starts)
         finals = []
-        for speech, past, (trace, _) in zip(speeches, pasts, list(traced), strict=True):
+        for speech, start, trace in zip(speeches, starts, self._last_rows(speeches, starts), strict=True):
+            was_angry = start.forecaster is not None and start.forecaster.was_angry
             # What anger takes off depends on the forecasts before it.
             if was_angry or any(map(forecaster.anger.words_in, speech)):
-                forecast = self.follow(speech, after._replace(model=past))[0].forecast
+                forecast = self.follow(speech, start)[0].forecast
                 assert forecast is not None
                 finals.append(float(forecast.expected[-1]))
             else:
-                finals.append(forecaster.final(speech, trace.evidence, after.forecaster))
+                finals.append(forecaster.final(speech, trace.evidence, start.forecaster))
         return finals
 
-    def trace_dialogues(self, dialogues: Sequence[Dialogue], ends_only: bool = False) -> list[Trace]:
-        """Do what `trace` does, with each dialogue's messages and, if the model reads it, the assistant's brief."""
-        histories = [dialogue.messages for dialogue in dialogues]
-        starts = [self._beginning_of(dialogue) for dialogue in dialogues]
+    def trace(
+        self, histories: Sequence[History], starts: Sequence[Bookmark] | None = None, ends_only: bool = False
+    ) -> list[Trace]:
+        """Return one trace for each history.
+
+        Args:
+            starts: The bookmark from which each goes on. By default each is a whole dialogue, and has no brief.
+            ends_only: Whether a trace holds only the row of the last message.
+        """
+        starts = starts or [_START] * len(histories)
         if ends_only:
-            speeches = [self._speech(history) for history in histories]
-            pasts = [start.model for start in starts]
-            return [trace for trace, _ in self.trace_speech(speeches, pasts, ends_only=True)]
+            return self._last_rows(self._speeches(histories, starts), starts)
         return [reading.trace for reading, _ in self._follow(histories, starts, None)]
 
-    def read_dialogues(self, dialogues: Sequence[Dialogue]) -> list[Reading]:
-        """Do what `readings` does, in the same way."""
-        histories = [dialogue.messages for dialogue in dialogues]
-        starts = [self._beginning_of(dialogue) for dialogue in dialogues]
+    def readings(self, histories: Sequence[History], starts: Sequence[Bookmark] | None = None) -> list[Reading]:
+        """Return the trace and the forecast of each history. `starts` is as for `trace`."""
+        starts = starts or [_START] * len(histories)
         return [reading for reading, _ in self._follow(histories, starts, self.forecaster)]
 
-    def _beginning_of(self, dialogue: Dialogue) -> Bookmark:
-        try:
-            return Bookmark(model=self.past_of_brief(dialogue.brief("assistant")))
-        except HeadwayError as error:
-            raise HeadwayError(f"{dialogue.origin}: {error}.") from None
+    def trace_dialogues(self, dialogues: Sequence[Dialogue], ends_only: bool = False) -> list[Trace]:
+        """Trace each dialogue's messages, from the assistant's brief in it."""
+        return self.trace([dialogue.messages for dialogue in dialogues], self._starts(dialogues), ends_only)
 
-    def trace(self, histories: Sequence[History], ends_only: bool = False) -> list[Trace]:
-        """Return one trace for each history. With `ends_only`, a trace holds only the row of the last message."""
-        if ends_only:
-            return self._last_rows([self._speech(history) for history in histories])
-        return [reading.trace for reading, _ in self._follow(histories, [Bookmark()] * len(histories), None)]
-
-    def readings(self, histories: Sequence[History]) -> list[Reading]:
-        """Return the trace and the forecast of each history."""
-        return [reading for reading, _ in self._follow(histories, [Bookmark()] * len(histories), self.forecaster)]
+    def read_dialogues(self, dialogues: Sequence[Dialogue]) -> list[Reading]:
+        """Return the trace and the forecast of each dialogue's messages, from the assistant's brief in it."""
+        return self.readings([dialogue.messages for dialogue in dialogues], self._starts(dialogues))
 
     def follow(self, messages: History, bookmark: Bookmark | None = None) -> tuple[Reading, Bookmark]:
         """Read a live dialogue's new messages, at a cost that does not depend on how many came before.
@@ -212,35 +209,48 @@ class Scorer:
         Returns:
             A row for each of these messages, and the bookmark with which to go on.
         """
-        return next(self._follow([messages], [bookmark or Bookmark()], self.forecaster))
+        return next(self._follow([messages], [bookmark or _START], self.forecaster))
 
-    def _speech(self, history: History, after: Bookmark = _START) -> History:
-        masked = self.masker.further_messages(history, after.masked_text)[0] if self.masker else history
-        return on_stage(masked) or [SILENCE]
+    def _starts(self, dialogues: Sequence[Dialogue]) -> list[Bookmark]:
+        starts = []
+        for dialogue in dialogues:
+            try:
+                starts.append(self.start(dialogue.brief("assistant")))
+            except HeadwayError as error:
+                raise HeadwayError(f"{dialogue.origin}: {error}.") from None
+        return starts
 
-    def _last_rows(self, speeches: Sequence[History], after: Bookmark = _START) -> list[Trace]:
-        return [trace for trace, _ in self.trace_speech(speeches, [after.model] * len(speeches), ends_only=True)]
+    def _masked(self, history: History, start: Bookmark) -> tuple[History, str]:
+        """Return the messages as the model reads them, and the `masked_text` of the bookmark after them."""
+        return self.masker.further_messages(history, start.masked_text) if self.masker else (history, "")
+
+    def _speeches(self, histories: Sequence[History], starts: Sequence[Bookmark]) -> list[History]:
+        """Return what the model reads of each history, which is never nothing."""
+        masked = (self._masked(history, start) for history, start in zip(histories, starts, strict=True))
+        return [on_stage(messages) or [SILENCE] for messages, _ in masked]
+
+    def _last_rows(self, speeches: Sequence[History], starts: Sequence[Bookmark]) -> list[Trace]:
+        pasts = [start.model for start in starts]
+        return [trace for trace, _ in self.trace_speech(speeches, pasts, ends_only=True)]
 
     def _silence(self, forecaster: Forecaster | None) -> Reading:
         """Return the row that stands for the time before anything is said."""
-        (trace,) = self._last_rows([[SILENCE]])
+        (trace,) = self._last_rows([[SILENCE]], [_START])
         return Reading(trace, forecaster.read([SILENCE], trace.evidence)[0] if forecaster else None)
 
     def _follow(
         self, histories: Sequence[History], bookmarks: Sequence[Bookmark], forecaster: Forecaster | None
     ) -> Iterator[tuple[Reading, Bookmark]]:
         """Do what `follow` does for several dialogues, whose messages share the model's batches."""
-        masked = [
-            self.masker.further_messages(history, bookmark.masked_text) if self.masker else (history, "")
-            for history, bookmark in zip(histories, bookmarks, strict=True)
-        ]
+        masked = [self._masked(history, bookmark) for history, bookmark in zip(histories, bookmarks, strict=True)]
         speeches = [on_stage(messages) for messages, _ in masked]
         pasts = [bookmark.model for speech, bookmark in zip(speeches, bookmarks, strict=True) if speech]
         traced = iter(self.trace_speech(list(filter(None, speeches)), pasts, ends_only=False))
 
         for (messages, masked_text), speech, bookmark in zip(masked, speeches, bookmarks, strict=True):
             _, model_past, forecast_past, before = bookmark
-            if before is None and not (messages and speech and speech[0] is messages[0]):
+            begins_with_speech = bool(messages) and not messages[0].is_backstage
+            if before is None and not begins_with_speech:
                 before = self._silence(forecaster)
             spoken = before
             if speech:

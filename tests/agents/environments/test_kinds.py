@@ -17,7 +17,6 @@ from headway.datamodules.corpora.deal import Stakes
 from headway.datamodules.corpus import SPLITS
 from headway.datamodules.schema import SIDES, Briefs, Message
 from headway.models.negotiation.reader import Talk
-from headway.models.scorers.base import Bookmark
 from headway.models.scoring import load_scorer
 from support.commands import headway, refusal, summary, write_jsonl
 
@@ -110,7 +109,7 @@ def test_a_model_of_the_logs_learns_whose_deal_it_is(deal, dealer, points):
     assert with_hats > max(without_hats, refused) + 2
 
     # Following a talk message by message gives what reading it whole does, and the environment passes the brief.
-    bookmark = Bookmark(model=scorer.past_of_brief(OWN.brief))
+    bookmark = scorer.start(OWN.brief)
     for message in TALKS[0]:
         reading, bookmark = scorer.follow([message], bookmark)
     assert reading.forecast.expected[-1] == pytest.approx(with_hats, abs=1e-4)
