@@ -26,6 +26,10 @@ _COUNT = f"SELECT coalesce(max(number) + 1, 0) FROM turns WHERE {_IN_CONVERSATIO
 _NOT_IN_TAIL = f"user = ? AND turn NOT IN (SELECT id FROM turns WHERE {_IN_CONVERSATION} AND number >= ?)"
 
 
+class StoreFailure(HeadwayError):
+    """The database cannot be read or written, as when its disk is full."""
+
+
 class Note(NamedTuple):
     """A text that the retriever can find. Its vector is float32 bytes, or None if the encoder has not made one."""
 
@@ -130,7 +134,7 @@ class MemoryStore:
             with self._database:
                 yield self._database
         except sqlite3.Error as error:
-            raise HeadwayError(f"{self.path}: {error}.") from None
+            raise StoreFailure(f"{self.path}: {error}.") from None
 
     def _execute(self, statement: str, *values: object) -> list[tuple[Any, ...]]:
         """Run one statement in a transaction of its own, and return its rows."""

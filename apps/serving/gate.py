@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from headway.agents.backends.base import EndpointUnusable, StepFailure
+from headway.agents.memory_store import StoreFailure
 from headway.apps.serving.conversations import OutOfStep
 from headway.apps.serving.protocol import error_response
 from headway.core.errors import HeadwayError, first_problem
@@ -23,6 +24,12 @@ MAX_REQUEST_BYTES = 2**20
 BODY_SECONDS = 30  # A request's body must arrive within this time.
 KEY_VARIABLE = "HEADWAY_SERVE_KEY"
 _HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9.]+))(?::[0-9]+)?")
+# These errors name the endpoint's address or the store's file, and a provider's answer may quote the key.
+_SERVER_FAILURES = {
+    EndpointUnusable: (502, "The server cannot use its model's endpoint."),
+    StepFailure: (502, "The server got no usable answer from its model."),
+    StoreFailure: (500, "The server cannot use its memory store."),
+}
 
 Handler = Callable[[Request], Awaitable[Response]]
 
@@ -54,17 +61,17 @@ def _addressed_to_loopback(request: Request) -> bool:
 
 
 def status_and_message(error: Exception) -> tuple[int, str]:
-    """Return what a client is told of a failure. One that Headway did not foresee is logged, and not described."""
+    """Return what a client is told of a failure. One that is not the client's own doing is logged, not described."""
     if isinstance(error, ValidationError):
         return 400, f"{first_problem(error)}."
     if isinstance(error, Refusal):
         return error.status, str(error)
-    if isinstance(error, EndpointUnusable):  # A provider's answer may quote the key, or tell of the account.
-        log.error("%s", error)
-        return 502, "The server cannot use its model's endpoint. Its log has the cause."
-    for kind, status in ((OutOfStep, 409), (StepFailure, 502), (HeadwayError, 400)):
+    for kind, (status, message) in _SERVER_FAILURES.items():
         if isinstance(error, kind):
-            return status, str(error)
+            log.error("%s", error)
+            return status, f"{message} Its log has the cause."
+    if isinstance(error, HeadwayError):
+        return 409 if isinstance(error, OutOfStep) else 400, str(error)
     log.error("A request failed.", exc_info=error)
     return 500, "The server failed. Its log has the cause."
 

@@ -127,7 +127,7 @@ def test_a_progression_model_is_served_alone(frozen, tmp_path, monkeypatch):
     assert "No agent is loaded" in refusal("chat", *alone[:2]) and not (tmp_path / "memory.db").exists()
 
 
-def test_a_stream_starts_before_the_turn_ends_and_a_broken_one_stores_nothing(endpoint, tiny):
+def test_a_stream_starts_before_the_turn_ends_and_a_broken_one_stores_nothing(endpoint, tiny, caplog):
     released = threading.Event()
     with Assistant(agent=endpoint.model, embedder=tiny("roberta")) as assistant:
         answer = assistant.answer
@@ -147,8 +147,9 @@ def test_a_stream_starts_before_the_turn_ends_and_a_broken_one_stores_nothing(en
             released.set()
             assert list(chunks)[-1].plan["acts"]
             endpoint.script = lambda _, title: (200, events(["Half"], ends=False)) if title == "text" else None
-            with pytest.raises(openai.APIError, match="broke its answer off"):
+            with pytest.raises(openai.APIError, match="no usable answer"):
                 list(say(client, "More.", stream=True, user="ann"))
+            assert "broke its answer off" in caplog.text
             endpoint.script = lambda *_: (400, b"no")
             with pytest.raises(openai.InternalServerError):
                 say(client, "More.", stream=True, user="ann")

@@ -316,6 +316,18 @@ def test_one_failed_candidate_does_not_fail_the_turn(endpoint, tiny, tmp_path):
         assert assistant.reply("Hello.").reply.startswith("Said") and not failures
 
 
+def test_a_client_is_not_told_the_endpoints_address_or_the_stores_file(client, endpoint, file, caplog):
+    endpoint.script = lambda _, title: (400, b"no") if title == "Plan" else None
+    with pytest.raises(openai.InternalServerError, match="no usable answer") as failed_step:
+        ask(client, "Hello.")
+    with closing(sqlite3.connect(file)) as database:
+        database.execute("DROP TABLE turns")
+    with pytest.raises(openai.InternalServerError, match="memory store") as failed_store:
+        ask(client, "Hello.")
+    for private in (endpoint.model.partition("@")[2], str(file)):
+        assert private in caplog.text and private not in f"{failed_step.value} {failed_store.value}"
+
+
 def test_closing_waits_for_a_turn_and_then_refuses_more(assistant, endpoint, file):
     arrived = threading.Event()
     endpoint.script = lambda *_: arrived.set()
