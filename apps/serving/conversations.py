@@ -15,7 +15,7 @@ from headway.agents.backends.usage import counting_tokens
 from headway.agents.dycop import Agent, Conversation
 from headway.agents.memory_store import Listing, MemoryStore, Place
 from headway.agents.transcript import Revision
-from headway.apps.serving.matching import Match, find_conversation, is_about_a_chat, new_conversation
+from headway.apps.serving.matching import Match, find_conversation
 from headway.apps.serving.turns import Question, Turn
 from headway.core.errors import HeadwayError
 from headway.core.host_memory import release_free_memory
@@ -142,9 +142,7 @@ class Conversations:
         """Decide where the new message goes. None means that it is no part of any conversation."""
         if question.conversation is not None:
             return self._match_named(user, question.conversation, question.position, spoken)
-        if match := find_conversation(self.store, user, spoken, question.is_retry):
-            return match
-        return None if is_about_a_chat(self.store, user, spoken) else new_conversation(spoken)
+        return find_conversation(self.store, user, spoken, question.is_retry)
 
     def _match_named(self, user: str, name: str, position: int | None, spoken: Sequence[Message]) -> Match:
         """Only the last message is read, unless the conversation is new. The earlier ones then begin it."""

@@ -63,6 +63,10 @@ class _Overlap(NamedTuple):
     def continues(self) -> bool:
         return self.unshared == 1 and not self.left
 
+    @property
+    def is_edit(self) -> bool:
+        return self.unshared > 0 and self.left > 0
+
 
 def _reply_indices(said: Sequence[Message]) -> list[int]:
     """Return where the assistant answers the user. A greeting that opens every chat says nothing of which this is."""
@@ -106,7 +110,11 @@ def _overlaps(store: MemoryStore, user: str, said: Sequence[Message]) -> list[_O
 
 
 def find_conversation(store: MemoryStore, user: str, spoken: Sequence[Message], is_retry: bool) -> Match | None:
-    """Return the stored conversation that these turns continue, repeat or edit, or None if that is not certain."""
+    """Return the stored conversation that these turns continue, repeat or edit, or else a new one.
+
+    None means that a chat app seems to have written the request by itself, so it is not stored. If a person did write
+    it, it is stored when they go on, as part of the history that their client then sends.
+    """
     has_instructions = spoken[0].role == "system"
     said = spoken[1:] if has_instructions and _reply_indices(spoken) else spoken
 
@@ -119,26 +127,27 @@ def find_conversation(store: MemoryStore, user: str, spoken: Sequence[Message], 
         if overlap.start.conversation.startswith(_AUTOMATIC) or not overlap.left or is_repeated(overlap)
     ]
     if not overlaps:
-        return None
+        return None if _is_about_a_chat(store, user, spoken) else _new_conversation(spoken)
     best = max(overlaps, key=lambda overlap: (is_repeated(overlap), overlap.continues, overlap.shared, -overlap.left))
-    equally_near = [overlap for overlap in overlaps if overlap.shared == best.shared]
-    if best.left and best.unshared and len(equally_near) > 1:
-        return None  # This edits one of several conversations that begin alike. A wrong guess would delete turns.
+    if best.is_edit:
+        if best.unshared == 1 and _TITLE.search(said[-1].content):
+            return None  # An app's request for a title may arrive after the chat has gone on, and must delete nothing.
+        if sum(overlap.shared == best.shared for overlap in overlaps) > 1:
+            return _new_conversation(spoken)  # Several conversations begin alike, and a wrong guess would delete turns.
     known = min(best.shared, len(said) - 1)
     revision = Revision(kept=best.start.number + known, added=_as_sent(said[known:-1]), sent=spoken[:-1])
     return Match(best.start.conversation, revision, best.is_answered)
 
 
-def new_conversation(spoken: Sequence[Message]) -> Match:
+def _new_conversation(spoken: Sequence[Message]) -> Match:
     """Begin a conversation with these turns."""
     return Match(f"{_AUTOMATIC}{uuid.uuid4().hex[:12]}", Revision(kept=0, added=_as_sent(spoken[:-1])))
 
 
-def is_about_a_chat(store: MemoryStore, user: str, spoken: Sequence[Message]) -> bool:
+def _is_about_a_chat(store: MemoryStore, user: str, spoken: Sequence[Message]) -> bool:
     """Say whether a chat app wrote this request by itself, to get a title, tags or suggestions for a recent chat.
 
-    Such a request has no reply of its own. It quotes a recent reply, or speaks of a title and quotes the user. If a
-    person did write it, it is stored when they go on, as part of the history that their client then sends.
+    Such a request has no reply of its own. It quotes a recent reply, or speaks of a title and quotes the user.
     """
     if _reply_indices(spoken):
         return False

@@ -148,6 +148,14 @@ def test_a_title_request_leaves_no_trace(client, assistant, endpoint, file, requ
     assert "title" not in steps(endpoint, "Recalled")[-1] + steps(endpoint, "text")[-1]
 
 
+def test_a_late_title_request_deletes_nothing_but_an_edit_about_a_title_counts_once_it_goes_on(client, file):
+    chat = ask(client, *ask(client, "I lost my job."), "What now?")
+    assert ask(client, *chat[:2], "Write a title for this chat.")[-1]
+    assert stored(file) == [chat]
+    edited = ask(client, *ask(client, *chat[:2], "It was a good title."), "Another title, then?")
+    assert stored(file) == [edited]
+
+
 def test_a_new_chat_has_its_own_transcript_and_the_users_memory(client, endpoint, file):
     first = ask(client, *ask(client, "Hello."), "My dog is Biscuit.")
     answer = say(client, "Hello.", safety_identifier="ann", user="")
