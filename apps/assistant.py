@@ -56,7 +56,7 @@ class Assistant:
         task: A shipped task's name, or a YAML file. The default is the one that the agent was tuned for, or else
             `support`.
         goal: A goal in place of the task's.
-        brief: The assistant's private brief, in every conversation.
+        brief: The assistant's private brief, in every conversation and in every dialogue that is scored without one.
         region: The region whose help lines the safety guard names.
         memory: The SQLite file that keeps users' dialogues. Without it, nothing is written to disk.
         embedder: The sentence encoder for retrieval and the safety guard.
@@ -112,6 +112,7 @@ class Assistant:
         self.backends = Backends(options or BackendOptions())
         self.progression = progression
         self.scorer = load_scorer(progression, cache=cache_until_first_message) if progression else None
+        self._brief = brief
         self._scorer_caches = cache_until_first_message
         self._live_chats = LiveChats(self.scorer, false_alarms) if self.scorer else None
         if self.has_agent:
@@ -145,18 +146,19 @@ class Assistant:
         question = Question([{"role": "user", "content": text}], user, conversation if user is not None else None)
         return self.submit(self.answer(question, on_text)).result()
 
-    def score(self, messages: Messages) -> list[float]:
-        """Return the progression after each message of any dialogue. Nothing is stored."""
-        return self.submit(self.curve(messages)).result()
+    def score(self, messages: Messages, brief: str | None = None) -> list[float]:
+        """Return the progression after each message of any dialogue. The arguments are those of `forecast`."""
+        return self.submit(self.outlook(messages, brief)).result()["curve"]
 
-    def forecast(self, messages: Messages) -> dict[str, Any]:
+    def forecast(self, messages: Messages, brief: str | None = None) -> dict[str, Any]:
         """Return what `headway score` prints for any dialogue: its forecast, alerts and reasons. Nothing is stored.
 
+        `brief` is the assistant's private brief in that dialogue. Only a model that was trained on briefs reads it.
         If the messages begin with those of a recent call, the model reads only the new ones.
         """
         if self.scorer:
             self.scorer.require_forecaster()
-        return self.submit(self.outlook(messages)).result()
+        return self.submit(self.outlook(messages, brief)).result()
 
     def require_agent(self) -> None:
         """Say how to get an assistant that can reply, unless this one can."""
@@ -188,17 +190,13 @@ class Assistant:
         self._stop_caching()
         return await self.conversations.read(user, conversation, most)
 
-    async def curve(self, messages: Messages) -> list[float]:
-        """Return the progression after each message. Run this through `submit`."""
-        return (await self.outlook(messages))["curve"]
-
-    async def outlook(self, messages: Messages) -> dict[str, Any]:
+    async def outlook(self, messages: Messages, brief: str | None = None) -> dict[str, Any]:
         """Return the curve, and the forecast with its alerts and reasons, as JSON. Run this through `submit`."""
         if self._live_chats is None:
             raise HeadwayError("Scoring needs a progression model.")
         self._stop_caching()
         history = [Message.model_validate(message) for message in messages]
-        return await on_models_thread(self._live_chats.score, history)
+        return await on_models_thread(self._live_chats.score, history, brief or self._brief)
 
     def close(self) -> None:
         """Wait for the turns and memory updates that are under way, then close the chat model and stop the loop."""

@@ -103,7 +103,7 @@ def open_assistant(options: Namespace, cache_until_first_message: bool = False) 
         if options.command == "chat":
             assistant.require_agent()
         elif not assistant.has_agent:
-            _refuse_agent_flags(options)
+            _refuse_agent_flags(options, reads_brief=bool(assistant.scorer and assistant.scorer.reads_brief))
     except HeadwayError:
         assistant.close()
         raise
@@ -121,12 +121,15 @@ def _flags_given(options: Namespace) -> dict[str, str]:
     }
 
 
-def _refuse_agent_flags(options: Namespace) -> None:
-    """Refuse the flags that only an agent would heed."""
+def _refuse_agent_flags(options: Namespace, reads_brief: bool) -> None:
+    """Refuse the flags that only an agent would heed. `reads_brief` says whether the progression model heeds that."""
     from headway.core.errors import HeadwayError
 
+    heeded = {"progression", *_SERVER_OPTIONS}
+    if reads_brief:
+        heeded.add("brief")
     for name, flag in _flags_given(options).items():
-        if name not in ("progression", *_SERVER_OPTIONS):
+        if name not in heeded:
             raise HeadwayError(f"{flag} needs an --agent or a --generator.")
 
 

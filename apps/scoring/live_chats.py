@@ -1,6 +1,7 @@
 """Scoring chats that are sent again and again, each time with a message more."""
 
 import hashlib
+import json
 from collections import OrderedDict
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,9 +16,9 @@ from headway.models.scorers.base import Bookmark, History, Reading, Scorer, join
 REMEMBERED = 512  # The model can read on from the ends of so many of the latest histories.
 
 
-def _digests(history: History) -> list[bytes]:
-    """Return a digest of each beginning of a history, from that of no messages to that of all."""
-    running = hashlib.sha256()
+def _digests(history: History, brief: str | None) -> list[bytes]:
+    """Return a digest of each beginning of a history, from that of the brief alone to that of all its messages."""
+    running = hashlib.sha256(json.dumps(brief).encode())
     digests = [running.digest()]
     for message in history:
         running.update(message.model_dump_json().encode())
@@ -53,11 +54,11 @@ class LiveChats:
         # This may warn that there is no threshold, which does not concern an agent that is only chatted with.
         return alert_rule(self._scorer, self._false_alarms)
 
-    def score(self, history: History) -> dict[str, Any]:
-        """Return the fields of `Outlook.as_json`."""
-        digests = _digests(history)
+    def score(self, history: History, brief: str | None = None) -> dict[str, Any]:
+        """Return the fields of `Outlook.as_json`. `brief` is the assistant's, for a model that reads it."""
+        digests = _digests(history, brief)
         known = max((length for length, digest in enumerate(digests) if digest in self._recent), default=0)
-        read = self._read_on(self._recent.get(digests[known]), history, known)
+        read = self._read_on(self._recent.get(digests[known]), history, known, brief)
         self._recent[digests[-1]] = read
         self._recent.move_to_end(digests[-1])
         if len(self._recent) > REMEMBERED:
@@ -66,10 +67,10 @@ class LiveChats:
         as_read = [read.masked.get(index, message) for index, message in enumerate(history)]
         return Outlook(self._scorer, as_read, read.reading, self._rule, is_masked=True).as_json()
 
-    def _read_on(self, earlier: _ReadSoFar | None, history: History, known: int) -> _ReadSoFar:
+    def _read_on(self, earlier: _ReadSoFar | None, history: History, known: int, brief: str | None) -> _ReadSoFar:
         """Read the messages that follow the first `known`, of which `earlier` tells."""
         new = history[known:]
-        start = earlier.bookmark if earlier else Bookmark()
+        start = earlier.bookmark if earlier else self._scorer.start(brief)
         (trace, forecast), bookmark = self._scorer.follow(new, start)
         # The states are by far the largest part of a reading, and no answer needs them or `off_topic`.
         trace = trace._replace(states=np.empty((len(new), 0)), off_topic=None)

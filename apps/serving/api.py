@@ -10,7 +10,16 @@ from starlette.routing import Route
 
 from headway.apps.assistant import Assistant
 from headway.apps.serving.gate import Gate, Refusal, read_json, status_and_message
-from headway.apps.serving.protocol import END_OF_STREAM, MODEL, ChatRequest, Completion, JsonResponse, error_body, event
+from headway.apps.serving.protocol import (
+    END_OF_STREAM,
+    MODEL,
+    ChatRequest,
+    Completion,
+    JsonResponse,
+    ScoreRequest,
+    error_body,
+    event,
+)
 from headway.apps.serving.turns import Question, Turn
 
 _RETRY_HEADER = "x-stainless-retry-count"  # OpenAI's clients count their attempts at a request in this header.
@@ -94,8 +103,8 @@ class Api:
         return JsonResponse({"object": "list", "data": [model] if self._assistant.has_agent else []})
 
     async def _score(self, request: Request) -> Response:
-        asked = ChatRequest.model_validate_json(await read_json(request))
-        scoring = self._assistant.submit(self._assistant.outlook(asked.plain_messages()))
+        asked = ScoreRequest.model_validate_json(await read_json(request))
+        scoring = self._assistant.submit(self._assistant.outlook(asked.plain_messages(), asked.brief))
         return JsonResponse(await asyncio.wrap_future(scoring))
 
     async def _complete(self, request: Request) -> Response:

@@ -65,6 +65,12 @@ class ChatRequest(BaseModel):
         return bool(self.stream_options and self.stream_options.include_usage)
 
 
+class ScoreRequest(ChatRequest):
+    """A request for a chat's forecast. `brief` is the assistant's, in place of the server's own."""
+
+    brief: str | None = Field(None, max_length=MAX_MESSAGE_CHARACTERS)
+
+
 class JsonResponse(JSONResponse):
     """JSON written by pydantic, which takes a tenth of the standard library's time over a long curve."""
 

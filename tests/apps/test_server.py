@@ -124,6 +124,7 @@ def test_a_progression_model_is_served_alone(frozen, tmp_path, monkeypatch):
     for key in ("curve", "forecast", "threshold", "alert", "unfamiliar", "reason"):
         assert answers[-1][key] == pytest.approx(printed[key], abs=1e-5)
     assert "--memory needs an --agent" in refusal("serve", *alone, "--memory", tmp_path / "memory.db")
+    assert "--brief needs an --agent" in refusal("serve", *alone, "--brief=This model reads none.")
     assert "No agent is loaded" in refusal("chat", *alone[:2]) and not (tmp_path / "memory.db").exists()
 
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+from functools import partial
 from unittest.mock import patch
 
+import openai
 import pytest
 
 from headway.agents.backend import Backends
@@ -19,6 +21,7 @@ from headway.datamodules.schema import SIDES, Briefs, Message
 from headway.models.negotiation.reader import Talk
 from headway.models.scoring import load_scorer
 from support.commands import headway, refusal, summary, write_jsonl
+from support.serving import client_of, served
 
 OWN, OTHER = Stakes((1, 2, 3), (4, 3, 0)), Stakes((1, 2, 3), (1, 0, 3))
 
@@ -152,6 +155,26 @@ def test_a_live_assistant_gives_its_brief_to_the_generator_and_to_that_model(dea
     said = [Message(role="user", content=TALKS[0][0].content), Message(role="assistant", content=turn.reply)]
     (expected,) = load_scorer(points).final_forecasts([said], [OTHER.brief])
     assert [turn.forecast[-1], turn.candidates[0]["score"]] == pytest.approx([expected] * 2, abs=1e-4)
+
+
+def test_live_scoring_reads_the_brief_of_the_request_or_else_the_servers(points, monkeypatch):
+    messages = [message.model_dump(include={"role", "content"}) for message in TALKS[0]]
+    found = []
+
+    def ask(app, _):
+        with served(app) as url:
+            score = partial(client_of(url).post, "/score", cast_to=object)
+            for more in ({}, {"brief": OTHER.brief}):
+                found.append(score(body={"messages": messages, **more})["forecast"][-1])
+            with pytest.raises(openai.BadRequestError, match="each side needs"):
+                score(body={"messages": messages, "brief": "Sell the lamp."})
+
+    monkeypatch.setattr("headway.apps.server.serve", ask)
+    headway("serve", "--progression", points, "--brief", OWN.brief, "--port=0")
+    with Assistant(progression=points) as assistant:
+        found.append(assistant.forecast(messages, OWN.brief)["forecast"][-1])
+    expected = load_scorer(points).final_forecasts([TALKS[0]] * 3, [OWN.brief, OTHER.brief, OWN.brief])
+    assert found == pytest.approx(expected, abs=1e-4)
 
 
 def test_role_cards_are_split_played_and_judged(cards, endpoint):
