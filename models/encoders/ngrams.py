@@ -1,24 +1,47 @@
 """TF-IDF over hashed, speaker-tagged n-grams. A model that uses them stores numbers, never words."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction import FeatureHasher
-from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
+from sklearn.utils import murmurhash3_32
 
 from headway.datamodules.schema import Message, Role
 
 ROLES: tuple[Role, ...] = ("user", "assistant", "system")  # Stored weights are in this order.
 BUCKETS_PER_ROLE = 2**20
 # A token is a number, a Chinese character, a word or a punctuation mark.
-_TOKEN = r"\d*[.,]?\d+|[\u3400-\u9fff]|[^\W\d\u3400-\u9fff]+|[^\w\s]"
-_HASHER = HashingVectorizer(
-    n_features=BUCKETS_PER_ROLE, alternate_sign=False, norm=None, token_pattern=_TOKEN, ngram_range=(1, 2)
-)
+_TOKEN = re.compile(r"\d*[.,]?\d+|[\u3400-\u9fff]|[^\W\d\u3400-\u9fff]+|[^\w\s]")
+# Several models read each message, and rollouts share their history, so the counts of so many texts are kept.
+_RECENT_TEXTS = 1024
+
+
+def _ngrams(text: str) -> list[str]:
+    """Return a text's tokens in lower case, and then each pair of neighbouring ones."""
+    tokens = _TOKEN.findall(text.lower())
+    return [*tokens, *map(" ".join, pairwise(tokens))]
+
+
+def _buckets(ngrams: Sequence[str]) -> np.ndarray:
+    """Hash each n-gram as scikit-learn's `HashingVectorizer` does, whose checks cost more than one message's work."""
+    hashes = np.fromiter(map(murmurhash3_32, ngrams), np.int64, len(ngrams))
+    return np.abs(hashes) % BUCKETS_PER_ROLE
+
+
+def _first_bucket(role: Role) -> int:
+    return ROLES.index(role) * BUCKETS_PER_ROLE
+
+
+@lru_cache(maxsize=_RECENT_TEXTS)
+def _count_text(role: Role, text: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the buckets that occur in one message, in ascending order, and how often each does."""
+    return np.unique(_first_bucket(role) + _buckets(_ngrams(text)), return_counts=True)
 
 
 def count_ngrams(messages: Sequence[Message]) -> sparse.coo_array:
@@ -29,10 +52,9 @@ def count_ngrams(messages: Sequence[Message]) -> sparse.coo_array:
     shape = (len(messages), len(ROLES) * BUCKETS_PER_ROLE)
     if not messages:
         return sparse.coo_array(shape)
-    counts = _HASHER.transform([message.content for message in messages]).tocoo()
-    role_offsets = np.array([ROLES.index(message.role) * BUCKETS_PER_ROLE for message in messages])
-    buckets = counts.col + role_offsets[counts.row]
-    return sparse.coo_array((counts.data, (counts.row, buckets)), shape)
+    buckets, counts = zip(*(_count_text(message.role, message.content) for message in messages), strict=True)
+    rows = np.repeat(np.arange(len(messages)), [len(own) for own in buckets])
+    return sparse.coo_array((np.concatenate(counts, dtype=float), (rows, np.concatenate(buckets))), shape)
 
 
 def first_messages(counts: sparse.coo_array, length: int) -> sparse.coo_array:
@@ -153,12 +175,8 @@ class Tfidf:
 
     def effects(self, message: Message, weights: np.ndarray) -> dict[str, float]:
         """Return how strongly each known word or pair in the message pushes a linear model's output up."""
-        ngrams = list(dict.fromkeys(_HASHER.build_analyzer()(message.content)))
-        if not ngrams:
-            return {}
-        hasher = FeatureHasher(BUCKETS_PER_ROLE, input_type="string")  # HashingVectorizer hashes with this too.
-        buckets = hasher.transform([ngram] for ngram in ngrams).indices + ROLES.index(message.role) * BUCKETS_PER_ROLE
-        features, known = self.look_up(buckets)
+        ngrams = list(dict.fromkeys(_ngrams(message.content)))
+        features, known = self.look_up(_first_bucket(message.role) + _buckets(ngrams))
         return {
             ngram: float(weights[feature] * self.idf[feature])
             for ngram, feature, is_known in zip(ngrams, features, known, strict=True)

@@ -14,7 +14,11 @@ _MAX_WORDS = 3
 _MAX_FEATURES = 2
 _LEAST_SHARE = 0.25  # A word or feature is named only if it pushed at least this share as hard as the strongest.
 _SAY_NOTHING_ALONE = ENGLISH_STOP_WORDS - {"no", "not", "never", "nothing", "nobody", "cannot", "again", "still"}
-_LETTER = r"[^\W\d\u3400-\u9fff]"  # This leaves out Chinese characters, each of which is a word.
+# These patterns take long to compile, so none of them is made a part of an n-gram's own pattern.
+_LETTER = re.compile(r"[^\W\d\u3400-\u9fff]")  # This leaves out Chinese characters, each of which is a word.
+_LONGEST_STEM = 20
+_STEM = re.compile(rf"{_LETTER.pattern}{{1,{_LONGEST_STEM}}}['’]\Z")  # This is the "don'" of "don't".
+_ENDING = re.compile(rf"['’]{_LETTER.pattern}+")  # This is its "'t".
 ANGER = "anger that the training data lacked"
 EARLIER = "the chat so far"  # As a chat goes on, what has and has not been said counts for more.
 
@@ -50,12 +54,23 @@ def _strongest(pushes: Counter[str]) -> list[str]:
 
 def _as_written(ngram: str, text: str) -> str:
     """Return the whole words of the text in which an n-gram occurs, such as "don't" for "don", without punctuation."""
+    if ngram[0] in "'’" or ngram[-1] in "'’":
+        return ""
+    starts_with_word = ngram[0].isalpha()
+    ends_with_word = ngram[-1].isalpha()
     tokens = r"\s*".join(map(re.escape, ngram.split()))
-    start = rf"(?:{_LETTER}{{1,20}}['’])?(?<!{_LETTER})" if ngram[0].isalpha() else ""
-    end = rf"(?!{_LETTER})(?:['’]{_LETTER}+)?" if ngram[-1].isalpha() else ""
-    is_part_of_a_word = ngram[0] in "'’" or ngram[-1] in "'’"
-    found = None if is_part_of_a_word else re.search(start + tokens + end, text)
-    return " ".join(found[0].split()).strip(".,;:!?'\"()- ") if found else ""
+    for occurrence in re.finditer(f"(?=({tokens}))", text):  # The lookahead lets occurrences overlap.
+        start, end = occurrence.span(1)
+        starts_inside_word = starts_with_word and start > 0 and _LETTER.match(text, start - 1)
+        ends_inside_word = ends_with_word and _LETTER.match(text, end)
+        if starts_inside_word or ends_inside_word:
+            continue
+        if starts_with_word and (stem := _STEM.search(text, max(0, start - _LONGEST_STEM - 1), start)):
+            start = stem.start()
+        if ends_with_word and (ending := _ENDING.match(text, end)):
+            end = ending.end()
+        return " ".join(text[start:end].split()).strip(".,;:!?'\"()- ")
+    return ""
 
 
 class Explanation:

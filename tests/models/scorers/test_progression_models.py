@@ -15,11 +15,12 @@ from scipy import sparse
 from scipy.special import softmax
 from scipy.stats import trim_mean
 from sklearn.cluster import KMeans
+from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import Ridge
 
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.schema import Message
-from headway.models.encoders.ngrams import Tfidf, count_ngrams
+from headway.models.encoders.ngrams import BUCKETS_PER_ROLE, ROLES, Tfidf, count_ngrams
 from headway.models.encoders.quantities import amounts_in, magnitudes, numbers_in
 from headway.models.forecast.block_ridge import block_ridges
 from headway.models.kernels.first_token import keep_first_token
@@ -150,6 +151,20 @@ def test_running_tfidf_equals_a_row_for_each_prefix(said):
     weights = np.random.default_rng(0).normal(size=len(tfidf.buckets))
     plain = tfidf.rows([count_ngrams(messages[: end + 1]) for end in range(len(messages))]) @ weights
     assert tfidf.running(count_ngrams(messages), weights) == pytest.approx(plain, abs=1e-6)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.tuples(st.sampled_from(ROLES), st.text("aBİß贵 1.,'\n🙂", max_size=16)), min_size=1, max_size=4))
+def test_ngrams_are_hashed_as_scikit_learn_hashed_them_for_stored_models(said):
+    token = r"\d*[.,]?\d+|[\u3400-\u9fff]|[^\W\d\u3400-\u9fff]+|[^\w\s]"
+    plain = HashingVectorizer(
+        n_features=2**20, alternate_sign=False, norm=None, token_pattern=token, ngram_range=(1, 2)
+    )
+    counts = count_ngrams([Message(role=role, content=text) for role, text in said]).tocsr()
+    for row, (role, text) in enumerate(said):
+        expected = plain.transform([text])
+        assert counts[[row]].indices.tolist() == (expected.indices + ROLES.index(role) * BUCKETS_PER_ROLE).tolist()
+        assert counts[[row]].data.tolist() == expected.data.tolist()
 
 
 def test_the_grid_search_equals_a_refit_of_equations_2_and_3_for_each_setting():
