@@ -26,19 +26,26 @@ def ratio_row(work, ours, theirs, goal, notes=""):
 def training_rows(inputs):
     import gpu_training
 
-    planner, *whole_models = gpu_training.RECIPES
-    for name in whole_models:
-        ours = gpu_training.headway_epoch(name, inputs, epochs=3)
+    def against(peer, name, ours):
         theirs, batching = gpu_training.trainer_epoch(name, inputs)
         notes = f"{ours.tokens / ours.seconds:,.0f} tokens/s; {ours.memory:.0f} GiB; warm-up {ours.warm_up:.0f} s"
-        yield ratio_row(f"{name}, against Trainer", ours.seconds, theirs, 2, f"{notes}; peer {batching}")
+        return ratio_row(f"{name}, against {peer}", ours.seconds, theirs, 2, f"{notes}; peer {batching}")
 
-    ours = gpu_training.planner_epoch(planner, inputs)
+    for name in gpu_training.WHOLE_MODELS:
+        yield against("Trainer", name, gpu_training.headway_epoch(name, inputs, epochs=3))
+
+    planner = gpu_training.PLANNER
+    ours = gpu_training.adapter_epoch(planner, inputs)
     rate = ours.tokens / ours.seconds
     met = "yes" if rate >= PLANNER_TOKENS_A_SECOND and ours.memory <= PLANNER_GIB else "no"
     result = f"{rate:,.0f} tokens/s in {ours.memory:.0f} GiB"
     goal = f"{PLANNER_TOKENS_A_SECOND:,} in {PLANNER_GIB} GiB"
     yield [planner, result, goal, met, f"{ours.seconds:.2f}", "", f"warm-up {ours.warm_up:.0f} s"]
+
+    yield against("SFTTrainer", gpu_training.RESPONDER, gpu_training.adapter_epoch(gpu_training.RESPONDER, inputs))
+
+    ours, theirs, dialogues = gpu_training.online_steps(inputs)
+    yield ratio_row(f"{gpu_training.ONLINE}, against GRPOTrainer", ours, theirs, 2, f"{dialogues} dialogues")
 
 
 def decoding_rows(inputs):

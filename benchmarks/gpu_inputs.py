@@ -12,7 +12,7 @@ import transformers
 
 from headway.datamodules.corpora import source_named
 from headway.datamodules.corpus import write_corpus
-from headway.datamodules.schema import Dialogue
+from headway.datamodules.schema import Dialogue, said_by
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.tiny import train_tokenizer
@@ -47,6 +47,15 @@ _TOY = {
     "intermediate_size": 64,
     "vocab_size": 1100,
 }
+_ENVIRONMENT = """
+def scenarios(split):
+    return [{{"messages": [{{"role": "user", "content": text}}]}} for text in {openings!r}]
+
+
+def outcome(scenario, messages):
+    return len(messages[-1]["content"])
+"""
+_OPENINGS = 64
 _STAND_INS = 600  # So many dialogues are made up for a corpus that is not at hand.
 
 
@@ -115,6 +124,13 @@ class GpuInputs:
         del network
         release_memory()
         return folder
+
+    def environment(self):
+        """An environment's file. Its outcome costs next to nothing, so that the time is all playing and learning."""
+        openings = [said_by("user", d.messages)[0].content[:80] for d in self.dialogues["p4g"][-_OPENINGS:]]
+        file = self.folder / "environment.py"
+        file.write_text(_ENVIRONMENT.format(openings=openings), encoding="utf-8")
+        return file
 
     def run_folder(self, recipe):
         return self.folder / "runs" / recipe

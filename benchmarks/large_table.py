@@ -12,18 +12,28 @@ import random
 import shutil
 import subprocess
 import sys
+import tempfile
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from timing import Row, counted, headway, in_child
+
+ROWS = {"small": 20_000, "large": 100_000}
+_TOY_ROWS = 500
+_ADDRESS_EVERY = 50
 WORDS = (
     "the order parcel refund please thanks when will my arrive have not yet can you check I am sorry about that we "
     "send another today invoice wrong size colour delivery address change cancel warehouse tomorrow help with it"
 ).split()
 
 
-def write_export(path: Path, rows: int) -> None:
-    """Write dialogues of 4 to 16 messages. Every text and every time is different, and one text in ten has a number."""
-    draw = random.Random(0)
+def write_export(path: Path, rows: int, seed: int = 0, address_every: int | None = None) -> int:
+    """Write dialogues of 4 to 16 messages. Every text and every time is different, and one text in ten has a number.
+
+    Returns how many texts have an e-mail address, which one in `address_every` does.
+    """
+    draw = random.Random(seed)
+    addresses = 0
     moment = datetime(2024, 1, 1)
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
@@ -40,7 +50,38 @@ def write_export(path: Path, rows: int) -> None:
                 text = " ".join(draw.choices(WORDS, k=draw.randint(6, 24)))
                 if draw.random() < 0.1:
                     text += f" order {draw.randrange(10**7)}"
+                if address_every and draw.randrange(address_every) == 0:
+                    text += f" write to guest{draw.randrange(10**4)}@example.com"
+                    addresses += 1
                 writer.writerow([f"T{ticket}", ("customer", "agent")[turn % 2], moment, channel, text, rating])
+    return addresses
+
+
+def prepare(watch, export, out):
+    """Time `api.prepare`, and return how many e-mail addresses it masked."""
+    from headway.apps import api
+
+    with watch:
+        corpus = api.prepare(export, out, outcome="rating")
+    return corpus.manifest["personal_details"]["counts"]["email"]
+
+
+def rows(_, inputs, size):
+    """No stock tool reads, checks, masks and splits a chat log, so this row has no peer. The command is timed whole."""
+    count = _TOY_ROWS if inputs.toy else ROWS[size]
+    with tempfile.TemporaryDirectory() as folder:
+        export = Path(folder, "export.csv")
+        addresses = write_export(export, count, inputs.seed, _ADDRESS_EVERY)
+        api = in_child("large_table.prepare", export=export, out=f"{folder}/api")
+        command = ["prepare", "table", "--outcome=rating", f"--source={export}"]
+        cli = headway(*command, f"--out={folder}/masked")
+        unmasked = headway(*command, f"--out={folder}/unmasked", "--keep-personal-details")
+        left = sum(file.read_text().count("@example.com") for file in Path(folder, "masked").glob("*.jsonl"))
+    if left or api.result != addresses:
+        raise RuntimeError(f"Of {addresses} e-mail addresses, the API masked {api.result} and the command left {left}.")
+    rates = f"{count / cli.seconds:,.0f} rows/s, or {count / unmasked.seconds:,.0f} unmasked"
+    notes = f"{rates}; all {addresses:,} addresses masked"
+    return [Row("prepare, with masking", counted(count, "row"), None, None, api, cli, notes)]
 
 
 def measure(name: str, export: Path, flags: list[str], search_path: str | None = None) -> None:

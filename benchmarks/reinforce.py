@@ -20,16 +20,15 @@ from statistics import median
 from types import SimpleNamespace
 from unittest.mock import patch
 
-import torch
+from stock_play import DEVICE, StockPlay
 from transformers import AutoModelForCausalLM, TrainerCallback
 
 from headway.agents.backend import Backends
 from headway.agents.backends.base import BackendOptions
-from headway.agents.environments.loop import Played, Start, Turn
+from headway.agents.environments.loop import Start
 from headway.agents.environments.opening import open_environment
 from headway.agents.environments.speakers import GeneratorSpeaker
 from headway.agents.generator import Generator
-from headway.datamodules.schema import OTHER_SIDE, Message
 from headway.evaluation.reports.tables import markdown
 from headway.models.loading.for_inference import LoadedModel
 from headway.models.loading.location import locate, read_info
@@ -37,8 +36,6 @@ from headway.train.callbacks.progress import Progress
 from headway.train.config.recipe import load_recipe
 from headway.train.reinforce.validation import Result, measure
 from headway.train.training import train
-
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def run_headway(name, overrides, clock):
@@ -56,82 +53,6 @@ def run_headway(name, overrides, clock):
         summary = train(load_recipe(name, [*overrides, *quiet, f"--output={folder}"]))
     steps = [(after[0] - before[0], after[1] - before[1]) for before, after in pairwise(totals)]
     return {"steps": steps, "curve": summary["history"]}
-
-
-class StockPlay:
-    """TRL's `rollout_func`: the sides take turns, each with one call of `generate` for all the dialogues that go on."""
-
-    def __init__(self, environment, start):
-        self.environment = environment
-        self.scenarios = environment.scenarios("train")
-        # Headway's generators only write the prompts here.
-        self.writers = {
-            "assistant": environment.generator(start),
-            "user": environment.generator(environment.user_model),
-        }
-        self.user = AutoModelForCausalLM.from_pretrained(locate(environment.user_model)).to(DEVICE).eval()
-
-    def generate(self, network, prompts, stop):
-        longest = max(map(len, prompts))
-        tokens = torch.tensor([[stop] * (longest - len(prompt)) + prompt for prompt in prompts], device=DEVICE)
-        lengths = torch.tensor([len(prompt) for prompt in prompts], device=DEVICE)
-        sampling = self.environment.sampling
-        written = network.generate(
-            input_ids=tokens,
-            attention_mask=(torch.arange(longest, device=DEVICE) >= longest - lengths[:, None]).long(),
-            do_sample=True,
-            temperature=sampling.temperature,
-            top_k=0,
-            max_new_tokens=sampling.max_tokens,
-            eos_token_id=stop,
-            pad_token_id=stop,
-            use_cache=True,
-        )[:, longest:].tolist()
-        return [row[: row.index(stop) + 1] if stop in row else row for row in written]
-
-    def prompt(self, dialogue, side):
-        writer = self.writers[side]
-        if side == "assistant" and dialogue.tokens:  # It goes on from the very tokens that TRL will learn from.
-            renderer = writer.renderer
-            heard = renderer.prompt([dialogue.turns[-1].message], side)
-            return dialogue.tokens + heard
-        said = [*dialogue.scenario.messages, *(turn.message for turn in dialogue.turns)]
-        return writer.prompt(said, side, writer.brief(side, dialogue.scenario.briefs.of(side)))
-
-    def take_turns(self, network, dialogues, side):
-        rules = self.environment.rules
-        renderer = self.writers[side].renderer
-        stop = renderer.tokenizer.eos_token_id
-        prompts = [self.prompt(dialogue, side) for dialogue in dialogues]
-        for dialogue, prompt, drawn in zip(dialogues, prompts, self.generate(network, prompts, stop), strict=True):
-            if side == "assistant":
-                dialogue.is_own += [0] * (len(prompt) - len(dialogue.tokens)) + [1] * len(drawn)
-                dialogue.tokens = prompt + drawn
-            text = renderer.decode(token for token in drawn if token != stop).strip()
-            dialogue.turns.append(Turn(side, Message(role=side, content=text) if text else None))
-            is_over = rules.ends_with(text) or len(dialogue.turns) == rules.limit
-            dialogue.next = None if is_over else OTHER_SIDE[side]
-
-    @torch.inference_mode()
-    def __call__(self, prompts, trainer):
-        scenarios = [self.scenarios[int(index)] for index in prompts]
-        dialogues = [SimpleNamespace(scenario=s, next=s.first, turns=[], tokens=[], is_own=[]) for s in scenarios]
-        networks = {"user": self.user, "assistant": trainer.model}
-        while any(dialogue.next for dialogue in dialogues):
-            for side, network in networks.items():
-                if waiting := [dialogue for dialogue in dialogues if dialogue.next == side]:
-                    self.take_turns(network, waiting, side)
-        played = [Played(Start(dialogue.scenario), tuple(dialogue.turns), True) for dialogue in dialogues]
-        outcomes = asyncio.run(self.environment.outcomes(played))
-        found = {"prompt_ids": [], "completion_ids": [], "env_mask": []}
-        for dialogue in dialogues:
-            tokens = dialogue.tokens or [0, 0]  # The user may end a dialogue before the assistant has spoken.
-            is_own = dialogue.is_own or [0, 0]
-            first = is_own.index(1) if 1 in is_own else 1
-            found["prompt_ids"].append(tokens[:first])
-            found["completion_ids"].append(tokens[first:])
-            found["env_mask"].append(is_own[first:])
-        return found | {"logprobs": None, "outcome": [outcome.value for outcome in outcomes]}
 
 
 class TimeAndValidate(TrainerCallback):
@@ -176,8 +97,21 @@ class TimeAndValidate(TrainerCallback):
             self.validate(model, step)
 
 
+def _for_trl(dialogues):
+    """Return played dialogues as TRL's `rollout_func` must: the completion begins at the assistant's first token."""
+    found = {"prompt_ids": [], "completion_ids": [], "env_mask": []}
+    for dialogue in dialogues:
+        tokens = dialogue.tokens or [0, 0]  # The user may end a dialogue before the assistant has spoken.
+        is_own = dialogue.is_own or [0, 0]
+        first = is_own.index(1) if 1 in is_own else 1
+        found["prompt_ids"].append(tokens[:first])
+        found["completion_ids"].append(tokens[first:])
+        found["env_mask"].append(is_own[first:])
+    return found | {"logprobs": None, "outcome": [dialogue.outcome for dialogue in dialogues]}
+
+
 def run_trl(name, overrides, clock, changes):
-    """Return what `run_headway` does."""
+    """Return what `run_headway` does, and the outcome of each dialogue that was trained on."""
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
 
@@ -207,19 +141,27 @@ def run_trl(name, overrides, clock, changes):
     backends = Backends(BackendOptions())
     with open_environment(recipe.env.without_partners(), backends, start) as env, tempfile.TemporaryDirectory() as out:
         play = StockPlay(env, start)
+        scenarios = env.scenarios("train")
         tokenizer = play.writers["assistant"].renderer.tokenizer
         watch = TimeAndValidate(recipe, env, tokenizer, clock)
+        outcomes = []
+
+        def roll_out(prompts, trainer):
+            dialogues = play.play(trainer.model, [scenarios[int(index)] for index in prompts])
+            outcomes.extend(dialogue.outcome for dialogue in dialogues)
+            return _for_trl(dialogues)
+
         trainer = GRPOTrainer(
             locate(start),
             reward_funcs=lambda outcome, **_: outcome,
             args=GRPOConfig(out, temperature=env.sampling.temperature, **settings),
-            train_dataset=Dataset.from_dict({"prompt": [str(index) for index in range(len(play.scenarios))]}),
+            train_dataset=Dataset.from_dict({"prompt": [str(index) for index in range(len(scenarios))]}),
             processing_class=tokenizer,
-            rollout_func=play,
+            rollout_func=roll_out,
             callbacks=[watch],
         )
         trainer.train()
-    return {"steps": watch.steps, "curve": watch.curve}
+    return {"steps": watch.steps, "curve": watch.curve, "outcomes": outcomes}
 
 
 def rate_of(result):

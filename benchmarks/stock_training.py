@@ -1,5 +1,6 @@
 """Training with the stock tools, on token ids: TRL for adapters, and transformers' Trainer for whole models."""
 
+import math
 import tempfile
 
 import torch
@@ -25,16 +26,19 @@ class TimedSteps(transformers.TrainerCallback):
 
 
 def _whole_model(job, settings, dataset, tokenizer):
-    auto, collator, options = transformers.AutoModelForSequenceClassification, None, {"num_labels": 1}
-    if job["family"] != "progression":
+    if job["family"] == "progression":
+        auto = transformers.AutoModelForSequenceClassification
+        model = auto.from_pretrained(job["model"], dtype=torch.float32, num_labels=1)
+        collator = None
+    else:
         masked = job["family"] == "adapt"
-        auto, options = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM, {}
+        auto = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
+        model = auto.from_pretrained(job["model"], dtype=torch.float32)
         collator = transformers.DataCollatorForLanguageModeling(tokenizer, masked)
-    model = auto.from_pretrained(job["model"], dtype=torch.float32, **options)
     if job["vocabulary"] > model.config.vocab_size:
         model.resize_token_embeddings(job["vocabulary"], mean_resizing=False)
     if job["family"] == "generator":
-        tokenizer.pad_token = tokenizer.convert_ids_to_tokens(0)  # the collator drops the labels of its pad token
+        tokenizer.pad_token = tokenizer.convert_ids_to_tokens(0)  # The collator drops the labels of its pad token.
     arguments = transformers.TrainingArguments(**settings)
     return transformers.Trainer(model, arguments, collator, dataset, processing_class=tokenizer)
 
@@ -47,7 +51,9 @@ def _adapters(job, settings, dataset, tokenizer):
     model = transformers.AutoModelForCausalLM.from_pretrained(job["model"], dtype=dtype)
     lora = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **job["lora"])
     common = {"train_dataset": dataset, "processing_class": tokenizer, "peft_config": lora}
-    if job["family"] == "planner":  # TRL ignores the mask of token ids without completion_only_loss
+    if job["family"] == "planner":
+        # TRL always heeds `assistant_masks`, which is the column that `assistant_only_loss` makes from messages. It
+        # heeds `completion_mask` only with `completion_only_loss`.
         return trl.SFTTrainer(
             model, trl.SFTConfig(**{"max_length": None} | settings, completion_only_loss=True), **common
         )
@@ -73,26 +79,23 @@ def train(watch, job, batching):
             "disable_tqdm": True,
             **batching,
         }
-        make, tokenizer = (
-            _adapters if job["lora"] else _whole_model,
-            transformers.AutoTokenizer.from_pretrained(job["model"]),
-        )
+        make = _adapters if job["lora"] else _whole_model
+        tokenizer = transformers.AutoTokenizer.from_pretrained(job["model"])
         trainer = make(job, settings, Dataset.from_list(job["examples"]), tokenizer)
         timed = TimedSteps(watch)
         trainer.add_callback(timed)
-        trainer.args.gradient_accumulation_steps = -(-len(trainer.get_train_dataloader()) // job["steps"])
+        trainer.args.gradient_accumulation_steps = math.ceil(len(trainer.get_train_dataloader()) / job["steps"])
         loss = trainer.train().training_loss
     return {"loss": loss, "last_epoch_seconds": watch.seconds - timed.before_last_epoch}
 
 
 def try_batchings(watch, job, batchings):
-    """Each one's seconds. One that runs out of memory is left out."""
+    """Return each way's seconds. One short example goes first, so that no way pays for warming the libraries up."""
+    example = {name: value[-16:] if isinstance(value, list) else value for name, value in job["examples"][0].items()}
+    train(watch, job | {"examples": [example]}, {"per_device_train_batch_size": 1})
     seconds = {}
     for name, batching in batchings.items():
-        try:
-            before = watch.seconds
-            train(watch, job, batching)
-            seconds[name] = watch.seconds - before
-        except torch.OutOfMemoryError:
-            continue
+        before = watch.seconds
+        train(watch, job, batching)
+        seconds[name] = watch.seconds - before
     return seconds

@@ -19,27 +19,45 @@ ENVIRONMENT = {"THP_MEM_ALLOC_ENABLE": "1", **os.environ, "WANDB_MODE": "disable
 
 @dataclass
 class Timing:
-    seconds: float  # of the work alone
-    start_up: float  # everything else: importing, loading, saving
-    memory: float  # GiB
+    """One side of a comparison.
+
+    Attributes:
+        seconds: The time of the work alone.
+        start_up: The rest of its process's time: importing, loading and saving.
+        memory: Its process's peak, in GiB.
+        result: What it returned or printed.
+        flops: The operations in the matrix products of the timed work, where they were counted.
+        scaled: Whether `seconds` was scaled up from a sample.
+    """
+
+    seconds: float
+    start_up: float
+    memory: float
     result: Any = None
-    flops: float = 0  # in the matrix products of the timed work, where they were counted
-    scaled: bool = False  # from a sample
+    flops: float = 0
+    scaled: bool = False
 
     def of_work(self, seconds):
+        """Count only so many of the process's seconds as work, and the rest as start-up."""
         return replace(self, seconds=seconds, start_up=self.seconds + self.start_up - seconds)
 
 
 @dataclass
 class Row:
+    """A row of the table. `steps` has a timing for each further optimisation, and `agreement` is the row's notes."""
+
     work: str
     input: str
     goal: float | None
-    peer: Timing
-    api: Timing
-    cli: Timing
+    peer: Timing | None
+    api: Timing | None
+    cli: Timing | None
     agreement: str = ""
-    steps: dict[str, Timing] = field(default_factory=dict)  # one more optimisation each
+    steps: dict[str, Timing] = field(default_factory=dict)
+
+
+def counted(number, noun):
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def finish(process):
@@ -50,15 +68,16 @@ def finish(process):
 
 
 def python(*words):
-    """The whole run counts as work. The result is its standard output."""
+    """Run Python with these arguments. The whole run counts as work, and the result is its standard output."""
     with tempfile.TemporaryFile("w+") as errors:
-        started, command = time.perf_counter(), [sys.executable, *map(str, words)]
+        command = [sys.executable, *map(str, words)]
+        started = time.perf_counter()
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True, env=ENVIRONMENT)
-        output, memory = process.stdout.read(), finish(process)
+        output = process.stdout.read()
+        memory = finish(process)
         if process.returncode:
             errors.seek(0)
-            said = errors.read()[-3000:]
-            raise (MemoryError if "out of memory" in said.lower() else RuntimeError)(said)
+            raise RuntimeError(errors.read()[-3000:] or f"A process ended with status {process.returncode}.")
     return Timing(time.perf_counter() - started, 0, memory, output)
 
 
@@ -66,8 +85,13 @@ def headway(*words):
     return python("-m", "headway.cli", *words)
 
 
+def beyond_idle(run, idle):
+    """Count as work what a command took beyond `idle`, which is the same command on next to no input."""
+    return run.of_work(max(run.seconds - idle.seconds, 1e-3))
+
+
 def in_child(function, without=None, **arguments):
-    """Call MODULE.FUNCTION, which takes a Stopwatch.
+    """Call MODULE.FUNCTION in a new process. It takes a Stopwatch, and then the arguments, which go through JSON.
 
     `without` switches optimisations off by giving names other values. None makes a function do nothing.
     """
@@ -85,29 +109,33 @@ class Stopwatch:
     def __init__(self):
         import torch
 
-        self.seconds, self.flops, self._started = 0.0, 0, None
+        self.seconds = 0.0
+        self.flops = 0
+        self._started = None
         for library, name in ((torch.ops.mkldnn, "_linear_pointwise"), (torch.ops.onednn, "qlinear_pointwise")):
             if hasattr(library, name):
                 setattr(library, name, self._counting(getattr(library, name)))
 
     def _counting(self, product):
-        def counted(x, *more):
+        def counting(x, *more):
             output = product(x, *more)
-            self.flops += 2 * x.numel() * output.shape[-1] * (self._started is not None)
+            if self._started is not None:
+                self.flops += 2 * x.numel() * output.shape[-1]
             return output
 
-        return counted
+        return counting
 
     def __enter__(self):
         self._started = time.perf_counter()
 
     def __exit__(self, *_):
         if self._started is not None:
-            self.seconds, self._started = self.seconds + time.perf_counter() - self._started, None
+            self.seconds += time.perf_counter() - self._started
+            self._started = None
 
 
 def product_rate(size, dtype, device="cpu"):
-    """Operations a second, on a large product by the fastest library."""
+    """Return the operations a second of a large product, by the fastest library."""
     import torch
 
     from headway.models.kernels.linear import product

@@ -103,7 +103,7 @@ def test_the_other_tests_see_no_gpu():
 def test_the_gpu_benchmark_prints_every_row_when_rehearsed():
     done = spawn(sys.executable, ROOT / "benchmarks/gpu.py", "--rehearse")
     rows = [line for line in done.stdout.splitlines() if "| yes |" in line or "| no  |" in line]
-    assert len(rows) == 8 and "Not using" not in done.stderr
+    assert len(rows) == 10 and "Not using" not in done.stderr
 
 
 def test_the_gpu_benchmark_skips_without_one():
