@@ -74,7 +74,9 @@ def _fold_activations(network: nn.Module) -> None:
 def _replace_linear_layers(network: PreTrainedModel, replacement: type[PackedLinear | Int8Linear]) -> None:
     """Replace those of the body, and a vocabulary head. A classifier's small head stays as it is."""
     head = network.get_output_embeddings()
-    for parent in [*network.base_model.modules(), network]:
+    # The linear layers are left out of this list, so that each one's memory is free as soon as it is replaced.
+    parents = [module for module in network.base_model.modules() if not isinstance(module, nn.Linear | Conv1D)]
+    for parent in [*parents, network]:
         for name, layer in list(parent.named_children()):
             if type(layer) not in (nn.Linear, Conv1D) or (parent is network and layer is not head):
                 continue
@@ -129,7 +131,8 @@ def load_for_inference(
     on_gpu = torch.cuda.is_available()
     gpu_has_bf16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
     in_half = precision == "bf16" or (precision == "auto" and gpu_has_bf16)
-    network = load_model(location, head, own=bool(info), dtype=torch.bfloat16 if in_half else torch.float32)
+    dtype = torch.bfloat16 if in_half else torch.float32
+    network = load_model(location, head, own=bool(info), tokenizer=tokenizer, dtype=dtype)
     network.to("cuda" if on_gpu else "cpu")
     trained_with_them = info.get("recipe", {}).get("model", {}).get("fast_paths", True)
     fast_paths = trained_with_them and fast_paths_available()

@@ -22,6 +22,7 @@ from headway.core.files import read_json
 from headway.datamodules.text.template_additions import without_additions
 from headway.models.loading.heads import CAUSAL_LM, Head
 from headway.models.loading.location import ADAPTER_FILE, find_file, read_info, unloadable
+from headway.models.loading.merging import merge_adapter
 from headway.models.loading.weights_digest import require_same_weights
 
 
@@ -120,6 +121,7 @@ def load_model(
     config: PreTrainedConfig | None = None,
     own: bool = False,
     merge: bool = True,
+    tokenizer: PreTrainedTokenizerFast | None = None,
     **options: Any,
 ) -> PreTrainedModel:
     """Load a model in eval mode. An adapter is merged into its base, which must be the one that it was trained on.
@@ -127,6 +129,7 @@ def load_model(
     Args:
         own: Whether Headway wrote the model, which must then be safetensors. An adapter's base may be in any format.
         merge: False gives an adapter's base alone, ready for the adapter to be put on it.
+        tokenizer: The model's tokenizer, if the caller has loaded it already.
         options: Further arguments of `from_pretrained`.
     """
     base = adapter_base(location)
@@ -140,11 +143,9 @@ def load_model(
         )
         if base is None:
             return network
-        from peft import PeftModel
-
         require_same_weights(base, read_info(location).get("base_weights"), location)
-        make_room(network, len(load_tokenizer(location)))
-        return PeftModel.from_pretrained(network, location).merge_and_unload() if merge else network
+        make_room(network, len(load_tokenizer(location) if tokenizer is None else tokenizer))
+        return merge_adapter(network, location, own) if merge else network
 
 
 def make_room(network: PreTrainedModel, vocabulary_size: int) -> None:
