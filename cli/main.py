@@ -56,5 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parse_command_line(words)
 
     from headway.core.console import run_command
+    from headway.core.start_up import shorten_start_and_exit
 
+    if arguments is None:
+        shorten_start_and_exit()
     run_command(lambda: _load_command(options.command).run(options))

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from platformdirs import user_cache_dir
 
 from headway.core.errors import HeadwayError, full_disk_cause
 
@@ -92,9 +93,7 @@ def cache_folder(name: str) -> Path:
 
     The folder is created if need be. Only its owner can read it, since token ids give away a dialogue's text.
     """
-    import pooch
-
-    root = os.environ.get("HEADWAY_CACHE") or pooch.os_cache("headway")
+    root = os.environ.get("HEADWAY_CACHE") or user_cache_dir("headway")
     folder = Path(root) / name
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder

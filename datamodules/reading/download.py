@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pooch
-
 from headway.core.errors import HeadwayError
 from headway.core.files import cache_folder
 
@@ -31,6 +29,8 @@ def download(corpus: str, files: Sequence[Remote]) -> Path:
 
     If `HEADWAY_MIRROR` is set, each file comes from `MIRROR/corpus/name` instead of from its publisher.
     """
+    import pooch
+
     folder = cache_folder("corpora") / corpus
     mirror = os.environ.get("HEADWAY_MIRROR", "").rstrip("/")
     for file in files:

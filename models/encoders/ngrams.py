@@ -7,10 +7,9 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+import mmh3
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import normalize
-from sklearn.utils import murmurhash3_32
 
 from headway.datamodules.schema import Message, Role
 
@@ -29,8 +28,8 @@ def _ngrams(text: str) -> list[str]:
 
 
 def _buckets(ngrams: Sequence[str]) -> np.ndarray:
-    """Hash each n-gram as scikit-learn's `HashingVectorizer` does, whose checks cost more than one message's work."""
-    hashes = np.fromiter(map(murmurhash3_32, ngrams), np.int64, len(ngrams))
+    """Hash each n-gram as scikit-learn's `HashingVectorizer` does, which takes most of a second to import."""
+    hashes = np.fromiter(map(mmh3.hash, map(str.encode, ngrams)), np.int64, len(ngrams))
     return np.abs(hashes) % BUCKETS_PER_ROLE
 
 
@@ -112,6 +111,8 @@ class Tfidf:
 
     def rows(self, dialogues: Sequence[sparse.coo_array]) -> sparse.csr_matrix:
         """Return the [dialogues, features] TF-IDF matrix of whole dialogues, with each row at unit length."""
+        from sklearn.preprocessing import normalize
+
         by_dialogue = [self._in_vocabulary(counts) for counts in dialogues]
         rows = np.repeat(np.arange(len(dialogues)), [len(entries.features) for entries in by_dialogue])
         columns = np.concatenate([entries.features for entries in by_dialogue])

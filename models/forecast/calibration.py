@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 _KNOT_QUANTILES = np.linspace(0.1, 0.95, 10)
@@ -129,6 +128,8 @@ def _most_probable(
     design: np.ndarray, targets: np.ndarray, row_weight: float, level: float, scale: float, logistic: bool
 ) -> np.ndarray:
     """Return the [knots, 1 + signals] coefficients with the highest posterior. A score is `level + scale * sum`."""
+    from scipy.optimize import minimize
+
     _, knot_count, width = design.shape
     columns = design.reshape(len(design), -1)
     differences = np.kron(np.diff(np.eye(knot_count), axis=0), np.eye(width)) / _STEP_PRIOR

@@ -11,7 +11,6 @@ import numpy as np
 from pydantic import BaseModel
 from scipy import sparse
 from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression, Ridge
 
 from headway.datamodules.preparation.outcome import Outcome
 from headway.datamodules.schema import Message
@@ -74,6 +73,8 @@ class _Linear(NamedTuple):
 
 
 def _fit_linear(rows: sparse.csr_matrix, targets: np.ndarray, penalty: float, outcome: Outcome) -> _Linear:
+    from sklearn.linear_model import LogisticRegression, Ridge
+
     if not rows.nnz or np.ptp(targets) == 0:  # There is nothing to learn.
         return _Linear(np.zeros(rows.shape[1]), 0, logit(outcome.mean) if outcome.is_yes_or_no else outcome.mean)
     if outcome.is_yes_or_no:

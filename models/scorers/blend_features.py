@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
-from scipy.signal import lfilter
 
 from headway.datamodules.batching.tree import Arrays
 from headway.datamodules.schema import Role
@@ -61,9 +61,10 @@ def _carry_forward(rows: np.ndarray) -> np.ndarray:
 
 def _fading_sum(rows: np.ndarray, decay: float) -> np.ndarray:
     """Return total[t] = rows[t] + decay * total[t - 1], for [messages, features]."""
-    numerator = np.array([1], dtype=np.float32)
-    denominator = np.array([1, -decay], dtype=np.float32)
-    return lfilter(numerator, denominator, rows, axis=0)
+    totals = rows.copy()
+    for earlier, total in pairwise(totals):
+        total += np.float32(decay) * earlier
+    return totals
 
 
 @dataclass

@@ -1,11 +1,15 @@
 """Why a forecast moved: at which messages, and by which words and features."""
 
 import re
+import runpy
 from collections import Counter
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from headway.datamodules.schema import Message
 from headway.models.scorers.base import History, Reading, Scorer
@@ -13,7 +17,7 @@ from headway.models.scorers.base import History, Reading, Scorer
 _MAX_WORDS = 3
 _MAX_FEATURES = 2
 _LEAST_SHARE = 0.25  # A word or feature is named only if it pushed at least this share as hard as the strongest.
-_SAY_NOTHING_ALONE = ENGLISH_STOP_WORDS - {"no", "not", "never", "nothing", "nobody", "cannot", "again", "still"}
+_TELLING_STOP_WORDS = {"no", "not", "never", "nothing", "nobody", "cannot", "again", "still"}
 # These patterns take long to compile, so none of them is made a part of an n-gram's own pattern.
 _LETTER = re.compile(r"[^\W\d\u3400-\u9fff]")  # This leaves out Chinese characters, each of which is a word.
 _LONGEST_STEM = 20
@@ -44,6 +48,22 @@ class Reason(NamedTuple):
         features = ", ".join(self.features)
         words = ", ".join(f'"{word}"' for word in self.words)
         return f"{features} ({words})" if words else features
+
+
+@cache
+def _words_that_say_nothing() -> frozenset[str]:
+    """Return the stop words that are no reason by themselves.
+
+    The list is scikit-learn's. Its file is read directly, since importing the package takes most of a second.
+    """
+    package = find_spec("sklearn")
+    assert package and package.origin
+    file = Path(package.origin).parent / "feature_extraction/_stop_words.py"
+    if file.exists():
+        stop_words = runpy.run_path(str(file))["ENGLISH_STOP_WORDS"]
+    else:
+        stop_words = import_module("sklearn.feature_extraction.text").ENGLISH_STOP_WORDS
+    return stop_words - _TELLING_STOP_WORDS
 
 
 def _strongest(pushes: Counter[str]) -> list[str]:
@@ -145,7 +165,7 @@ class Explanation:
         for ngram in _strongest(pushes):
             phrase = _as_written(ngram, text)
             is_new = all(set(phrase.split()).isdisjoint(earlier.split()) for earlier in chosen)
-            if is_new and any(map(str.isalnum, phrase)) and phrase not in _SAY_NOTHING_ALONE:
+            if is_new and any(map(str.isalnum, phrase)) and phrase not in _words_that_say_nothing():
                 chosen.append(phrase)
             if len(chosen) == _MAX_WORDS:
                 break
