@@ -20,15 +20,17 @@ def test_the_ranges_admit_the_tested_versions_and_those_of_gpu_images():
     assert "2.11.0" in ranges["torch"] and "5.17.0" in ranges["transformers"]
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "source", ["wheel", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("sdist", "git"))]
+)
 def test_an_installed_copy_trains_beside_a_users_own_train_py_and_models(source, arguments, tmp_path):
     copy, site, home = tmp_path / "copy", tmp_path / "site", tmp_path / "home"
     shutil.copytree(
         ROOT, copy, ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "data", "checkpoints", "__pycache__")
     )
-    if source == "wheel":
-        spawn(sys.executable, "-m", "build", "--wheel", "--no-isolation", copy)
-        (target,) = (copy / "dist").glob("*.whl")
+    if source != "git":
+        spawn(sys.executable, "-m", "build", f"--{source}", "--no-isolation", copy)
+        (target,) = (copy / "dist").iterdir()
     else:
         for words in (
             ["init"],
@@ -49,6 +51,10 @@ def test_an_installed_copy_trains_beside_a_users_own_train_py_and_models(source,
         site,
         target,
     )
+    installed = site / "headway"
+    sources = [file for folder in installed.iterdir() for file in (copy / folder.name).rglob("*") if file.is_file()]
+    assert len([file for file in sources if file.suffix != ".py"]) > 50
+    assert not [file for file in sources if not (installed / file.relative_to(copy)).exists()]
     (home / "models").mkdir(parents=True)
     for own in ("train.py", "models/__init__.py"):
         (home / own).write_text("raise SystemExit('the wrong module was imported')")

@@ -1,7 +1,7 @@
 # DPO that teaches DialoGPT-large the replies that rollouts chose.
 # accelerate launch -m headway.train preference/dialogpt-large
 #
-# Teaches a generator the choices that rollouts made in self-play. docs/methods/rollouts.md shows how to make data/pairs.
+# Teaches a generator the choices that rollouts made in self-play. docs/methods/preference.md shows how to make data/pairs.
 family: preference
 model:
   pretrained: checkpoints/generator/dialogpt-large
