@@ -16,8 +16,9 @@ install: .venv/.user
 
 .venv/.developer: .venv/.user
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	touch $@ .venv/.writer
 
+# The `dev` extra includes this one, which is all that the manual's site needs.
 .venv/.writer: .venv/.user
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[docs]'
 	touch $@
@@ -28,7 +29,7 @@ demo: .venv/.user
 test: .venv/.developer
 	$(BIN)/pytest -n 2 --dist worksteal
 
-test-slow: .venv/.developer .venv/.writer
+test-slow: .venv/.developer
 	$(BIN)/pytest -n 2 -m slow
 
 gpu: .venv/.developer

@@ -49,13 +49,17 @@ def test_the_api_reference_has_all_that_the_manual_imports(generate):
     assert imported - public == {"api"}, "Add them to PUBLIC in docs/generate/api.py."
 
 
+def test_the_command_reference_has_every_environment_variable(generate):
+    sources = [file for folder in ROOT.glob("*/__init__.py") for file in folder.parent.rglob("*.py")]
+    assert set(re.findall(r'"(HEADWAY_[A-Z_]+)"', "".join(map(read, sources)))) == set(generate.commands.VARIABLES)
+
+
 def read(file):
     return file.read_text(encoding="utf-8")
 
 
 @pytest.mark.slow
 def test_the_site_builds_needs_no_other_host_and_refuses_a_broken_link(tmp_path):
-    pytest.importorskip("sphinx", reason="it is in the `docs` extra")
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT, source, ignore=lambda folder, names: [name for name in names if is_local(folder, name)])
     command = [sys.executable, "-m", "sphinx", "--quiet", "--fail-on-warning", "--conf-dir", source / "docs/site"]

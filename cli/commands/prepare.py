@@ -37,8 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--split-by",
         choices=("dialogue", "participant"),
         default="dialogue",
-        help="what is kept whole by the split; `participant` keeps all of a person's dialogues in one split "
-        "(default: dialogue)",
+        help="with `participant`, all of a person's dialogues stay in one split (default: dialogue)",
     )
     parser.add_argument(
         "--keep-broken-pledges",

@@ -13,6 +13,15 @@ from headway.cli.main import build_parser
 _INTRODUCTION = """\
 `headway COMMAND --help` prints the same descriptions, and `headway --version` prints the version. The keys of a recipe
 are in [Settings](settings.md), and the [glossary](glossary.md) explains the terms."""
+# A test checks that this has every variable of Headway's own that the code reads.
+VARIABLES = {
+    "HEADWAY_API_KEY": "The key for an [endpoint](../agents/endpoints.md), unless that is OpenAI's or Gemini's.",
+    "HEADWAY_CACHE": "The folder for downloads, tokenised corpora and embeddings. The default is the system's.",
+    "HEADWAY_FAST_PATHS": "With `0`, models run with stock layers and no [fast paths](../architecture.md#fast-paths).",
+    "HEADWAY_LLAMA_CPP": "The source folder of llama.cpp, for `export --gguf`.",
+    "HEADWAY_MIRROR": "A server to download the [published corpora](../data/corpora.md) from.",
+    "HEADWAY_SERVE_KEY": "The key that the clients of [`serve`](../agents/serving.md) must send.",
+}
 
 
 def parsers() -> dict[str, ArgumentParser]:
@@ -52,6 +61,9 @@ def page() -> Iterator[str]:
                 yield f"{title} It takes the same flags as [`{first}`](#{first})."
         if parser.epilog:
             yield sentence(parser.epilog, name)
+
+    yield "## Environment variables"
+    yield table(["Variable", "Meaning"], [(code(name), meaning) for name, meaning in VARIABLES.items()])
 
 
 def _usage(parser: ArgumentParser) -> str:

@@ -25,6 +25,11 @@ The defaults here apply where a recipe says nothing. A setting without one must 
 _PIPELINE_INTRODUCTION = """\
 [`headway pipeline`](../training/pipeline.md) reads these keys. A stage that the file does not list does not run. Each
 trained stage takes a recipe's name, or that recipe's settings with its name under `recipe`."""
+_TRAINER_NOTE = """\
+A model over [frozen encoders](glossary.md#frozen-encoder) takes no steps. Of these settings, it heeds only a
+`limit_val_batches` or a `limit_test_batches` of 0.
+
+The names are those of the arguments of Lightning's Trainer. Its other arguments are refused:"""
 _TOP_LEVEL = "Top level"
 _TYPE_NAMES = {"string": "text", "integer": "integer", "number": "number", "boolean": "boolean", "null": "`null`"}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
@@ -84,7 +89,7 @@ def _recipe_settings() -> Iterator[str]:
             yield "For every family:" if is_everywhere else f"For {listed([*map(code, families)])}:"
             yield table(_HEADER, rows_by_families[families])
         if section == "trainer":
-            yield "These have the names of the arguments of Lightning's Trainer. Its other arguments are refused:"
+            yield _TRAINER_NOTE
             refusals = [(code(key), sentence(reason, key)) for key, reason in UNSUPPORTED_TRAINER_KEYS.items()]
             yield table(["Argument", "Why, or what to do instead"], refusals)
 
