@@ -17,7 +17,7 @@ from headway.datamodules.reading.jsonl import dialogue_from
 from headway.datamodules.reading.logs import names as usual
 from headway.datamodules.reading.logs.columns import Columns, sample_of
 from headway.datamodules.reading.logs.frame import Column, Fields
-from headway.datamodules.reading.logs.grouping import Log, Thread
+from headway.datamodules.reading.logs.grouping import ChatRows, Log
 from headway.datamodules.reading.logs.outcomes import Joined, Values
 from headway.datamodules.reading.logs.records import REPLY_FIELD, parse_list
 from headway.datamodules.reading.logs.speakers import THINKERS, TOOL_CALLERS
@@ -103,8 +103,8 @@ class Builder:
         """Return whether no dialogue has two different values in a column."""
         if self._message_name(column) in _CHAT_FIELDS.values():
             return False
-        for thread in self._log.threads:
-            cells = [column.cells[row] for row in thread.all_rows if row not in self._private]
+        for chat in self._log.chats:
+            cells = [column.cells[row] for row in chat.all_rows if row not in self._private]
             if cells.count(cells[0]) < len(cells):
                 filled = [cell for cell in cells if not is_blank(cell)]
                 if any(cell != filled[0] for cell in filled):
@@ -151,14 +151,14 @@ class Builder:
                 self._account.note("also kept", f"{listing([name for name, _ in fields])} on each {owner}")
 
     def dialogue(self, index: int) -> Dialogue:
-        """Make the dialogue that has this place among the log's threads."""
+        """Make the dialogue that has this place among the log's chats."""
         log = self._log
-        thread = log.threads[index]
+        chat = log.chats[index]
         fields: Fields = {}
         for column in self._times:
-            _copy_first(fields, column.name, column, thread.rows)
+            _copy_first(fields, column.name, column, chat.rows)
         for name, column in self._dialogue_fields:
-            rows = log.rows_in(column, thread)
+            rows = log.rows_in(column, chat)
             if column.frame is log.messages and self._private:
                 rows = [row for row in rows if row not in self._private]
             _copy_first(fields, name, column, rows)
@@ -166,41 +166,41 @@ class Builder:
             assert self._joined
             _copy_first(fields, name, column, self._joined.rows[index])
 
-        messages, _ = self._messages(thread)
+        messages, _ = self._messages(chat)
         values = {name: values[index] for name, values in self._values.items() if values[index] is not None}
-        fields |= {"id": thread.id, "messages": messages, "attributes": fields.get("attributes", {}) | values}
-        dialogue = dialogue_from(fields, log.place(thread), thread.source_id)
+        fields |= {"id": chat.id, "messages": messages, "attributes": fields.get("attributes", {}) | values}
+        dialogue = dialogue_from(fields, log.place(chat), chat.source_id)
         # These are the messages that had no row, such as a system prompt.
-        self._account.messages.read += len(dialogue.messages) - len(thread.rows)
+        self._account.messages.read += len(dialogue.messages) - len(chat.rows)
         self._account.sides.update([message.role for message in dialogue.messages])
         return dialogue
 
     def message_rows(self, index: int) -> list[int | None]:
         """Return the row of each message of `dialogue(index)`, or None for one that had none."""
-        messages, rows = self._messages(self._log.threads[index])
+        messages, rows = self._messages(self._log.chats[index])
         return [row for message, row in zip(messages, rows, strict=True) for _ in one_result_a_message([message])]
 
-    def _messages(self, thread: Thread) -> tuple[list[Fields], list[int | None]]:
+    def _messages(self, chat: ChatRows) -> tuple[list[Fields], list[int | None]]:
         """Return a dialogue's messages before they are validated, and the row of each."""
         log = self._log
         messages = []
         rows: list[int | None] = []
-        for row in thread.rows:
+        for row in chat.rows:
             messages.append(self._message(row))
             rows.append(row)
             if self._replies and not is_blank(self._replies.cells[row]):
                 messages.append({"role": "assistant", "content": self._content(self._replies.cells[row])})
                 rows.append(row)
-        if thread.chosen:
-            messages.append(thread.chosen)
+        if chat.chosen:
+            messages.append(chat.chosen)
             rows.append(None)
         try:
             messages = [without_markup(message) if has_markup(message) else message for message in messages]
         except ValueError as error:
-            raise HeadwayError(f"{log.place(thread)}: {error}.") from None
+            raise HeadwayError(f"{log.place(chat)}: {error}.") from None
         if self._system:
             prompt: Fields = {"role": "system"}
-            _copy_first(prompt, "content", self._system, log.rows_in(self._system, thread))
+            _copy_first(prompt, "content", self._system, log.rows_in(self._system, chat))
             if isinstance(prompt.get("content"), str):
                 prompt["content"] = prompt["content"].removeprefix(_SYSTEM_LABEL)
             if "content" in prompt and self._content(prompt["content"]) != messages[0]["content"]:

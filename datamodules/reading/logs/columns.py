@@ -60,7 +60,7 @@ def counts_turns(frame: Frame) -> bool:
 
 def exchanges_share_dialogues(log: Log, names: Names) -> bool:
     """Return whether each record is a prompt and its reply, and several of them make up one dialogue."""
-    if log.is_flat or is_none(names.stated.id_column) or not all(thread.is_exchange for thread in log.threads):
+    if log.is_flat or is_none(names.stated.id_column) or not all(chat.is_exchange for chat in log.chats):
         return False
     ids = _id_columns(log, names) or []
     if None in ids or counts_turns(log.conversations):
@@ -275,7 +275,7 @@ def _sides_by_requester(log: Log, speaker: Column) -> Column | None:
         return None
     requesters = requester.texts
     if requester.frame is log.conversations:
-        requesters = [requesters[index] for index, thread in enumerate(log.threads) for _ in thread.all_rows]
+        requesters = [requesters[index] for index, chat in enumerate(log.chats) for _ in chat.all_rows]
     sides = []
     for author, opener in zip(speaker.texts, requesters, strict=True):
         is_requester = author in (opener, ADDED_SPEAKERS["user"])

@@ -211,7 +211,7 @@ def _kinds_of_rows(log: Log, columns: Columns) -> dict[int, str]:
         if not marks or path == columns.speaker.path:
             continue
         # A column that never changes within a dialogue says what kind of dialogue it is.
-        if any(len({texts[row] for row in thread.all_rows}) > 1 for thread in log.threads):
+        if any(len({texts[row] for row in chat.all_rows}) > 1 for chat in log.chats):
             kinds |= {row: marks[text] for row, text in enumerate(texts) if text in marks}
     return kinds
 
@@ -258,18 +258,18 @@ def keep_messages(log: Log, columns: Columns, private: set[int], account: Accoun
         has_text = [already or bool(call) for already, call in zip(has_text, calls, strict=True)]
 
     left_out = account.messages.left_out
-    for thread in log.threads:
-        with_text = [row for row in thread.all_rows if has_text[row]]
+    for chat in log.chats:
+        with_text = [row for row in chat.all_rows if has_text[row]]
         kept = [row for row in with_text if row not in reasons] if reasons else with_text
-        if len(kept) < len(thread.all_rows):
-            left_out["without text"] += len(thread.all_rows) - len(with_text)
+        if len(kept) < len(chat.all_rows):
+            left_out["without text"] += len(chat.all_rows) - len(with_text)
             left_out.update(reasons[row] for row in with_text if row in reasons)
-            thread.rows = kept
-    kept_threads = [thread for thread in log.threads if thread.rows]
-    account.dialogues.read += len(log.threads)
-    account.dialogues.left_out["without messages"] += len(log.threads) - len(kept_threads)
-    log.threads = kept_threads
-    if not kept_threads:
+            chat.rows = kept
+    kept_chats = [chat for chat in log.chats if chat.rows]
+    account.dialogues.read += len(log.chats)
+    account.dialogues.left_out["without messages"] += len(log.chats) - len(kept_chats)
+    log.chats = kept_chats
+    if not kept_chats:
         raise HeadwayError(f"{log.source} has no row with text in the column '{columns.text.name}'.")
 
 
@@ -285,8 +285,8 @@ def drop_repeated_rows(log: Log, columns: Columns, account: Account) -> None:
     annotator = frame.find(*_ANNOTATORS)
     texts = columns.text.texts
     replies = list(frame.find_all([REPLY_FIELD]))
-    for thread in log.threads:
-        rows = thread.rows
+    for chat in log.chats:
+        rows = chat.rows
         if len({texts[row] for row in rows}) == len(rows):
             continue
         keys = _message_keys(rows, [columns.speaker, columns.text, *replies, *times], numbering, annotator)
@@ -297,7 +297,7 @@ def drop_repeated_rows(log: Log, columns: Columns, account: Account) -> None:
             if first != row and columns.act:
                 _merge_labels(columns.act, first, row)
         account.messages.left_out["repeating another row"] += len(rows) - len(first_rows)
-        thread.rows = list(first_rows.values())
+        chat.rows = list(first_rows.values())
 
 
 def _message_keys(

@@ -25,8 +25,8 @@ _EXACT_DIGITS = 15  # A spreadsheet keeps this many digits of a number, and writ
 
 
 @dataclass(slots=True)
-class Thread:
-    """One dialogue's place in a log.
+class ChatRows:
+    """The rows of a log that make up one dialogue.
 
     Attributes:
         all_rows: Its rows among the log's messages, in the order of the source.
@@ -62,14 +62,14 @@ class Log:
         source: How an error message names it.
         messages: One row for each message.
         conversations: One row for each record that is a whole conversation. It is empty for a table of messages.
-        threads: The dialogues. Those of a table of messages are found by `group_rows`.
+        chats: The dialogues. Those of a table of messages are found by `group_rows`.
         list_name: The name of the field that held each conversation's messages.
     """
 
     source: str
     messages: Frame = field(default_factory=Frame)
     conversations: Frame = field(default_factory=Frame)
-    threads: list[Thread] = field(default_factory=list)
+    chats: list[ChatRows] = field(default_factory=list)
     list_name: str = ""
 
     @property
@@ -86,29 +86,29 @@ class Log:
         """Find a column that describes dialogues: the conversations' own, or else their messages'."""
         return self.conversations.find(*names) or self.messages.find(*names)
 
-    def rows_in(self, column: Column, thread: Thread) -> Sequence[int]:
+    def rows_in(self, column: Column, chat: ChatRows) -> Sequence[int]:
         """Return the rows of a column that belong to a dialogue."""
-        return thread.all_rows if thread.record is None or column.frame is self.messages else (thread.record,)
+        return chat.all_rows if chat.record is None or column.frame is self.messages else (chat.record,)
 
-    def place(self, thread: Thread) -> str:
+    def place(self, chat: ChatRows) -> str:
         """Name the place at which a dialogue starts."""
-        if thread.record is None:
-            return self.messages.place(thread.all_rows[0])
-        return self.conversations.place(thread.record)
+        if chat.record is None:
+            return self.messages.place(chat.all_rows[0])
+        return self.conversations.place(chat.record)
 
-    def part(self, thread: Thread) -> Part:
+    def part(self, chat: ChatRows) -> Part:
         """Return the file or sheet in which a dialogue starts."""
-        if thread.record is None:
-            return self.messages.part(thread.all_rows[0])
-        return self.conversations.part(thread.record)
+        if chat.record is None:
+            return self.messages.part(chat.all_rows[0])
+        return self.conversations.part(chat.record)
 
-    def add_messages(self, part: Part, number: int, messages: Sequence[Fields], record: int) -> Thread:
+    def add_messages(self, part: Part, number: int, messages: Sequence[Fields], record: int) -> ChatRows:
         """Add the messages of the conversation in the row `record`."""
         rows = range(len(self.messages), len(self.messages) + len(messages))
         for message in messages:
             self.messages.add(part, number, message)
-        self.threads.append(Thread(rows, rows, record=record))
-        return self.threads[-1]
+        self.chats.append(ChatRows(rows, rows, record=record))
+        return self.chats[-1]
 
 
 def load_log(source: str, parts: Parts, names: Names, account: Account) -> Log:
@@ -119,10 +119,10 @@ def load_log(source: str, parts: Parts, names: Names, account: Account) -> Log:
         if not isinstance(entry, Conversation):
             single.add(part, number, entry)
             continue
-        thread = log.add_messages(part, number, entry.messages, record=len(log.conversations))
-        thread.id = entry.key
-        thread.chosen = entry.chosen
-        thread.is_exchange = entry.is_exchange
+        chat = log.add_messages(part, number, entry.messages, record=len(log.conversations))
+        chat.id = entry.key
+        chat.chosen = entry.chosen
+        chat.is_exchange = entry.is_exchange
         log.conversations.add(part, number, entry.fields)
         log.list_name = log.list_name or entry.list_name
         account.messages.skip("in a record's other lists", entry.other_messages)
@@ -162,14 +162,14 @@ def exchanges_as_rows(log: Log) -> None:
     records = log.conversations
     texts = log.messages.columns["content"].cells
     table = Frame()
-    for record, thread in enumerate(log.threads):
+    for record, chat in enumerate(log.chats):
         fields = {name: column.cells[record] for name, column in records.columns.items()}
-        prompt, reply = (texts[row] for row in thread.all_rows)
+        prompt, reply = (texts[row] for row in chat.all_rows)
         table.add(records.part(record), records.numbers[record], exchange_row(fields, prompt, reply))
     table.flush()
     log.messages = table
     log.conversations = Frame()
-    log.threads = []
+    log.chats = []
 
 
 def id_texts(column: Column) -> list[str]:
@@ -207,7 +207,7 @@ def group_rows(log: Log, id_columns: Sequence[Column | None], text: Column, acco
     for row, dialogue_id in enumerate(ids):
         groups[dialogue_id].append(row)
     account.messages.left_out["without text"] += len(groups.pop("", ()))
-    log.threads = [Thread(rows, rows, name, source_id=name, has_own_id=True) for name, rows in groups.items()]
+    log.chats = [ChatRows(rows, rows, name, source_id=name, has_own_id=True) for name, rows in groups.items()]
 
 
 def filled_down(column: Column, needs_id: Column) -> list[str]:
@@ -238,13 +238,13 @@ def refuse_dialogues_in_pieces(log: Log, id_column: Column, text: Column) -> Non
     if column_key(id_column.name) in BARE_IDS:
         return
     ids = id_texts(id_column)
-    firsts: dict[tuple[Part, str], Thread] = {}
-    for thread in log.threads:
-        name = next(filter(None, (ids[row] for row in log.rows_in(id_column, thread))), "")
-        first = firsts.setdefault((log.part(thread), name), thread) if name else thread
-        if first is not thread and [text.cells[row] for row in first.rows] != [text.cells[row] for row in thread.rows]:
+    firsts: dict[tuple[Part, str], ChatRows] = {}
+    for chat in log.chats:
+        name = next(filter(None, (ids[row] for row in log.rows_in(id_column, chat))), "")
+        first = firsts.setdefault((log.part(chat), name), chat) if name else chat
+        if first is not chat and [text.cells[row] for row in first.rows] != [text.cells[row] for row in chat.rows]:
             raise HeadwayError(
-                f"{log.place(thread)}: the '{id_column.name}' '{name}' is also in {log.place(first)}, so these may be "
+                f"{log.place(chat)}: the '{id_column.name}' '{name}' is also in {log.place(first)}, so these may be "
                 "pieces of one dialogue. Put its messages into one record, or if each record is a dialogue in itself, "
                 "give --id-column none."
             )
@@ -253,30 +253,30 @@ def refuse_dialogues_in_pieces(log: Log, id_column: Column, text: Column) -> Non
 def name_conversations(log: Log, id_columns: Sequence[Column | None], account: Account) -> None:
     """Give each whole conversation its id. One without goes by its file's name or its number, and none is merged."""
     ids = [id_texts(column) if column else None for column in id_columns]
-    in_part = Counter(map(log.part, log.threads))
-    for thread in log.threads:
-        part = log.part(thread)
+    in_part = Counter(map(log.part, log.chats))
+    for chat in log.chats:
+        part = log.part(chat)
         steps = []
         for column, texts in zip(id_columns, ids, strict=True):
-            written = (texts[row] for row in log.rows_in(column, thread)) if column and texts else [part.name]
+            written = (texts[row] for row in log.rows_in(column, chat)) if column and texts else [part.name]
             steps.append(next(filter(None, written), ""))
         if steps and all(steps):
-            thread.id = "/".join(steps)
-        elif not thread.id and len(in_part) > 1 and in_part[part] == 1:
-            thread.id = part.name
-        thread.source_id = thread.id
+            chat.id = "/".join(steps)
+        elif not chat.id and len(in_part) > 1 and in_part[part] == 1:
+            chat.id = part.name
+        chat.source_id = chat.id
 
-    counts = Counter(thread.id for thread in log.threads)
+    counts = Counter(chat.id for chat in log.chats)
     taken: Counter[str] = Counter()
-    for thread in log.threads:
-        assert thread.record is not None
-        part = log.part(thread)
-        number = log.conversations.numbers[thread.record]
-        thread.has_own_id = bool(thread.id) and counts[thread.id] == 1
-        name = thread.id or (f"{part.name}-{number}" if len(in_part) > 1 else str(number))
-        is_taken = taken[name] or (not thread.id and name in counts)
+    for chat in log.chats:
+        assert chat.record is not None
+        part = log.part(chat)
+        number = log.conversations.numbers[chat.record]
+        chat.has_own_id = bool(chat.id) and counts[chat.id] == 1
+        name = chat.id or (f"{part.name}-{number}" if len(in_part) > 1 else str(number))
+        is_taken = taken[name] or (not chat.id and name in counts)
         taken[name] += 1
-        thread.id = f"{name} ({taken[name]})" if is_taken else name
+        chat.id = f"{name} ({taken[name]})" if is_taken else name
     if repeats := sum(count - 1 for name, count in counts.items() if name):
         records = counted(repeats, "record has", "records have")
         account.note("ids", f"{records} the id of another, but no two records are merged")
@@ -292,14 +292,14 @@ def refuse_colliding_ids(log: Log, id_name: str, is_ordered: bool) -> None:
     """
     frame = log.messages
     dialogues_in: Counter[Part] = Counter()
-    shared: list[Thread] = []
-    for thread in log.threads:
-        parts = set(map(frame.part, thread.rows)) if len(frame.parts) > 1 else set()
+    shared: list[ChatRows] = []
+    for chat in log.chats:
+        parts = set(map(frame.part, chat.rows)) if len(frame.parts) > 1 else set()
         dialogues_in.update(parts)
         # A dialogue may well run on from the end of one sheet to the start of the next.
-        if len(parts) > 2 or (len(parts) == 2 and (not _is_one_run(thread) or len(log.threads) == 1)):
-            shared.append(thread)
-    shared_in = Counter(part for thread in shared for part in set(map(frame.part, thread.rows)))
+        if len(parts) > 2 or (len(parts) == 2 and (not _is_one_run(chat) or len(log.chats) == 1)):
+            shared.append(chat)
+    shared_in = Counter(part for chat in shared for part in set(map(frame.part, chat.rows)))
     if shared and (not is_ordered or any(2 * count > dialogues_in[part] for part, count in shared_in.items())):
         first = shared[0]
         raise HeadwayError(
@@ -308,8 +308,8 @@ def refuse_colliding_ids(log: Log, id_name: str, is_ordered: bool) -> None:
         )
 
     # Where dialogues take turns, some rows stand alone. Where none does, an id that comes back was used again.
-    returning = next((thread for thread in log.threads if not _is_one_run(thread)), None)
-    if returning and not is_ordered and not any(map(_has_lone_row, log.threads)):
+    returning = next((chat for chat in log.chats if not _is_one_run(chat)), None)
+    if returning and not is_ordered and not any(map(_has_lone_row, log.chats)):
         raise HeadwayError(
             f"{frame.place(returning.all_rows[-1])}: the id '{returning.id}' comes back after other dialogues, and no "
             "column orders the messages. Name another --id-column, or if it is one dialogue with its oldest message "
@@ -317,13 +317,13 @@ def refuse_colliding_ids(log: Log, id_name: str, is_ordered: bool) -> None:
         )
 
 
-def _is_one_run(thread: Thread) -> bool:
+def _is_one_run(chat: ChatRows) -> bool:
     """Return whether no other dialogue's row lies between a dialogue's first message and its last."""
-    first = min(thread.rows)
-    last = max(thread.rows)
-    return bisect_right(thread.all_rows, last) - bisect_left(thread.all_rows, first) == last - first + 1
+    first = min(chat.rows)
+    last = max(chat.rows)
+    return bisect_right(chat.all_rows, last) - bisect_left(chat.all_rows, first) == last - first + 1
 
 
-def _has_lone_row(thread: Thread) -> bool:
-    rows = set(thread.all_rows)
-    return any(row - 1 not in rows and row + 1 not in rows for row in thread.rows)
+def _has_lone_row(chat: ChatRows) -> bool:
+    rows = set(chat.all_rows)
+    return any(row - 1 not in rows and row + 1 not in rows for row in chat.rows)

@@ -22,7 +22,7 @@ from headway.datamodules.reading.headers import column_key, column_keys
 from headway.datamodules.reading.logs import names as usual
 from headway.datamodules.reading.logs.columns import Columns, is_none, sample_of
 from headway.datamodules.reading.logs.frame import Column
-from headway.datamodules.reading.logs.grouping import Log, Thread
+from headway.datamodules.reading.logs.grouping import ChatRows, Log
 from headway.datamodules.reading.logs.names import Names
 
 _HALF_A_DAY = SECONDS_PER_DAY // 2
@@ -81,19 +81,19 @@ def sort_messages(log: Log, columns: Columns, names: Names, account: Account) ->
         account.note("order", "as in the file, since no column of times or turn numbers orders the messages")
         return []
     moved = 0
-    for thread, rows in zip(log.threads, orders or _orders(log, scales), strict=True):
-        if rows != list(thread.rows):
-            thread.rows = rows
+    for chat, rows in zip(log.chats, orders or _orders(log, scales), strict=True):
+        if rows != list(chat.rows):
+            chat.rows = rows
             moved += 1
     used = " and ".join(repr(scale.column.name) for scale in scales)
-    account.note("order", f"by {used}, which reorders {moved:,} of {counted(len(log.threads), 'dialogue')}")
+    account.note("order", f"by {used}, which reorders {moved:,} of {counted(len(log.chats), 'dialogue')}")
     return [scale.column for scale in scales]
 
 
 def _varies(log: Log, column: Column) -> bool:
     """Return whether a column tells any dialogue's messages apart. If not, it describes whole dialogues."""
     texts = column.texts
-    return any(len({texts[row] for row in thread.rows} - {""}) > 1 for thread in log.threads)
+    return any(len({texts[row] for row in chat.rows} - {""}) > 1 for chat in log.chats)
 
 
 def _guessed_scales(log: Log, columns: Columns) -> list[_Scale]:
@@ -147,7 +147,7 @@ def _with_dates_joined(log: Log, candidates: list[Column]) -> list[Column]:
 def _message_id_scale(log: Log, columns: Columns) -> _Scale | None:
     for column in log.messages.find_all(usual.MESSAGE_IDS):
         texts = column.texts
-        are_numbers = all(_is_whole(texts[row]) for thread in log.threads for row in thread.rows)
+        are_numbers = all(_is_whole(texts[row]) for chat in log.chats for row in chat.rows)
         if column not in columns.ids and are_numbers and _varies(log, column):
             return _Scale(column, [int(text) if _is_whole(text) else None for text in texts], counts_turns=True)
     return None
@@ -159,20 +159,20 @@ def _is_whole(text: str) -> bool:
 
 def _shows_order(log: Log, ids: _Scale) -> bool:
     """Return whether message ids follow a pattern that ids drawn at random would not."""
-    steps = sum(len(thread.rows) - 1 for thread in log.threads)
+    steps = sum(len(chat.rows) - 1 for chat in log.chats)
     all_fall = steps >= _TELLING_STEPS and _direction(log, ids) < 0
-    return all_fall or all(_is_gapless(ids, thread) for thread in log.threads)
+    return all_fall or all(_is_gapless(ids, chat) for chat in log.chats)
 
 
-def _is_gapless(scale: _Scale, thread: Thread) -> bool:
-    numbers = {scale.values[row] or 0 for row in thread.rows}
+def _is_gapless(scale: _Scale, chat: ChatRows) -> bool:
+    numbers = {scale.values[row] or 0 for row in chat.rows}
     return max(numbers) - min(numbers) + 1 == len(numbers)
 
 
 def _scale(log: Log, column: Column) -> _Scale:
     """Read a column of numbers or times, refusing times whose order could be read in two ways."""
     texts = column.texts
-    first_rows = {texts[row]: row for thread in reversed(log.threads) for row in reversed(thread.rows)}
+    first_rows = {texts[row]: row for chat in reversed(log.chats) for row in reversed(chat.rows)}
     cells = [cell for cell in reversed(first_rows) if not is_missing(cell)]
 
     def read_with(reader: Reader) -> list[float | None]:
@@ -194,9 +194,9 @@ def _scale(log: Log, column: Column) -> _Scale:
     except ValueError as error:
         raise HeadwayError(f"{log.source}, column '{column.name}': {error}. {_TIME_ADVICE}") from None
     may_be_12_hours = all(map(_fits_12_hours, cells))
-    for thread in log.threads:
-        if cause := _ambiguity(thread, readings, may_be_12_hours):
-            raise HeadwayError(f"{log.place(thread)}: {cause}. {_TIME_ADVICE}")
+    for chat in log.chats:
+        if cause := _ambiguity(chat, readings, may_be_12_hours):
+            raise HeadwayError(f"{log.place(chat)}: {cause}. {_TIME_ADVICE}")
     return _Scale(column, readings[0], counts_turns=False)
 
 
@@ -205,19 +205,19 @@ def _fits_12_hours(cell: str) -> bool:
     return clock is not None and 1 <= int(clock[1]) <= 12 and not _SHOWS_HALF_OF_DAY.search(cell)
 
 
-def _ambiguity(thread: Thread, readings: list[list[float | None]], may_be_12_hours: bool) -> str | None:
+def _ambiguity(chat: ChatRows, readings: list[list[float | None]], may_be_12_hours: bool) -> str | None:
     """Say why a dialogue's times could be put in two orders, or return None."""
-    timed = [sorted((time, row) for row in thread.rows if (time := times[row]) is not None) for times in readings]
+    timed = [sorted((time, row) for row in chat.rows if (time := times[row]) is not None) for times in readings]
     if len(timed) > 1 and [row for _, row in timed[0]] != [row for _, row in timed[1]]:
         return "the order depends on whether days or months come first"
     for (early, _), (late, _) in pairwise(timed[0]):
         # Without dates, 23:59 and 00:01 look almost a day apart, and would be sorted the wrong way round.
         if late - early > _HALF_A_DAY and is_time_of_day(early):
-            return f"the times have no dates, and {thread.label} may run past midnight"
+            return f"the times have no dates, and {chat.label} may run past midnight"
         # Likewise 12:59 and 01:01 look almost half a day apart, if AM and PM were left off.
         is_one_day = early // SECONDS_PER_DAY == late // SECONDS_PER_DAY
         if may_be_12_hours and is_one_day and late - early > _HALF_A_DAY / 2:
-            return f"the times of {thread.label} are ambiguous: they may be on a 12-hour clock without AM and PM"
+            return f"the times of {chat.label} are ambiguous: they may be on a 12-hour clock without AM and PM"
     return None
 
 
@@ -225,8 +225,8 @@ def _direction(log: Log, scale: _Scale) -> int:
     """Return 1 if the file has the oldest message first, -1 if it has the newest first, and 0 if it is mixed."""
     rising = 0
     falling = 0
-    for thread in log.threads:
-        values = [value for row in thread.rows if (value := scale.values[row]) is not None]
+    for chat in log.chats:
+        values = [value for row in chat.rows if (value := scale.values[row]) is not None]
         for first, second in pairwise(values):
             rising += first < second
             falling += first > second
@@ -237,18 +237,18 @@ def _direction(log: Log, scale: _Scale) -> int:
 
 def _orders(log: Log, scales: list[_Scale]) -> list[list[int]]:
     direction = _direction(log, scales[0])
-    return [_order(log, thread, scales, direction) for thread in log.threads]
+    return [_order(log, chat, scales, direction) for chat in log.chats]
 
 
-def _order(log: Log, thread: Thread, scales: list[_Scale], direction: int) -> list[int]:
+def _order(log: Log, chat: ChatRows, scales: list[_Scale], direction: int) -> list[int]:
     """Sort one dialogue's rows by the scales on which all of them have a value."""
-    rows = list(thread.rows)
+    rows = list(chat.rows)
     complete = [scale for scale in scales if all(scale.values[row] is not None for row in rows)]
     if not complete:
         values = [value for row in rows if (value := scales[0].values[row]) is not None]
         if len(rows) > 1 and (direction < 1 or values != sorted(values)):
-            cause = f"a message of {thread.label} has no '{scales[0].column.name}'"
-            raise HeadwayError(f"{log.place(thread)}: {cause}. {_TIME_ADVICE}")
+            cause = f"a message of {chat.label} has no '{scales[0].column.name}'"
+            raise HeadwayError(f"{log.place(chat)}: {cause}. {_TIME_ADVICE}")
         return rows
 
     keys = {row: [scale.values[row] or 0 for scale in complete] for row in rows}
@@ -256,24 +256,24 @@ def _order(log: Log, thread: Thread, scales: list[_Scale], direction: int) -> li
     for index, scale in enumerate(complete[1:], start=1):
         if any(keys[first][index] > keys[second][index] for first, second in pairwise(ordered)):
             names = f"'{complete[0].column.name}' and '{scale.column.name}'"
-            cause = f"the columns {names} disagree on the order of {thread.label}"
-            raise HeadwayError(f"{log.place(thread)}: {cause}. Name the right one with --order-column.")
+            cause = f"the columns {names} disagree on the order of {chat.label}"
+            raise HeadwayError(f"{log.place(chat)}: {cause}. Name the right one with --order-column.")
     if any(keys[first] == keys[second] for first, second in pairwise(ordered)):
-        _check_ties(log, thread, [keys[row] for row in rows], complete[0], direction)
+        _check_ties(log, chat, [keys[row] for row in rows], complete[0], direction)
     return ordered
 
 
-def _check_ties(log: Log, thread: Thread, keys: Sequence[list[float]], scale: _Scale, direction: int) -> None:
+def _check_ties(log: Log, chat: ChatRows, keys: Sequence[list[float]], scale: _Scale, direction: int) -> None:
     """Refuse ties that the file's order cannot settle. `keys` are the dialogue's values, in that order."""
     runs = [tuple(key) for key, _ in groupby(keys)]
     name = scale.column.name
     if scale.counts_turns and len(set(runs)) < len(runs):
         raise HeadwayError(
-            f"{log.place(thread)}: '{name}' starts again within {thread.label}, so two dialogues may share that id. "
+            f"{log.place(chat)}: '{name}' starts again within {chat.label}, so two dialogues may share that id. "
             "Name another --id-column or --order-column."
         )
     if direction == 0:
         raise HeadwayError(
-            f"{log.place(thread)}: two messages of {thread.label} have the same '{name}', and the file is not sorted, "
+            f"{log.place(chat)}: two messages of {chat.label} have the same '{name}', and the file is not sorted, "
             "so their order is unknown. Name another --order-column, or `none` if the oldest message comes first."
         )

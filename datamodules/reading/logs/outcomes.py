@@ -154,16 +154,16 @@ def _ids_to_join_on(log: Log, columns: Columns, their_ids: Column) -> tuple[str,
     namesake = log.find(their_ids.name)
     if namesake and namesake.name != columns.id_name:
         texts = id_texts(namesake)
-        ids = [{texts[row] for row in log.rows_in(namesake, thread)} - {""} for thread in log.threads]
+        ids = [{texts[row] for row in log.rows_in(namesake, chat)} - {""} for chat in log.chats]
         if any(ids) and all(len(found) <= 1 for found in ids):
             return namesake.name, [min(found, default="") for found in ids]
-    for thread in log.threads:
-        if not thread.has_own_id:
+    for chat in log.chats:
+        if not chat.has_own_id:
             raise HeadwayError(
-                f"{log.place(thread)}: this dialogue has no id that is its own, so its outcome cannot be found in "
+                f"{log.place(chat)}: this dialogue has no id that is its own, so its outcome cannot be found in "
                 "--outcomes. Name the field that both files have with --id-column."
             )
-    return columns.id_name or "the dialogue's name", [thread.id for thread in log.threads]
+    return columns.id_name or "the dialogue's name", [chat.id for chat in log.chats]
 
 
 def read_values(log: Log, joined: Joined | None, layout: TableLayout, account: Account) -> dict[str, Values]:
@@ -176,7 +176,7 @@ def read_values(log: Log, joined: Joined | None, layout: TableLayout, account: A
         else:
             column = log.find(name)
             assert column, "`find_columns` and `join_table` have looked for it"
-            rows = [log.rows_in(column, thread) for thread in log.threads]
+            rows = [log.rows_in(column, chat) for chat in log.chats]
         if len(column.path) == 1:
             column.frame.mark_used(column)
         values[name] = _read_column(log, column, rows, layout, account)
@@ -208,7 +208,7 @@ def _read_column(
 
     values: Values = []
     written: Counter[str] = Counter()
-    for thread, own_rows in zip(log.threads, rows, strict=True):
+    for chat, own_rows in zip(log.chats, rows, strict=True):
         known = None
         for row in own_rows:
             value = meanings[texts[row]]
@@ -216,7 +216,7 @@ def _read_column(
                 known = value
                 written[texts[row]] += 1
             elif value is not None and value != known:
-                cause = f"'{column.name}' is {value:g}, but {known:g} earlier in {thread.label}"
+                cause = f"'{column.name}' is {value:g}, but {known:g} earlier in {chat.label}"
                 flag = "--id-column" if column.frame in (log.messages, log.conversations) else "--outcomes-id-column"
                 raise HeadwayError(
                     f"{column.frame.place(row)}: {cause}. Keep one value for each dialogue, or if two dialogues share "

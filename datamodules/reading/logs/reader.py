@@ -89,7 +89,7 @@ class ChatLog:
             name_conversations(log, columns.ids, account)
         private = private_rows(log, columns, names)
         keep_messages(log, columns, private, account)
-        self._has_added_replies = REPLY_FIELD in log.messages.columns or any(thread.chosen for thread in log.threads)
+        self._has_added_replies = REPLY_FIELD in log.messages.columns or any(chat.chosen for chat in log.chats)
         if log.is_flat:
             drop_repeated_rows(log, columns, account)
             # Chats that are to be scored may all be waiting for their first answer.
@@ -101,7 +101,7 @@ class ChatLog:
             refuse_colliding_ids(log, columns.id_name, is_ordered=bool(order) or order_is_stated)
         else:
             names = with_added_speakers(names, columns.speaker.texts)
-        sides = self._sides = find_sides(columns.speaker, [thread.rows for thread in log.threads], names, account)
+        sides = self._sides = find_sides(columns.speaker, [chat.rows for chat in log.chats], names, account)
 
         joined = join_table(log, columns, stated.outcomes, stated, account) if stated.outcomes else None
         self.values = read_values(log, joined, stated, account)
@@ -113,7 +113,7 @@ class ChatLog:
             "rows": len(log.messages),
             "rows with text": len(log.messages) - account.messages.left_out["without text"],
             "dialogues": account.dialogues.read,
-            "dialogues with text": len(log.threads),
+            "dialogues with text": len(log.chats),
         }
         if joined:
             self.counts["outcomes that match no dialogue"] = joined.unmatched
@@ -130,15 +130,15 @@ class ChatLog:
         )
 
     def __len__(self) -> int:
-        return len(self._log.threads)
+        return len(self._log.chats)
 
     def _act_cells(self) -> Iterator[object]:
         """Yield what the column of acts holds for the assistant's messages."""
         act = self._columns.act
         if act is None:
             return
-        for thread in self._log.threads:
-            for row in thread.rows:
+        for chat in self._log.chats:
+            for row in chat.rows:
                 if self._sides.roles[self._columns.speaker.texts[row]] == "assistant" and not is_blank(act.cells[row]):
                     yield act.cells[row]
 
@@ -158,12 +158,12 @@ class ChatLog:
 
     def assistants(self, index: int) -> list[str]:
         """Return the names under which the assistant speaks in the dialogue with this index."""
-        speakers = (self._columns.speaker.texts[row] for row in self._log.threads[index].rows)
+        speakers = (self._columns.speaker.texts[row] for row in self._log.chats[index].rows)
         return sorted({speaker for speaker in speakers if self._sides.roles[speaker] == "assistant"})
 
     def _refuse_one_row_each(self, stated: TableLayout) -> None:
         log = self._log
-        if len(log.threads) < 2 or any(len(thread.rows) > 1 for thread in log.threads):
+        if len(log.chats) < 2 or any(len(chat.rows) > 1 for chat in log.chats):
             return
         name = self._columns.id_name
         if not self._has_added_replies:
@@ -181,8 +181,8 @@ class ChatLog:
 
     def dialogues(self, by_id: bool = False) -> Iterator[tuple[str, Dialogue]]:
         """Yield each dialogue after the name of its file or sheet, in the order of the source or sorted by id."""
-        threads = self._log.threads
-        indices = range(len(threads))
-        for index in sorted(indices, key=lambda index: threads[index].id) if by_id else indices:
-            yield self._log.part(threads[index]).name, self._builder.dialogue(index)
+        chats = self._log.chats
+        indices = range(len(chats))
+        for index in sorted(indices, key=lambda index: chats[index].id) if by_id else indices:
+            yield self._log.part(chats[index]).name, self._builder.dialogue(index)
         self._acts.report(self.account)
