@@ -20,7 +20,7 @@ from headway.datamodules.reading.logs import names as usual
 from headway.datamodules.reading.logs.filters import is_marked
 from headway.datamodules.reading.logs.frame import Part
 from headway.datamodules.reading.logs.reader import ChatLog
-from headway.datamodules.reading.logs.records import is_final_reply
+from headway.datamodules.reading.logs.records.conversations import is_final_reply
 from headway.datamodules.reading.logs.sources import is_json, is_log_file, visible_files
 from headway.datamodules.schema import Dialogue, Role
 from headway.datamodules.settings import Layout, TableLayout

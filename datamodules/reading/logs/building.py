@@ -19,7 +19,8 @@ from headway.datamodules.reading.logs.columns import Columns, sample_of
 from headway.datamodules.reading.logs.frame import Column, Fields
 from headway.datamodules.reading.logs.grouping import ChatRows, Log
 from headway.datamodules.reading.logs.outcomes import Joined, Values
-from headway.datamodules.reading.logs.records import REPLY_FIELD, parse_list
+from headway.datamodules.reading.logs.records.conversations import REPLY_FIELD
+from headway.datamodules.reading.logs.records.nesting import parse_list
 from headway.datamodules.reading.logs.speakers import THINKERS, TOOL_CALLERS
 from headway.datamodules.schema import Dialogue, Message, Role, joined_parts
 

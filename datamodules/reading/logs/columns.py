@@ -12,7 +12,7 @@ from headway.datamodules.reading.logs import names as usual
 from headway.datamodules.reading.logs.frame import Column, Frame
 from headway.datamodules.reading.logs.grouping import BARE_IDS, PART_NAMES, Log, id_texts
 from headway.datamodules.reading.logs.names import Names
-from headway.datamodules.reading.logs.records import ADDED_SPEAKERS
+from headway.datamodules.reading.logs.records.messages import ADDED_SPEAKERS
 from headway.datamodules.reading.logs.speakers import usual_role
 from headway.datamodules.reading.logs.transcripts import opens_with_speaker, split_transcript, take_act_tags
 

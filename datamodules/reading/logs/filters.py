@@ -17,7 +17,7 @@ from headway.datamodules.reading.logs.columns import Columns, is_none
 from headway.datamodules.reading.logs.frame import METADATA, Column, FieldPath, Fields
 from headway.datamodules.reading.logs.grouping import Log
 from headway.datamodules.reading.logs.names import Names
-from headway.datamodules.reading.logs.records import REPLY_FIELD
+from headway.datamodules.reading.logs.records.conversations import REPLY_FIELD
 from headway.datamodules.reading.logs.speakers import PRIVATE_KIND, usual_role, writes_notes
 
 _DISPUTED = " / "  # This joins the act labels of annotators who disagree.

@@ -13,7 +13,9 @@ from headway.datamodules.reading.cells import is_blank
 from headway.datamodules.reading.headers import column_key
 from headway.datamodules.reading.logs.frame import Column, Fields, Frame, Part
 from headway.datamodules.reading.logs.names import Names
-from headway.datamodules.reading.logs.records import Conversation, RecordError, RecordReader, exchange_row
+from headway.datamodules.reading.logs.records.conversations import Conversation, exchange_row
+from headway.datamodules.reading.logs.records.finding import RecordReader
+from headway.datamodules.reading.logs.records.messages import RecordError
 from headway.datamodules.reading.logs.sources import Parts
 
 PART_NAMES = ("file", "sheet")  # With --id-column, either stands for the file or sheet that a row is in.

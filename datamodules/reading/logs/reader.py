@@ -31,7 +31,8 @@ from headway.datamodules.reading.logs.grouping import (
 from headway.datamodules.reading.logs.names import Names
 from headway.datamodules.reading.logs.ordering import sort_messages
 from headway.datamodules.reading.logs.outcomes import join_table, read_values
-from headway.datamodules.reading.logs.records import REPLY_FIELD, with_added_speakers
+from headway.datamodules.reading.logs.records.conversations import REPLY_FIELD
+from headway.datamodules.reading.logs.records.messages import with_added_speakers
 from headway.datamodules.reading.logs.sources import Parts, SourceReader
 from headway.datamodules.reading.logs.speakers import find_sides, require_both_sides
 from headway.datamodules.schema import Dialogue
