@@ -65,28 +65,22 @@ class Builder:
         self._private = private
         self._acts = acts
         self._account = account
-        self._is_chat_format = (log.list_name, columns.speaker.name, columns.text.name) == (
-            "messages",
-            "role",
-            "content",
-        )
+        layout = (log.list_name, columns.speaker.name, columns.text.name)
+        self._is_chat_format = layout == ("messages", "role", "content")
         self._tool_callers = {name for name in roles if column_key(name) in TOOL_CALLERS}
         self._thinkers = {name for name in roles if column_key(name) in THINKERS and roles[name] == "assistant"}
-        sample = sample_of(columns.text)
-        self._is_html = sum(bool(_HTML_BLOCK.fullmatch(text)) for text in sample) > _HTML_SHARE * len(sample)
-        self._is_html &= columns.speaker.name != "role"  # A chat model may well be asked to write HTML.
-
+        self._is_html = _is_html(columns)
         self._replies = log.messages.columns.get(REPLY_FIELD)
         self._system = self._system_column()
-        taken = [columns.speaker, columns.act, *columns.ids]
-        for column in [columns.text, self._replies, self._system, *(c for c in taken if c and len(c.path) == 1)]:
-            if column:
-                column.frame.mark_used(column)
+        # Where a speaker, an act or an id is one field of an object, the object is kept for its other fields.
+        whole = [column for column in (columns.speaker, columns.act, *columns.ids) if column and len(column.path) == 1]
+        for column in filter(None, [columns.text, self._replies, self._system, *whole]):
+            column.frame.mark_used(column)
         of_messages = log.messages.unused()
         lifted = [column for column in of_messages if log.is_flat and self._describes_dialogues(column)]
         # A dialogue has the time of its first message.
         self._times = [column for column in times if column in of_messages and column not in lifted]
-        self._message_fields = [(self._message_name(c), c) for c in of_messages if c not in lifted]
+        self._message_fields = [(self._message_name(column), column) for column in of_messages if column not in lifted]
         self._dialogue_fields = self._named([*log.conversations.unused(), *lifted])
         self._joined_fields = self._named(joined.table.unused() if joined else [])
         self._note_fields()
@@ -238,6 +232,14 @@ class Builder:
         if self._is_html and _HTML_BLOCK.fullmatch(text):
             return unescape(_HTML_TAG.sub("", _HTML_BREAK.sub("\n", text))).strip()
         return text
+
+
+def _is_html(columns: Columns) -> bool:
+    """Return whether a help desk has stored the texts as HTML."""
+    if columns.speaker.name == "role":  # A chat model may well be asked to write HTML.
+        return False
+    sample = sample_of(columns.text)
+    return sum(bool(_HTML_BLOCK.fullmatch(text)) for text in sample) > _HTML_SHARE * len(sample)
 
 
 def _copy_first(fields: Fields, name: str, column: Column, rows: Iterable[int]) -> None:

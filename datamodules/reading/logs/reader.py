@@ -30,7 +30,7 @@ from headway.datamodules.reading.logs.grouping import (
 )
 from headway.datamodules.reading.logs.names import Names
 from headway.datamodules.reading.logs.ordering import sort_messages
-from headway.datamodules.reading.logs.outcomes import join_table, read_values
+from headway.datamodules.reading.logs.outcomes import Joined, join_table, read_values
 from headway.datamodules.reading.logs.records.conversations import REPLY_FIELD
 from headway.datamodules.reading.logs.records.messages import with_added_speakers
 from headway.datamodules.reading.logs.sources import Parts, SourceReader
@@ -82,12 +82,7 @@ class ChatLog:
         self.is_flat = log.is_flat
         self.has_lists = bool(log.list_name) and not log.is_transcribed
 
-        if log.is_flat:
-            group_rows(log, columns.ids, columns.text, account)
-        else:
-            if not stated.id_column and len(columns.ids) == 1 and columns.ids[0]:
-                refuse_dialogues_in_pieces(log, columns.ids[0], columns.text)
-            name_conversations(log, columns.ids, account)
+        self._find_chats(stated)
         private = private_rows(log, columns, names)
         keep_messages(log, columns, private, account)
         self._has_added_replies = REPLY_FIELD in log.messages.columns or any(chat.chosen for chat in log.chats)
@@ -110,28 +105,47 @@ class ChatLog:
         acts = self._acts = ActLabels(stated.acts or {}, self._act_cells())
         self._builder = Builder(log, columns, sides.roles, self.values, joined, private, times, acts, account)
 
-        self.counts = {
-            "rows": len(log.messages),
-            "rows with text": len(log.messages) - account.messages.left_out["without text"],
-            "dialogues": account.dialogues.read,
-            "dialogues with text": len(log.chats),
-        }
-        if joined:
-            self.counts["outcomes that match no dialogue"] = joined.unmatched
-        self.layout = Layout(
-            id_column=columns.id_name or None,
-            speaker_column=columns.speaker.name,
-            text_column=columns.text.name,
-            messages_column=log.list_name or None,
-            order_column=stated.order_column,
-            act_column=stated.act_column,
-            private_column=stated.private_column,
-            sides=sides.stored,
-            others=sides.others,
-        )
+        self.counts = self._counts(joined)
+        self.layout = self._layout(stated)
 
     def __len__(self) -> int:
         return len(self._log.chats)
+
+    def _find_chats(self, stated: TableLayout) -> None:
+        """Group a table's rows into chats, or name the chats that came as whole records."""
+        log = self._log
+        columns = self._columns
+        if log.is_flat:
+            group_rows(log, columns.ids, columns.text, self.account)
+            return
+        if not stated.id_column and len(columns.ids) == 1 and columns.ids[0]:
+            refuse_dialogues_in_pieces(log, columns.ids[0], columns.text)
+        name_conversations(log, columns.ids, self.account)
+
+    def _counts(self, joined: Joined | None) -> dict[str, int]:
+        log = self._log
+        counts = {
+            "rows": len(log.messages),
+            "rows with text": len(log.messages) - self.account.messages.left_out["without text"],
+            "dialogues": self.account.dialogues.read,
+            "dialogues with text": len(log.chats),
+        }
+        if joined:
+            counts["outcomes that match no dialogue"] = joined.unmatched
+        return counts
+
+    def _layout(self, stated: TableLayout) -> Layout:
+        return Layout(
+            id_column=self._columns.id_name or None,
+            speaker_column=self._columns.speaker.name,
+            text_column=self._columns.text.name,
+            messages_column=self._log.list_name or None,
+            order_column=stated.order_column,
+            act_column=stated.act_column,
+            private_column=stated.private_column,
+            sides=self._sides.stored,
+            others=self._sides.others,
+        )
 
     def _act_cells(self) -> Iterator[object]:
         """Yield what the column of acts holds for the assistant's messages."""

@@ -47,6 +47,7 @@ class RecordReader:
         return self._read_object(self._with_lists_parsed(value), key, depth)
 
     def _read_object(self, record: Fields, key: str, depth: int) -> Iterable[Conversation | Fields]:
+        """Try the readings of an object that has nested values, from the surest to the last resort."""
         if self._shapes.is_surely_message(record):
             return (record,)
         shape = self._shapes.of(record)
@@ -83,20 +84,16 @@ class RecordReader:
                 inner_lists = [inner for _, inner in lists_in(item)]
             else:
                 inner_lists = [item] if isinstance(item, list) else []
-            if any(
-                self._shapes.are_messages(inner) or self._hold_conversations(inner, depth + 1) for inner in inner_lists
-            ):
-                return True
+            for inner in inner_lists:
+                if self._shapes.are_messages(inner) or self._hold_conversations(inner, depth + 1):
+                    return True
         return False
 
     def _is_keyed_by_id(self, record: Fields, paths: list[FieldPath]) -> bool:
         """Return whether an object maps ids to conversations, as {"d1": […], "d2": […]} does."""
         holders = {path[0] for path in paths}
-        if (
-            not holders
-            or not NESTED.issuperset(map(type, record.values()))
-            or self._shapes.names.stated.messages_column
-        ):
+        has_single_values = not NESTED.issuperset(map(type, record.values()))
+        if not holders or has_single_values or self._shapes.names.stated.messages_column:
             return False
         if column_keys(record) & {*self._shapes.list_keys, *_PAIR_KEYS, *HISTORY_KEYS}:
             return False

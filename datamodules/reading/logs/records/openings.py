@@ -23,21 +23,30 @@ def take_opening(shapes: Shapes, fields: Fields, messages: list[Fields]) -> list
     stated = shapes.names.stated.opening_column
     if stated:
         return [] if stated.lower() == "none" else _take_description(shapes, fields, messages, [stated])
-    for name in _OPENINGS:
-        if shapes.is_message(fields.get(name)):
-            opening = {"created_at": fields.get("created_at")} | fields.pop(name)
-            break
-    else:
-        shape = shapes.of(fields)
-        if not (messages and shape.speaker and shape.text and shape[:2] == shapes.of(messages[0])[:2]):
-            return _take_ticket_description(shapes, fields, messages)
-        opening = {name: fields[name] for name in messages[0] if name in fields and column_key(name) != "id"}
-        del fields[shape.text]
+    opening = _take_first_message(shapes, fields, messages)
+    if opening is None:
+        return _take_ticket_description(shapes, fields, messages)
     if not messages:
         return [opening]
     if "created_at" not in messages[0]:
         opening.pop("created_at", None)
     return [] if shapes.text_of(opening) == shapes.text_of(messages[0]) else [opening]
+
+
+def _take_first_message(shapes: Shapes, fields: Fields, messages: list[Fields]) -> Fields | None:
+    """Take out of `fields` a whole message: one under a usual name, or the record's own speaker and text."""
+    for name in _OPENINGS:
+        if shapes.is_message(fields.get(name)):
+            return {"created_at": fields.get("created_at")} | fields.pop(name)
+    shape = shapes.of(fields)
+    if not (messages and shape.speaker and shape.text):
+        return None
+    first_shape = shapes.of(messages[0])
+    if (shape.speaker, shape.text) != (first_shape.speaker, first_shape.text):
+        return None
+    opening = {name: fields[name] for name in messages[0] if name in fields and column_key(name) != "id"}
+    del fields[shape.text]
+    return opening
 
 
 def _take_ticket_description(shapes: Shapes, fields: Fields, messages: list[Fields]) -> list[Fields]:
