@@ -5,7 +5,8 @@
    splits the conversations that are written out in one cell. Records that are each a prompt and its reply become
    rows of a table if several make up one dialogue.
 3. `columns` finds who spoke and what was said, by the `names` that are stated or usual.
-4. `grouping` gathers the messages of each dialogue, and `filters` leaves out those that nobody sent or that repeat.
+4. `grouping` gathers the messages of each dialogue, and `filters` leaves out the `private_notes`, the events and
+   the repeats.
 5. `speakers` puts each speaker on a side, `ordering` sorts the messages, and `outcomes` reads how each dialogue ended.
 6. `building` makes the dialogues, one at a time.
 

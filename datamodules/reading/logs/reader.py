@@ -18,7 +18,7 @@ from headway.datamodules.reading.logs.columns import (
     is_none,
     split_transcripts,
 )
-from headway.datamodules.reading.logs.filters import drop_repeated_rows, keep_messages, private_rows
+from headway.datamodules.reading.logs.filters import drop_repeated_rows, keep_messages
 from headway.datamodules.reading.logs.frame import Part
 from headway.datamodules.reading.logs.grouping import (
     exchanges_as_rows,
@@ -31,6 +31,7 @@ from headway.datamodules.reading.logs.grouping import (
 from headway.datamodules.reading.logs.names import Names
 from headway.datamodules.reading.logs.ordering import sort_messages
 from headway.datamodules.reading.logs.outcomes import Joined, join_table, read_values
+from headway.datamodules.reading.logs.private_notes import private_rows
 from headway.datamodules.reading.logs.records.conversations import REPLY_FIELD
 from headway.datamodules.reading.logs.records.messages import with_added_speakers
 from headway.datamodules.reading.logs.sources import Parts, SourceReader
