@@ -30,7 +30,12 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise HeadwayError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+        raise not_utf8(path, line) from None
+
+
+def not_utf8(path: Path, line: int) -> HeadwayError:
+    """Return the error for a line that cannot be decoded."""
+    return HeadwayError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.")
 
 
 def json_problem(error: json.JSONDecodeError) -> str:

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from pydantic_core import from_json
 
 from headway.core.errors import HeadwayError
-from headway.core.files import exclusive, read_versioned, write_json
+from headway.core.files import exclusive, not_utf8, read_versioned, write_json
 from headway.core.wording import changes, indented
 
 FORMAT_VERSION = 1
@@ -35,7 +35,7 @@ def read_journal(path: Path, parse: Callable[[str, Path, int], T]) -> Iterator[T
             try:
                 text = line.decode("utf-8-sig")
             except UnicodeDecodeError:
-                raise HeadwayError(f"{path}, line {number}: not UTF-8 text. Save the file as UTF-8.") from None
+                raise not_utf8(path, number) from None
             yield parse(text.strip(), path, number)
 
 

@@ -7,9 +7,9 @@ from typing import Literal, get_args
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from headway.core.errors import HeadwayError, first_problem
-from headway.core.files import read_json
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
-from headway.datamodules.reading.download import Remote
+from headway.datamodules.reading.download import remotes_under
+from headway.datamodules.reading.json_entries import read_list
 from headway.datamodules.schema import Attribute, Dialogue, Message, Role
 
 GOAL = "Agree on how to share food, water and firewood, and leave the user satisfied."
@@ -55,10 +55,7 @@ def _dialogue(negotiation: _Negotiation) -> Dialogue:
 
 
 def _read_file(file: Path) -> Iterator[Dialogue]:
-    entries = read_json(file)
-    if not isinstance(entries, list):
-        raise HeadwayError(f"{file} must hold a JSON list of negotiations.")
-    for number, entry in enumerate(entries, start=1):
+    for number, entry in enumerate(read_list(file), start=1):
         try:
             yield _dialogue(_Negotiation.model_validate(entry))
         except ValidationError as error:
@@ -86,7 +83,7 @@ SOURCE = Source(
     title="CaSiNo (Chawla et al. 2021)",
     licence="CC BY 4.0",
     read=read,
-    remotes=tuple(Remote(name, f"{_URL}/{name}", checksum) for name, checksum in _CHECKSUMS.items()),
+    remotes=remotes_under(_URL, _CHECKSUMS),
     goal=GOAL,
     outcome="satisfaction",
     attributes=(),

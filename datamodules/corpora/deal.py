@@ -14,7 +14,7 @@ from headway.core.errors import HeadwayError
 from headway.core.files import read_text
 from headway.datamodules.corpora.source import Reading, Source
 from headway.datamodules.corpus import Splits
-from headway.datamodules.reading.download import Remote
+from headway.datamodules.reading.download import remotes_under
 from headway.datamodules.reading.jsonl import dialogue_from
 from headway.datamodules.schema import OTHER_SIDE, SIDES, Briefs, Dialogue, Message, Side
 
@@ -240,7 +240,7 @@ SOURCE = Source(
     title="Deal or No Deal (Lewis et al. 2017)",
     licence="CC BY-NC 4.0",
     read=read,
-    remotes=tuple(Remote(name, f"{_URL}/{name}", checksum) for name, checksum in _CHECKSUMS.items()),
+    remotes=remotes_under(_URL, _CHECKSUMS),
     goal=GOAL,
     outcome="points",
     attributes=(),

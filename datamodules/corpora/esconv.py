@@ -10,11 +10,10 @@ from typing import Any, Literal
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
 from headway.core.errors import HeadwayError, first_problem
-from headway.core.files import read_json
 from headway.datamodules.corpora import strategies
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
-from headway.datamodules.reading.download import Remote
-from headway.datamodules.reading.json_entries import read_lines
+from headway.datamodules.reading.download import remotes_under
+from headway.datamodules.reading.json_entries import read_lines, read_list
 from headway.datamodules.schema import Dialogue, Message, Plan
 
 GOAL = "Help the user feel less distressed."
@@ -68,10 +67,7 @@ def _read_file(file: Path) -> Iterator[Dialogue]:
     validate: Callable[[Any], _Conversation]
     if file.suffix.lower() == ".json":
         unit = "dialogue"
-        conversations = read_json(file)
-        if not isinstance(conversations, list):
-            raise HeadwayError(f"{file}: it must hold one JSON list of dialogues.")
-        entries = enumerate(conversations, start=1)
+        entries = enumerate(read_list(file), start=1)
         validate = _Conversation.model_validate
     else:
         unit = "line"
@@ -116,14 +112,15 @@ def read(path: Path) -> Reading:
 _URL = (
     "https://raw.githubusercontent.com/thu-coai/Emotional-Support-Conversation/f262d062ad74cb39b17ea476facc81568ddcba24"
 )
+_CHECKSUMS = {
+    _MAIN: "aa0556c5b330562ba009c1cd5137486bfa2a7255f33225a6524cd58f7efdd9af",
+    _FAILED: "d21bad5409d88ecbca18abfee26a8c188d09c34b03962cb53a4c30d8de95b279",
+}
 SOURCE = Source(
     title="ESConv (Liu et al. 2021), with its authors' strategy labels",
     licence="CC BY-NC 4.0, research use only",
     read=read,
-    remotes=(
-        Remote(_MAIN, f"{_URL}/{_MAIN}", "aa0556c5b330562ba009c1cd5137486bfa2a7255f33225a6524cd58f7efdd9af"),
-        Remote(_FAILED, f"{_URL}/{_FAILED}", "d21bad5409d88ecbca18abfee26a8c188d09c34b03962cb53a4c30d8de95b279"),
-    ),
+    remotes=remotes_under(_URL, _CHECKSUMS),
     goal=GOAL,
     outcome="intensity_drop",
     attributes=(),

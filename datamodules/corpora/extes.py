@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic import BaseModel, Field, ValidationError
 
 from headway.core.errors import HeadwayError, first_problem
-from headway.core.files import read_json
 from headway.datamodules.corpora.esconv import GOAL
 from headway.datamodules.corpora.source import UNSPLIT, Reading, Source
+from headway.datamodules.reading.json_entries import read_list
 from headway.datamodules.schema import Dialogue, Message, Role
 
 _SPEAKERS: dict[str, Role] = {"User": "user", "AI": "assistant"}
@@ -29,11 +29,8 @@ def _messages(scene: _Scene) -> list[Message]:
 
 def read(path: Path) -> Reading:
     """Read a file that holds one JSON list of dialogues."""
-    entries = read_json(path)
-    if not isinstance(entries, list):
-        raise HeadwayError(f"{path} must hold a JSON list of dialogues.")
     dialogues = []
-    for number, entry in enumerate(entries, start=1):
+    for number, entry in enumerate(read_list(path), start=1):
         try:
             messages = _messages(_Scene.model_validate(entry))
             dialogues.append(Dialogue(id=f"extes-{number}", goal=GOAL, messages=messages))

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 from headway.core.errors import HeadwayError, first_problem
 from headway.datamodules.corpora import strategies
 from headway.datamodules.corpora.source import PAPER_SENTIMENT_MODEL, UNSPLIT, Reading, Source
-from headway.datamodules.reading.download import Remote
+from headway.datamodules.reading.download import remotes_under
 from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, Act, Attribute, Dialogue, Message, Plan, said_by
 from headway.datamodules.text.sentences import split_sentences
 
@@ -231,7 +231,7 @@ SOURCE = Source(
     title="Persuasion For Good (Wang et al. 2019), with its authors' strategy labels",
     licence="Apache-2.0",
     read=read,
-    remotes=tuple(Remote(name, f"{_URL}/{name}", checksum) for name, checksum in _CHECKSUMS.items()),
+    remotes=remotes_under(_URL, _CHECKSUMS),
     goal=GOAL,
     outcome="donation",
     sentiment_model=PAPER_SENTIMENT_MODEL,

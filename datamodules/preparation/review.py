@@ -37,8 +37,7 @@ def write_review(path: Path, dialogues: Sequence[Dialogue]) -> int:
     rows: list[list[str | int]] = []
     for name, dialogue in distinct.items():
         rows.extend(_reply_rows(name, dialogue))
-    header = list(_COLUMN_WIDTHS)
-    write_table(path, [header, *rows], list(_COLUMN_WIDTHS.values()))
+    write_table(path, _COLUMN_WIDTHS, rows)
     return len(rows)
 
 

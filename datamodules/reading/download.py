@@ -1,7 +1,7 @@
 """Downloading a published corpus's files, each from a pinned revision and checked against its checksum."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,11 @@ class Remote:
     name: str
     url: str
     sha256: str
+
+
+def remotes_under(url: str, checksums: Mapping[str, str]) -> tuple[Remote, ...]:
+    """Return the files that lie under one address, given the checksum of each by its name."""
+    return tuple(Remote(name, f"{url}/{name}", checksum) for name, checksum in checksums.items())
 
 
 def download(corpus: str, files: Sequence[Remote]) -> Path:

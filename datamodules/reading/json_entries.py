@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from headway.core.errors import HeadwayError
-from headway.core.files import json_problem, read_json, read_text
+from headway.core.files import json_problem, not_utf8, read_json, read_text
 from headway.datamodules.reading.delimited import refuse_wide_encoding
 
 MAX_LINE_BYTES = 16 * 2**20
@@ -33,7 +33,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
             try:
                 line = raw.decode("utf-8-sig").strip()
             except UnicodeDecodeError:
-                raise HeadwayError(f"{path}, line {number}: not UTF-8 text. Save the file as UTF-8.") from None
+                raise not_utf8(path, number) from None
             if line:
                 yield number, line
 
@@ -118,7 +118,7 @@ def read_entries(path: Path) -> tuple[str, Iterator[tuple[int, str]]]:
     """
     if not holds_a_list(path):
         return "line", read_lines(path)
-    texts = map(json.dumps, _read_list(path))
+    texts = map(json.dumps, read_list(path))
     return "entry", enumerate(texts, start=1)
 
 
@@ -132,9 +132,13 @@ def holds_a_list(path: Path) -> bool:
     return start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
 
 
-def _read_list(path: Path) -> list[Any]:
+def read_list(path: Path) -> list[Any]:
+    """Read a file that must hold one JSON list."""
     _refuse_large_document(path)
-    return read_json(path)
+    entries = read_json(path)
+    if not isinstance(entries, list):
+        raise HeadwayError(f"{path} must hold a JSON list of dialogues.")
+    return entries
 
 
 def _refuse_large_document(path: Path) -> None:

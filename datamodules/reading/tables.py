@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -155,14 +155,15 @@ def read_table(path: Path, names: Collection[str]) -> Table:
     return Table(path, best.header.names, rows, best.unit)
 
 
-def write_table(path: Path, rows: Sequence[Sequence[str | int]], widths: Sequence[int]) -> None:
+def write_table(path: Path, columns: Mapping[str, int], body: Sequence[Sequence[str | int]]) -> None:
     """Write a new xlsx or CSV file, in which no text can run as a formula.
 
     Args:
         path: The file, which must not exist yet. Its suffix chooses the format.
-        rows: The header, and then the other rows.
-        widths: Each column's width in characters. A CSV file has no use for them.
+        columns: Each column's width in characters, by its name. A CSV file has no use for the widths.
+        body: The rows below the header.
     """
+    rows = [list(columns), *body]
     if path.exists():
         raise HeadwayError(f"{path} already exists. Remove it or choose another name.")
     suffix = path.suffix.lower()
@@ -171,7 +172,7 @@ def write_table(path: Path, rows: Sequence[Sequence[str | int]], widths: Sequenc
     with atomic(path) as draft:
         if suffix == ".xlsx":
             refuse_oversized(rows, lambda index: f"{path}, row {index + 1}")
-            write_workbook(draft, [Tab("Sheet", rows, widths, is_form=True)])
+            write_workbook(draft, [Tab("Sheet", rows, list(columns.values()), is_form=True)])
         else:
             write_csv(draft, rows)
 

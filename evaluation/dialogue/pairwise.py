@@ -79,8 +79,7 @@ def write_pairs(path: Path, played: Played, seed: int) -> int:
     for pair in generator.sample(pairs, len(pairs)):
         transcripts = [transcript_of(dialogue.messages) for dialogue in pair.shown]
         rows.append([pair.name, *transcripts, ""])
-    header = list(_COLUMN_WIDTHS)
-    write_table(path, [header, *rows], list(_COLUMN_WIDTHS.values()))
+    write_table(path, _COLUMN_WIDTHS, rows)
     return len(rows)
 
 

@@ -37,8 +37,7 @@ def write_sheet(path: Path, dialogues: Sequence[Dialogue], count: int, seed: int
     for name in random.Random(seed).sample(list(distinct), min(count, len(distinct))):
         for message_number, sentence_number, speaker, text in _numbered_sentences(distinct[name]):
             rows.append((name, message_number, sentence_number, speaker, text, ""))
-    header = list(_COLUMN_WIDTHS)
-    write_table(path, [header, *rows], list(_COLUMN_WIDTHS.values()))
+    write_table(path, _COLUMN_WIDTHS, rows)
     return len(rows)
 
 
