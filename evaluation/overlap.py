@@ -18,7 +18,7 @@ def _texts(file: Path) -> set[str]:
 
 def _training_checksum(run: RunFolder) -> str | None:
     """Only a run that learned from a corpus has one."""
-    return run.description()["data"].get("train.jsonl") if (run.path / "run.json").exists() else None
+    return run.description()["data"].get("train.jsonl") if run.has_begun() else None
 
 
 def _training_texts(run: RunFolder) -> set[str] | None:

@@ -82,7 +82,7 @@ def planned_steps(recipe: Recipe, data: DialogueData[Any]) -> int:
 
 def gpu_tokens(recipe: Recipe, launch: Launch, data: DialogueData[Any]) -> int:
     """Return the fewest tokens that each GPU will train on. It is 0 on a CPU, and under DeepSpeed or FSDP."""
-    if recipe.trainer.accelerator != "cuda" or launch.strategy in ("deepspeed", "fsdp"):
+    if recipe.trainer.accelerator != "cuda" or launch.is_sharded:
         return 0
     steps = planned_steps(recipe, data)
     if recipe.early_stopping.patience:

@@ -45,12 +45,12 @@ def fit(recipe: Recipe, launch: Launch | None = None) -> dict[str, Any]:
         launch: How the run is spread over processes. The default is the launch that started this process.
     """
     launch = launch or Launch.current()
-    if launch.strategy in ("deepspeed", "fsdp") and not lightning_family(recipe.family).shards:
+    if launch.is_sharded and not lightning_family(recipe.family).shards:
         raise HeadwayError(
             f"The {recipe.family} family runs on one process or with --multi_gpu, not with DeepSpeed or FSDP. "
             "To save memory, use model.lora or model.quantize."
         )
-    if launch.strategy in ("deepspeed", "fsdp") and recipe.optimizer.name == "muon":
+    if launch.is_sharded and recipe.optimizer.name == "muon":
         raise HeadwayError("Muon needs whole matrices, which DeepSpeed and FSDP cut up. Use --optimizer.name adamw.")
     recipe = launch.apply(recipe)
     device = _own_device(recipe)
@@ -105,7 +105,7 @@ def _run_trainer(
 
 
 def _require_shared_folder(folder: RunFolder) -> None:
-    seen_by_each_process = gather_objects((folder.path / "run.json").exists())
+    seen_by_each_process = gather_objects(folder.has_begun())
     if not all(seen_by_each_process):
         raise HeadwayError(f"{folder.path} must be on a file system that every node shares.")
 

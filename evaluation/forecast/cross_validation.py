@@ -44,7 +44,7 @@ _FOLD_TRAINER = {
 def recipe_to_refit(model: str, corpus: Corpus) -> AnyRecipe:
     """Return the recipe of a run, or raise a `HeadwayError` that says why it cannot be cross-validated on a corpus."""
     run = RunFolder(model)
-    if not (run.path / "run.json").exists():
+    if not run.has_begun():
         raise HeadwayError("Cross-validation needs the model's run folder, since an export lacks part of the recipe.")
     settings = without_retired(run.description()["recipe"])
     settings["hub"] = {}

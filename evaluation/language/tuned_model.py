@@ -53,9 +53,8 @@ class TunedModel:
         self.kind = used_as(self.info)
         self._corpus = corpus
         run = RunFolder(name)
-        is_run = (run.path / "run.json").exists()
         # A model's notes leave out what may be private, such as paths. Its run has the whole recipe.
-        self._description = run.description() if is_run else self.info
+        self._description = run.description() if run.has_begun() else self.info
         self.base = str(base) if base else self._find_base()
         self._base_weights = None if base else self._description.get("base_weights")
 

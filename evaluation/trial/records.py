@@ -23,7 +23,7 @@ from headway.models.loading.weights_digest import weights_changed
 from headway.train.config.identity import without_retired
 from headway.train.config.settings import AnyRecipe
 from headway.train.families import FAMILIES
-from headway.train.reinforce.settings import ENVIRONMENT_FILE
+from headway.train.reinforce.settings import ENVIRONMENT_FILE, input_name
 from headway.train.runs.run_folder import RunFolder
 
 
@@ -35,7 +35,8 @@ def _dialogues_in(corpus: Corpus) -> set[tuple[bytes, str]]:
 
 
 def _is_unfinished(folder: Path) -> bool:
-    return (folder / "run.json").exists() and not RunFolder(folder).summary()
+    run = RunFolder(folder)
+    return run.has_begun() and not run.summary()
 
 
 class Run:
@@ -61,7 +62,7 @@ class Run:
         if not kind_of(str(model)).local:
             return None
         location = Path(locate(model))
-        is_in_run = location.name == "model" and (location.parent / "run.json").exists()
+        is_in_run = location.name == "model" and RunFolder(location.parent).has_begun()
         if not is_in_run:
             return None
         return cls(Path(model) if (Path(model) / "run.json").exists() else location.parent)
@@ -101,7 +102,7 @@ class Run:
 
     def checksum_of(self, part: str) -> str | None:
         """Return what online training recorded of a part of its environment, such as the "user", if it had one."""
-        checksum = self.inputs.get(f"the environment's {part}")
+        checksum = self.inputs.get(input_name(part))
         return None if checksum == short_hash(None) else checksum
 
     def models_at(self, recorded: str) -> list[str]:

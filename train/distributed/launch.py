@@ -71,6 +71,11 @@ class Launch:
         return int(self.deepspeed.get("zero_optimization", {}).get("stage", 0))
 
     @property
+    def is_sharded(self) -> bool:
+        """Whether DeepSpeed or FSDP manages the weights. Otherwise each process holds and updates all of them."""
+        return self.strategy in ("deepspeed", "fsdp")
+
+    @property
     def name(self) -> str:
         """The strategy as summaries and checkpoints record it: single, ddp, fsdp, or zero with its stage."""
         return f"zero{self.zero_stage}" if self.strategy == "deepspeed" else self.strategy
@@ -156,7 +161,7 @@ class Launch:
         self._set_devices(recipe.trainer)
         self._set_accelerator(recipe.trainer, assume_gpu)
         self._set_precision(recipe.trainer, assume_gpu)
-        if recipe.model.quantize and self.strategy in ("deepspeed", "fsdp"):
+        if recipe.model.quantize and self.is_sharded:
             raise HeadwayError("model.quantize runs on one process or with --multi_gpu, not with DeepSpeed or FSDP.")
         self._fold_accumulation_into_batch_size(recipe)
         if self.clipping is not None:

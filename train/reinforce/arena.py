@@ -17,7 +17,7 @@ from headway.agents.generator import Generator
 from headway.core.errors import HeadwayError
 from headway.core.files import short_hash
 from headway.models.loading.for_inference import LoadedModel
-from headway.train.reinforce.settings import ENVIRONMENT_FILE, EnvironmentFailure, TrainingEnvironment
+from headway.train.reinforce.settings import EnvironmentFailure, TrainingEnvironment, input_name
 
 log = logging.getLogger(__name__)
 Partner = str | None  # This is a model's name, or None for the environment's own user.
@@ -64,8 +64,7 @@ class Arena:
             parts["validation user"] = backend_identity(held_out)
             if parts["validation user"] in (parts["user"], *parts["partners"]):
                 raise HeadwayError(f"--env.validation_user must be held out, but {held_out} is trained against too.")
-        names = {"file": ENVIRONMENT_FILE}
-        return {names.get(key, f"the environment's {key}"): short_hash(part) for key, part in parts.items()}
+        return {input_name(key): short_hash(part) for key, part in parts.items()}
 
     def scenarios(self, split: str) -> list[Scenario]:
         """Return a split's scenarios. Only the training split must have some."""
@@ -83,9 +82,8 @@ class Arena:
 
     def chat_speaker(self, model: LoadedModel, location: str, max_tokens: int | None) -> ChatSpeaker:
         """Return the speaker of a chat model that is being trained. It draws as generators do."""
-        options = (
-            BackendOptions(concurrency=_GPU_DIALOGUES) if model.network.device.type == "cuda" else BackendOptions()
-        )
+        on_gpu = model.network.device.type == "cuda"
+        options = BackendOptions(concurrency=_GPU_DIALOGUES) if on_gpu else BackendOptions()
         sampling = replace(self.environment.sampling, max_tokens=max_tokens or options.max_tokens)
         return ChatSpeaker(LocalModel(location, options, model, sampling))
 
@@ -95,6 +93,9 @@ class Arena:
         Returns:
             The dialogues, and the starts that failed because a chat model gave no usable answer.
         """
+        assert learner.decoder is not None
+        # On a GPU a partner keeps its cache within a budget, so it need not limit the dialogues that are under way.
+        at_once = learner.dialogues_at_once if learner.decoder.network.device.type == "cuda" else None
         failed: list[Start] = []
 
         def leave_out(start: Start, failure: StepFailure) -> None:
@@ -106,9 +107,6 @@ class Arena:
             user = self.user(partner)
             return await self.environment.play(learner, starts[partner], user, on_failure=leave_out, at_once=at_once)
 
-        assert learner.decoder is not None
-        # On a GPU a partner keeps its cache within a budget, so it need not limit the dialogues that are under way.
-        at_once = learner.dialogues_at_once if learner.decoder.network.device.type == "cuda" else None
         with _as_environment_failure(), learner.decoder.current_weights():
             self._runner.run(self._backends.check_endpoints())
             by_partner = self._runner.run(all_of(against(partner) for partner in starts if starts[partner]))

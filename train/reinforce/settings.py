@@ -9,8 +9,15 @@ from headway.core.errors import HeadwayError
 from headway.datamodules.settings import CausalData, Settings
 from headway.models.settings import LoraSettings, ModelSettings, as_list
 
-ENVIRONMENT_FILE = "the environment's file"  # This is a Python file's name among a run's inputs.
 SIBLINGS = 2  # With credit by turn, so many dialogues branch from one turn.
+
+
+def input_name(part: str) -> str:
+    """Return the name under which a run records the checksum of a part of its environment, such as the "user"."""
+    return f"the environment's {part}"
+
+
+ENVIRONMENT_FILE = input_name("file")
 
 
 class EnvironmentFailure(HeadwayError):

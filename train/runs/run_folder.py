@@ -46,7 +46,7 @@ class RunFolder:
         """
         self._refuse_other_files()
         self._acquire_lock()
-        stored = self.description() if self._description.exists() else None
+        stored = self.description() if self.has_begun() else None
         if stored:
             to_repair = stored.pop("to_repair", None)
             if to_repair in data and stored["data"][to_repair] != data[to_repair]:
@@ -85,11 +85,15 @@ class RunFolder:
 
     def base_weights(self) -> str | None:
         """Return the digest of the weights that the run started from, if it has begun and has recorded one."""
-        return self.description().get("base_weights") if self._description.exists() else None
+        return self.description().get("base_weights") if self.has_begun() else None
 
     def release(self) -> None:
         """Let other jobs claim the folder. It does no harm if this job never had it."""
         self._lock.close()
+
+    def has_begun(self) -> bool:
+        """Say whether the folder holds a run, finished or not. An export or a Hub id names none."""
+        return self._description.exists()
 
     def description(self) -> dict[str, Any]:
         """Return the run's id, its recipe and its corpus's checksums, as they were when it began."""
@@ -113,7 +117,7 @@ class RunFolder:
 
     def _refuse_other_files(self) -> None:
         visible = [entry for entry in self.path.glob("*") if not entry.name.startswith(".")]
-        if self.path.is_file() or (visible and not self._description.exists()):
+        if self.path.is_file() or (visible and not self.has_begun()):
             raise HeadwayError(f"{self.path} holds other files and is not a run. Choose another --output.")
 
     def _acquire_lock(self) -> None:
