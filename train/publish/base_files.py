@@ -56,8 +56,8 @@ def restore_base_files(folder: Path, location: str) -> None:
         # A base that is gone, or cannot be reached, only means that the saved files stay.
         with suppress(HeadwayError):
             _restore_tokenizer(folder, base)
-        with suppress(HeadwayError):
-            if has_config:
+        if has_config:
+            with suppress(HeadwayError):
                 _restore_config(folder, base)
     _edit(folder / _TOKENIZER_CONFIG, lambda settings: _portable_tokenizer(settings, folder))
     if has_config:

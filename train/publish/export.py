@@ -67,12 +67,13 @@ def export(
             _write_merged(location, info, draft)
         else:
             _copy_model_files(location, draft)
-        if "fitted" not in info:  # A model that was fitted over frozen encoders has no tokenizer or config.
+        has_tokenizer = "fitted" not in info  # A model that was fitted over frozen encoders has none, and no config.
+        if has_tokenizer:
             restore_base_files(draft, location)
         asking = None
         if used_as(info) in SPEAKING:
             asking = write_asking(draft, location, info, include_system_prompt or name == LOCAL)
-        elif "fitted" not in info and (template := load_tokenizer(location).chat_template):
+        elif has_tokenizer and (template := load_tokenizer(location).chat_template):
             write_template(draft, template)
         if asking and gguf:
             gguf.convert(draft, folder.resolve().name if name == LOCAL else name)

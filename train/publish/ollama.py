@@ -112,7 +112,15 @@ def _gaps(tokenizer: PreTrainedTokenizerFast, has_system: bool) -> _Gaps | None:
     if any(len(texts) != len(roles) + 1 for roles, texts in zip(chats, rendered, strict=True)):
         return None
     single, several, greeted, _ = rendered
-    gaps = _Gaps(single[0], several[0], several[2], several[4], greeted[0], several[1], single[1])
+    gaps = _Gaps(
+        only_user=single[0],
+        first_user=several[0],
+        middle_user=several[2],
+        last_user=several[4],
+        first_assistant=greeted[0],
+        later_assistant=several[1],
+        end=single[1],
+    )
     return gaps if [gaps.around(roles) for roles in chats] == rendered else None
 
 

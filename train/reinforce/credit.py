@@ -43,8 +43,13 @@ def plan_group(root: Start, method: MethodSettings, usual_turns: int, chance: ra
     left = method.group_size
     while left:
         size = min(SIBLINGS, left) if method.credit_by_turn else 1
-        shared_turns = 2 * chance.randrange(usual_turns) + (root.scenario.first == "user")
-        forks += [Fork(shared_turns, size)] if shared_turns and size > 1 else [None] * size
+        shared_turns = 2 * chance.randrange(usual_turns)  # Both sides' turns count.
+        if root.scenario.first == "user":
+            shared_turns += 1
+        if shared_turns and size > 1:
+            forks.append(Fork(shared_turns, size))
+        else:  # There is nothing to share, so each dialogue is a stem of its own.
+            forks += [None] * size
         left -= size
     return [replace(stem, fork=fork) for stem, fork in zip(root.branches(len(forks)), forks, strict=True)]
 

@@ -164,7 +164,9 @@ class ReinforceModule(PolicyModule):
         step.batches = own.batches
         step.tokens = own.tokens
         step.labels = len(groups) * self.data.method.group_size  # The loss is a mean over dialogues, not tokens.
-        drift = sum(group.log_probability for group in groups) + sum(gather_objects(_cross_entropy_at_start(own)))
+        # The turns' log-probability now, less that under the starting model, estimates the KL divergence.
+        log_probability = sum(group.log_probability for group in groups)
+        drift = log_probability + sum(gather_objects(_cross_entropy_at_start(own)))
         self._step_figures = figures | {"kl": drift / step.labels, "dialogues_played": self._experience.dialogues}
 
         for batch in step.batches:
@@ -196,11 +198,14 @@ class ReinforceModule(PolicyModule):
 
     def _group(self, number: int, stems: Sequence[Start], dialogues: Sequence[Sequence[Played]]) -> _Group:
         credits = list(credit_group(stems, dialogues))
+        weights = []
+        for stem, siblings in zip(stems, dialogues, strict=True):
+            weights += [weight_of(stem) / len(siblings)] * len(siblings)
         return _Group(
             number=number,
             segments=self.data.segments_of(credits),
             results=[Result.of(played) for siblings in dialogues for played in siblings],
-            weights=[weight_of(stem) / len(of) for stem, of in zip(stems, dialogues, strict=True) for _ in of],
+            weights=weights,
             advantages=[credit.advantage for credit in credits],
             log_probability=sum(credit.weight * (credit.sample.log_probability or 0.0) for credit in credits),
         )
@@ -246,7 +251,9 @@ class ReinforceModule(PolicyModule):
         found = compare(score, self._starts_scores[split], self.data.method)
         if found["collapsed"]:
             log.warning("After step %d the model's language has collapsed, on the %s split.", self.global_step, split)
-        return found | ({"dialogues_played": self._experience.dialogues} if split == "validation" else {})
+        if split == "validation":
+            found["dialogues_played"] = self._experience.dialogues
+        return found
 
     def _score_of_start(self, split: str, indices: list[int]) -> Score:
         with self.starting_weights():
@@ -259,7 +266,8 @@ class ReinforceModule(PolicyModule):
             raise EnvironmentFailure(f"Every dialogue of the {split} split has failed.")
         metrics = measure(results)
         if tokens := sum(share.tokens for share in shares):
-            metrics["reply_perplexity"] = math.exp(min(sum(share.cross_entropy for share in shares) / tokens, 700))
+            loss = sum(share.cross_entropy for share in shares) / tokens
+            metrics["reply_perplexity"] = math.exp(min(loss, 700))  # A larger exponent would overflow.
         if of_peoples_turns := on_main(lambda: self._perplexity_of_people(split)):
             metrics["perplexity"] = of_peoples_turns
         if len(results) < len(indices):
@@ -302,7 +310,7 @@ class ReinforceModule(PolicyModule):
         checkpoint["starts_scores"] = {split: score._asdict() for split, score in self._starts_scores.items()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Take them up again."""
+        """Restore the experience and the start's scores."""
         self._experience = _Experience(**checkpoint["experience"])
         self._starts_scores = {split: Score(**score) for split, score in checkpoint["starts_scores"].items()}
 
@@ -318,7 +326,8 @@ class ReinforceModule(PolicyModule):
         start = self.start_notes
         corpus = arena.environment.corpus if isinstance(arena.environment, CorpusEnvironment) else None
         notes = super().notes() | {"personal_details": self._personal_details(corpus)}
-        notes["corpora"] = sorted({*start.get("corpora", []), *(corpus.manifest.get("corpora", []) if corpus else [])})
+        own_corpora = corpus.manifest.get("corpora", []) if corpus else []
+        notes["corpora"] = sorted({*start.get("corpora", []), *own_corpora})
         if start.get("goal"):
             notes["goal"] = start["goal"]
         if start and corpus is None:
@@ -333,7 +342,7 @@ class ReinforceModule(PolicyModule):
         return notes | {"environment": environment}
 
     def _personal_details(self, corpus: Corpus | None) -> dict[str, Any]:
-        """The model's input is masked just if its start's is. Otherwise it has read the scenarios as they are."""
+        """A model masks its input if its start does. If not, it has read the scenarios with any details in them."""
         details = self.start_notes.get("personal_details") or {"masked": False, "names_model": None}
         exposure = exposure_of(self.start_notes)
         if not (exposure or details["masked"]):
