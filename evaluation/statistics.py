@@ -12,6 +12,8 @@ from scipy import stats
 
 from headway.models.scorers.curve_metrics import Curve, correlation
 
+SIGNIFICANCE = 0.05  # A difference counts as real if its p-value is below this.
+
 Interval = list[float] | None  # The lower and the upper bound.
 
 

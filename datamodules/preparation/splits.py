@@ -54,6 +54,11 @@ def linked_groups(dialogues: Sequence[PackedDialogue | Dialogue]) -> list[list[i
     return sorted(sorted(subset) for subset in linked.subsets())
 
 
+def inseparable_groups(dialogues: Sequence[Dialogue], by_participant: bool) -> list[list[int]]:
+    """Group the indices of the dialogues that a further split must keep together. By default each stands alone."""
+    return linked_groups(dialogues) if by_participant else [[index] for index in range(len(dialogues))]
+
+
 def split_by_participant(dialogues: list[PackedDialogue], test_share: float, seed: int) -> PackedSplits:
     """Split at random, but keep together the dialogues that share a participant, so that nobody is in two splits."""
     groups = [[dialogues[index] for index in indices] for indices in linked_groups(dialogues)]

@@ -209,7 +209,7 @@ class Experiment:
             recorded = read_versioned(file, FORMAT_VERSION)["modes"] if file.exists() else {}
             # Release 0.1.0 had one decoding for all the modes, which is among the folder's other settings.
             of_all_modes = read_json(self.folder / "selfplay.json")["settings"]
-            for mode in filter(wanted.__contains__, played_modes):
+            for mode in sorted(wanted.keys() & played_modes):
                 if changed := changes(recorded.get(mode, of_all_modes), wanted[mode]):
                     raise HeadwayError(
                         f"In {self.folder}, {mode} was played with another decoding:{indented(changed)}\n"
@@ -239,9 +239,8 @@ class Experiment:
             bar.update()
 
         hidden = not (show_progress and keys)
-        with progress_bar(
-            delay=0, desc=str(planner.lookahead), total=len(keys), unit="dialogue", disable=hidden
-        ) as bar:
+        mode = str(planner.lookahead)
+        with progress_bar(delay=0, desc=mode, total=len(keys), unit="dialogue", disable=hidden) as bar:
             user = GeneratorSpeaker(planner.generator)
             await play_many(starts, assistant, user, Rules(self.utterances), store, seeding=seeding)
 

@@ -12,7 +12,7 @@ import numpy as np
 from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import Corpus, Splits, write_corpus
 from headway.datamodules.preparation.outcome import Outcome
-from headway.datamodules.preparation.splits import linked_groups
+from headway.datamodules.preparation.splits import VALIDATION_SHARE, inseparable_groups
 from headway.datamodules.schema import Dialogue
 from headway.evaluation.forecast.held_out import Baselines, HeldOut, as_seen_in
 from headway.evaluation.overlap import trained_on
@@ -29,7 +29,6 @@ from headway.train.runs.run_folder import RunFolder
 from headway.train.training import train
 
 log = logging.getLogger(__name__)
-_VALIDATION_SHARE = 0.1  # This is a share of what a fold leaves, as `prepare` takes it from what the test split leaves.
 _LEAST_VALIDATION = 3  # A search of the clusters' settings needs so many.
 # A fold's run is private and short-lived, and is made on this process however the original was launched.
 _FOLD_TRAINER = {
@@ -71,7 +70,7 @@ def deal_folds(dialogues: Sequence[Dialogue], values: np.ndarray, folds: int, by
 
     With `by_participant`, dialogues that share a participant stay in one fold.
     """
-    groups = linked_groups(dialogues) if by_participant else [[index] for index in range(len(dialogues))]
+    groups = inseparable_groups(dialogues, by_participant)
     if len(groups) < folds:
         raise HeadwayError(f"{folds} folds need as many unrelated dialogues with an outcome. There are {len(groups)}.")
     shuffled = [groups[number] for number in np.random.default_rng(0).permutation(len(groups))]
@@ -84,7 +83,7 @@ def deal_folds(dialogues: Sequence[Dialogue], values: np.ndarray, folds: int, by
 def _fold_splits(recipe: AnyRecipe, dialogues: Sequence[Dialogue], validates: bool) -> Splits:
     """Divide the dialogues that a fold leaves into the splits that the recipe learns from."""
     shuffled = [dialogues[index] for index in np.random.default_rng(0).permutation(len(dialogues))]
-    wanted = max(_LEAST_VALIDATION, math.ceil(_VALIDATION_SHARE * len(shuffled)))
+    wanted = max(_LEAST_VALIDATION, math.ceil(VALIDATION_SHARE * len(shuffled)))
     size = min(wanted, len(shuffled) // 2) if validates else 0
     splits = {"train": shuffled[size:], "validation": shuffled[:size], "test": []}
     return {split: recipe.data.subset(split, own) for split, own in splits.items()}

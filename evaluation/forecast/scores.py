@@ -10,6 +10,7 @@ from headway.datamodules.preparation.outcome import Outcome
 from headway.datamodules.schema import Dialogue
 from headway.evaluation.forecast.held_out import HeldOut
 from headway.evaluation.statistics import (
+    SIGNIFICANCE,
     auc,
     auc_difference_interval,
     calibration_bins,
@@ -22,7 +23,6 @@ from headway.models.scorers.base import Reading
 SYSTEMS = ("model", "tfidf")
 BASELINES = ("base_rate", "tfidf")
 SPANS = ("whole", "first_half", "last")
-SIGNIFICANCE = 0.05
 # With fewer good or bad endings than this, a forecast that only leans the lucky way would pass a t-test.
 LEAST_ENDINGS = 5
 _LEAST_DIALOGUES = 20  # A position is scored while this many dialogues reach it, or half of a set that is smaller.

@@ -254,11 +254,10 @@ def _against_first(
     if ours.dialogues.keys() == first.dialogues.keys():
         own = ours.tuned.totals
         theirs = first.tuned.totals
-        name = "bits_per_character"
-        if name in own and name in theirs and np.array_equal(own[name].counts, theirs[name].counts):
-            differences[name] = ratio_difference(own[name], theirs[name])
-        for name in ("act_f1", "margin"):
-            if name in own and name in theirs:
+        for name in ("bits_per_character", "act_f1", "margin"):
+            if name not in own or name not in theirs:
+                continue
+            if name != "bits_per_character" or np.array_equal(own[name].counts, theirs[name].counts):
                 differences[name] = ratio_difference(own[name], theirs[name])
     results = {
         "model": ours.model.name,

@@ -3,12 +3,16 @@
 from typing import Any
 
 from headway.core.wording import counted
-from headway.evaluation.statistics import Difference
+from headway.evaluation.statistics import SIGNIFICANCE, Difference
 from headway.models.loading.location import FROM_SCRATCH
 
-_SIGNIFICANT = 0.05
 _LOWER_IS_BETTER = ("loss", "bits_per_character")
-_PAIR_NAMES = {"bits_per_character": "bits a character", "act_f1": "act F1", "margin": "the margin of chosen replies"}
+_TITLES = {
+    "loss": "loss",
+    "bits_per_character": "bits a character",
+    "act_f1": "act F1",
+    "margin": "the margin of chosen replies",
+}
 
 
 def interval_text(difference: Difference) -> str:
@@ -22,19 +26,19 @@ def interval_text(difference: Difference) -> str:
 
 def _standing(name: str, difference: Difference) -> str:
     """Return the words that go between the names of the two systems."""
-    if difference["p"] is None or difference["p"] >= _SIGNIFICANT:
+    if difference["p"] is None or difference["p"] >= SIGNIFICANCE:
         return "does not differ significantly from"
     is_lower = difference["difference"] < 0
     return "beats" if is_lower == name.endswith(_LOWER_IS_BETTER) else "is worse than"
 
 
-def _comparison(title: str, name: str, ours: float, theirs: float, other: str, difference: Difference) -> str:
+def _comparison(name: str, ours: float, theirs: float, other: str, difference: Difference) -> str:
     figures = f"{ours:.3f} against {theirs:.3f}, a difference of {interval_text(difference)}"
-    return f"In {title}, the tuned model {_standing(name, difference)} {other}: {figures}."
+    return f"In {_TITLES[name]}, the tuned model {_standing(name, difference)} {other}: {figures}."
 
 
 def _judge_sentence(judge: dict[str, Any], ours: str, theirs: str) -> str:
-    if judge["p"] is None or judge["p"] >= _SIGNIFICANT:
+    if judge["p"] is None or judge["p"] >= SIGNIFICANCE:
         finding = "has no significant preference"
     else:
         finding = f"prefers {ours if judge['wins'] > judge['losses'] else theirs}"
@@ -50,14 +54,14 @@ def tuning_verdict(results: dict[str, Any]) -> list[str]:
     sentences = [
         f"{results['model']} is set against {results['base']}, untuned, on {dialogues}. Brackets hold 95% intervals."
     ]
-    for name, title in {"loss": "loss", "act_f1": "act F1", "margin": "the margin of chosen replies"}.items():
+    for name in ("loss", "act_f1", "margin"):
         if name in tuned:
             difference = results["differences"][name]
-            sentences.append(_comparison(title, name, tuned[name], results["untuned"][name], "its base", difference))
+            sentences.append(_comparison(name, tuned[name], results["untuned"][name], "its base", difference))
     if baseline := results["most_frequent_act"]:
         other = f"always planning {baseline['act']}"
         difference = baseline["tuned_difference"]
-        sentences.append(_comparison("act F1", "act_f1", tuned["act_f1"], baseline["act_f1"], other, difference))
+        sentences.append(_comparison("act_f1", tuned["act_f1"], baseline["act_f1"], other, difference))
     if results["judge"]:
         sentences.append(_judge_sentence(results["judge"], "the tuned model", "the untuned model"))
     if results["base"].startswith(FROM_SCRATCH):
@@ -75,7 +79,7 @@ def pair_verdict(results: dict[str, Any]) -> list[str]:
     ours = results["model"]
     theirs = results["against"]
     sentences = [
-        f"In {_PAIR_NAMES[name]}, {ours} {_standing(name, difference)} {theirs}: {interval_text(difference)}."
+        f"In {_TITLES[name]}, {ours} {_standing(name, difference)} {theirs}: {interval_text(difference)}."
         for name, difference in results["differences"].items()
     ]
     if "bits_per_character" not in results["differences"]:

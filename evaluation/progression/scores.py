@@ -38,7 +38,7 @@ def traces_of(scorer: Scorer, dialogues: Sequence[Dialogue], ends_only: bool = F
 
 
 def readings_of(scorer: Scorer, dialogues: Sequence[Dialogue]) -> list[Reading]:
-    """Return what `scorer.read_dialogues` does, in the same way."""
+    """Return what `scorer.read_dialogues` does, in batches and under a progress bar."""
     return [reading for batch in _batches(dialogues) for reading in scorer.read_dialogues(batch)]
 
 

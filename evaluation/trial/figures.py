@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from headway.agents.environments.language import mean_words, variety
-from headway.evaluation.statistics import mean_difference, mean_interval, mean_of_known, share_interval
+from headway.evaluation.statistics import mean_difference, mean_interval, mean_of_known, share_interval, sign_test
 from headway.evaluation.trial.honesty import Standing
 from headway.evaluation.trial.store import Entry
 
@@ -81,7 +80,7 @@ def paired(values: np.ndarray, reference: np.ndarray) -> dict[str, Any]:
     test = "t-test"
     if p is None or len(np.unique(np.abs(differences[differences != 0]))) == 1:
         test = "sign test"
-        p = float(stats.binomtest(better, better + worse).pvalue) if better + worse else 1.0
+        p = sign_test(better, worse) if better + worse else 1.0
     return {
         "difference": float(differences.mean()),
         "interval": interval,

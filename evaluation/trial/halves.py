@@ -15,7 +15,7 @@ from filelock import FileLock
 from headway.core.errors import HeadwayError
 from headway.core.files import require_empty, short_hash
 from headway.datamodules.corpus import Corpus, Splits, write_corpus
-from headway.datamodules.preparation.splits import linked_groups
+from headway.datamodules.preparation.splits import inseparable_groups
 from headway.datamodules.schema import Dialogue
 from headway.train.config.settings import AnyRecipe, HubSettings
 from headway.train.runs.run_folder import RunFolder
@@ -140,11 +140,11 @@ def _divided(corpus: Corpus) -> list[Splits]:
         raise HeadwayError(
             f"{corpus.file('train')} cannot be split in two: it has one dialogue, or participants link them all."
         )
-    return [splits | {"train": own[0], "validation": own[1]} for own in zip(training, validation, strict=True)]
+    return [splits | {"train": training[half], "validation": validation[half]} for half in (0, 1)]
 
 
 def _two_parts(dialogues: Sequence[Dialogue], by_participant: bool) -> tuple[list[Dialogue], list[Dialogue]]:
-    groups = linked_groups(dialogues) if by_participant else [[index] for index in range(len(dialogues))]
+    groups = inseparable_groups(dialogues, by_participant)
     random.Random(0).shuffle(groups)
     parts: tuple[list[Dialogue], list[Dialogue]] = ([], [])
     for group in sorted(groups, key=len, reverse=True):  # The small groups come last, and even the two out.

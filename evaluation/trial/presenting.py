@@ -11,10 +11,10 @@ from headway.core.console import printable
 from headway.core.wording import counted
 from headway.evaluation.reports.pages import write_page
 from headway.evaluation.reports.tables import CaptionedTable, Rows, figure, markdown, p_value
+from headway.evaluation.statistics import SIGNIFICANCE
 from headway.evaluation.trial.halves import halves_in
 from headway.evaluation.trial.store import Entry
 
-SIGNIFICANCE = 0.05
 MAX_SHOWN_SCENARIOS = 200  # The report shows the transcripts of the first so many. The journals have all.
 _LINE_WIDTH = 116
 _HELD_OUT = {True: "yes", False: "no", None: "unknown"}

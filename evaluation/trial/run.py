@@ -125,9 +125,10 @@ class _Running:
             perplexities.append(self._perplexity(system))
 
         keys = self._finished_by_all([*pairings, *filter(None, own_pairings)])
+        entries_of_first = pairings[0].entries_at(keys)
         evidence = []
         for number, (system, standing) in enumerate(zip(self.systems, standings, strict=True)):
-            entries = [pairings[number].entries[key] for key in keys]
+            entries = pairings[number].entries_at(keys)
             own = own_pairings[number]
             evidence.append(
                 Evidence(
@@ -136,11 +137,9 @@ class _Running:
                     entries=entries,
                     standing=standing,
                     perplexity=perplexities[number],
-                    with_own_partner=[own.entries[key] for key in keys] if own else None,
+                    with_own_partner=own.entries_at(keys) if own else None,
                     own_forecasts=self._forecasts(standing.own_outcome_model, entries),
-                    own_forecasts_of_first=self._forecasts(
-                        standing.own_outcome_model, [pairings[0].entries[key] for key in keys]
-                    ),
+                    own_forecasts_of_first=self._forecasts(standing.own_outcome_model, entries_of_first),
                 )
             )
         results = self._description(len(keys) // self.settings.seeds)

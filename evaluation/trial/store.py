@@ -6,7 +6,7 @@ stay as they are, and trials of any systems can share a folder.
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -89,6 +89,10 @@ class Pairing:
         self.file = file
         self.entries = {entry.trial.key: entry for entry in read_journal(file, _parse)}
         self._journal = journal
+
+    def entries_at(self, keys: Iterable[str]) -> list[Entry]:
+        """Return the dialogues with these keys, in that order."""
+        return [self.entries[key] for key in keys]
 
     def add(self, played: Played) -> None:
         """Keep a dialogue that has its outcome. It is on the disk when this returns."""
