@@ -137,7 +137,7 @@ def read_list(path: Path) -> list[Any]:
     _refuse_large_document(path)
     entries = read_json(path)
     if not isinstance(entries, list):
-        raise HeadwayError(f"{path} must hold a JSON list of dialogues.")
+        raise HeadwayError(f"{path}: it must hold one JSON list of dialogues.")
     return entries
 
 
