@@ -26,7 +26,7 @@ class Corpus:
     """
 
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
+        self.folder = Path(folder).expanduser()
         missing = [self.file(split).name for split in SPLITS if not self.file(split).is_file()]
         if missing:
             raise HeadwayError(f"{folder} is not a prepared corpus: {_cause_and_advice(folder, missing)}")
@@ -48,7 +48,7 @@ class Corpus:
 
 def _cause_and_advice(given: str | Path, missing: list[str]) -> str:
     """Explain why the path that the user gave, which lacks the `missing` files, is not a corpus."""
-    path = Path(given)
+    path = Path(given).expanduser()
     if path.is_dir():
         return f"it lacks {', '.join(missing)}. See `headway prepare --help`."
     if path.is_file():

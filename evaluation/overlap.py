@@ -23,7 +23,7 @@ def _training_checksum(run: RunFolder) -> str | None:
 
 def _training_texts(run: RunFolder) -> set[str] | None:
     """Return the fingerprints of a run's training dialogues, or None if their file has changed or gone."""
-    file = Path(run.description()["recipe"]["data"].get("path", ""), "train.jsonl")
+    file = Path(run.description()["recipe"]["data"].get("path", ""), "train.jsonl").expanduser()
     return _texts(file) if file.is_file() and sha256(file) == _training_checksum(run) else None
 
 

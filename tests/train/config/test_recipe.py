@@ -146,3 +146,8 @@ def test_errors_call_a_responder_a_responder(runs, corpus):
     assert "of the responder family" in refusal("compare", "responder/small", "progression/best", "--data", corpus)
     responder = runs("planner", "--data.plans=false", "--data.system_prompt=You speak for Plumtree.")
     assert "of the responder family" in refusal("score", responder, corpus / "test.jsonl")
+
+
+def test_a_recipes_corpus_may_be_in_the_home_folder(corpus, monkeypatch):
+    monkeypatch.setenv("HOME", str(corpus.parent))
+    assert load_recipe("responder/small", [f"--data.path=~/{corpus.name}"]).corpus().folder == corpus
