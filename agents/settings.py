@@ -11,7 +11,7 @@ from headway.core.errors import HeadwayError
 from headway.datamodules.settings import Settings
 
 DEFAULT_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-DEFAULT_USER = "haidequanbu/ESC-Role"
+DEFAULT_USER_MODEL = "haidequanbu/ESC-Role"  # This model plays the people on role cards.
 
 USUAL_ROLLOUTS = "3x3x5"
 LIVE_ROLLOUTS = "3x2x3"  # Someone is waiting for the reply, so it looks less far ahead.

@@ -19,10 +19,10 @@ from headway.agents.memory_store import MemoryStore
 from headway.agents.rollouts import RolloutPlanner
 from headway.agents.settings import DEFAULT_EMBEDDER, LIVE_ROLLOUTS, VARIANTS, Lookahead, Parts
 from headway.agents.steering import Steering
-from headway.apps.pipeline import products_of
 from headway.apps.scoring.live_chats import LiveChats
 from headway.apps.serving.conversations import Conversations, Excerpt
 from headway.apps.serving.turns import Messages, Question, Turn
+from headway.apps.stages.products import products_of
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Message
 from headway.models.loading.location import knows_plans

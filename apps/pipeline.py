@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from headway.agents.backend import kind_of, try_endpoints
 from headway.agents.backends.base import BackendOptions
 from headway.agents.settings import EnvironmentSettings
-from headway.apps.pipeline_file import OWN_CORPUS, TRAINED_STAGES, PipelineFile
+from headway.apps.pipeline_file import OWN_CORPUS, SPEAKING_STAGES, TRAINED_STAGES, PipelineFile
 from headway.apps.preparing import prepare_corpus
-from headway.apps.stage_folders import StageFolders, record_checksums
-from headway.apps.stage_hashes import data_hash, evaluation_hash, halves_hash, training_hash, trial_hash
-from headway.apps.trial_stage import run_trial_stage, trial_environment
+from headway.apps.stages.folders import StageFolders, record_checksums
+from headway.apps.stages.hashes import data_hash, evaluation_hash, halves_hash, training_hash, trial_hash
+from headway.apps.stages.products import write_products
+from headway.apps.stages.trial import run_trial_stage, trial_environment
 from headway.core.errors import HeadwayError, import_extra
 from headway.core.files import exclusive, read_json, read_versioned, short_hash, write_json
 from headway.datamodules.corpus import Corpus
@@ -24,12 +25,10 @@ from headway.evaluation.trial.halves import Half, cross_fit, halves_in
 from headway.evaluation.trial.measuring import corpus_of, needs_outcome_model, outcome_recipe_named, user_recipe_named
 from headway.models.loading.location import (
     FROM_SCRATCH,
-    PIPELINE_FILE,
     PIPELINE_FORMAT_VERSION,
     locate,
     locate_start,
     read_info,
-    used_as,
 )
 from headway.models.loading.trained_task import trained_task
 from headway.models.loading.weights_digest import weights_changed, weights_digest
@@ -41,13 +40,6 @@ if TYPE_CHECKING:
     from headway.evaluation.trial.presenting import Trial
 
 log = logging.getLogger(__name__)
-# A stage is summed up by the first of these test metrics that it has, beside the trivial baseline that it should beat.
-_HEADLINES = {
-    "adapt": {"loss": "unigram_loss"},
-    "progression": {"mae": "training_mean_mae"},
-    "generator": {"perplexity": "unigram_perplexity"},
-    "planner": {"act_f1": "most_frequent_act_f1", "perplexity": "unigram_perplexity"},
-}
 _TUNED_STAGES = ("adapt", "generator", "planner")  # A language model's baseline is its own base, unless that is random.
 
 
@@ -79,6 +71,11 @@ class Pipeline:
         self.trial: Trial | None = None
         for stage in self._file.trained_stages:
             self._file.recipe(stage)
+
+    @property
+    def has_agent(self) -> bool:
+        """Whether one of its stages trains a model that can be talked to."""
+        return any(stage in SPEAKING_STAGES for stage in self._file.trained_stages)
 
     def run(self, prune: bool = False) -> dict[str, Any]:
         """Make each stage that does not exist yet, and return the test scores and baselines by stage.
@@ -278,9 +275,7 @@ class Pipeline:
         env = trial_environment(self._file)
         if env.path == OWN_CORPUS:
             env = env.model_copy(update={"path": str(corpus.folder)})
-        speakers: dict[str, str] = {
-            stage: str(self.stages[stage]) for stage in ("generator", "planner", "reinforce") if stage in self.stages
-        }
+        speakers: dict[str, str] = {stage: str(self.stages[stage]) for stage in SPEAKING_STAGES if stage in self.stages}
         if "reinforce" in self.stages and not self._start_of_training():
             speakers = {"start": self._file.recipe("reinforce").model.pretrained} | speakers
 
@@ -322,7 +317,9 @@ class Pipeline:
         file = self.folder / "against-untuned.json"
         kept = read_versioned(file, PIPELINE_FORMAT_VERSION)["stages"] if file.exists() else {}
         found = {}
-        for stage in filter(test_scores.get, _TUNED_STAGES):
+        for stage in _TUNED_STAGES:
+            if not test_scores.get(stage):
+                continue
             run = self.stages[stage]
             recipe = self._file.recipe(stage)
             if recipe.model.pretrained.startswith(FROM_SCRATCH):
@@ -365,68 +362,7 @@ class Pipeline:
         return needed
 
     def _write_notes(self) -> None:
-        """Write `pipeline.json`, from which `products_of` finds the agent's parts from any working directory."""
-        task = self.task
-        if Path(task).is_file():
-            task = str(Path(task).resolve())
-        stages = {stage: str(folder.relative_to(self.folder)) for stage, folder in self.stages.items()}
-        notes = {
-            "format_version": PIPELINE_FORMAT_VERSION,
-            "agent": {"task": task, "goal": self.goal},
-            "stages": stages,
-        }
-        write_json(self.folder / PIPELINE_FILE, notes)
-
-
-def products_of(folder: Path) -> dict[str, str]:
-    """Return the folder of each stage of a finished pipeline by its name, with the agent's "task" and "goal".
-
-    The model that online training made takes the place of the "generator" or the "planner". A planner speaks wherever
-    there is one, so it is left out if the generator is what was improved.
-    """
-    if not (folder / PIPELINE_FILE).exists():
-        raise HeadwayError(f"{folder} is not the folder of a finished pipeline. Name a model with --agent instead.")
-    notes = read_versioned(folder / PIPELINE_FILE, PIPELINE_FORMAT_VERSION)
-    stages = {stage: str(folder / path) for stage, path in notes["stages"].items()}
-    if "reinforce" in stages:
-        stages.pop("planner", None)
-        stages[used_as(read_info(locate(stages["reinforce"])))] = stages["reinforce"]
-    if "halves" in stages and "progression" not in stages:
-        guide = halves_in(Path(stages["halves"]))[0].outcome
-        stages |= {"progression": str(guide)} if guide.exists() else {}
-    return stages | notes["agent"]
-
-
-def score_lines(results: dict[str, Any]) -> str:
-    """Sum up the results of `Pipeline.run`: a line for each model, and then the evaluation and the trial."""
-    lines = ["On the test split, each beside its baseline. Brackets hold 95% intervals.\n"]
-    for stage in _HEADLINES:
-        lines += [f"  {stage}: {sentence}" for sentence in _headlines(stage, results)]
-    verdict = results.get("evaluation", {}).get("verdict")  # An evaluation by Headway 0.1.0 has none.
-    if verdict:
-        lines.append("\nThe progression model:\n")
-        lines += [f"  {sentence}" for sentence in verdict]
-    if "trial" in results:
-        from headway.evaluation.trial.presenting import trial_text
-
-        lines.append(f"\n{trial_text(results['trial'])}")
-    return "\n".join(lines)
-
-
-def _headlines(stage: str, results: dict[str, Any]) -> list[str]:
-    scores = results.get(stage, {})
-    if "against_untuned" in scores:
-        return scores["against_untuned"]["verdict"][1:]  # The first sentence only names the models and the split.
-    metric = next((metric for metric in _HEADLINES[stage] if metric in scores), None)
-    if metric is None:
-        return []
-    baseline = _HEADLINES[stage][metric]
-    line = f"{metric} {scores[metric]:.2f}, {baseline} {scores[baseline]:.2f}"
-    if stage == "progression":
-        p = results["evaluation"].get("baselines", {}).get("training_mean", {}).get("mae_p")
-        if p is not None:
-            line += f". The difference is {'significant' if p < 0.05 else 'not significant'} (p {p:.2g})."
-    return [line]
+        write_products(self.folder, self.stages, self.task, self.goal)
 
 
 def _test_scores(run: Path) -> dict[str, Any]:

@@ -30,6 +30,7 @@ TRAINED_STAGES = {
     "planner": ("planner",),
     "reinforce": ("reinforce",),
 }
+SPEAKING_STAGES = ("generator", "planner", "reinforce")  # Their models can be the assistant.
 _SECTIONS = ("prepare", "evaluation", "trial")  # The pipeline's other settings are single values.
 # As on the command line, these options may be written as names with commas between them.
 _LIST_OPTIONS = ("attributes", "sentiment_labels", "assistant", "user", "rollouts")
@@ -133,7 +134,7 @@ class PipelineFile:
             raise reinforce[0].error("`reinforce` needs a `generator` or a `planner` stage to improve.")
         if self.settings.trial:
             trial = next(entry for entry in own_entries if entry.key.partition(".")[0] == "trial")
-            if not stages & {"generator", "planner", "reinforce"}:
+            if stages.isdisjoint(SPEAKING_STAGES):
                 raise trial.error("`trial` needs a `generator` or a `planner` stage to try.")
             if self.settings.trial.rollouts and "generator" not in stages:
                 raise trial.error("`trial.rollouts` needs a `generator` stage.")

@@ -163,7 +163,7 @@ def serve_assistant(options: Namespace, with_page: bool) -> None:
 
 def _corpus_for_map(options: Namespace) -> Path | None:
     """Return the corpus from which the page's map is drawn: the one that was named, or else the pipeline's."""
-    from headway.apps.pipeline import products_of
+    from headway.apps.stages.products import products_of
     from headway.core.errors import HeadwayError
 
     if options.data and not (options.progression or options.pipeline):

@@ -9,7 +9,7 @@ from headway.agents.backends.base import StepFailure
 from headway.agents.environments.base import Environment
 from headway.agents.environments.loop import Outcome, Played, Scenario
 from headway.agents.judge import score
-from headway.agents.settings import DEFAULT_USER, EnvironmentSettings
+from headway.agents.settings import DEFAULT_USER_MODEL, EnvironmentSettings
 from headway.core.errors import HeadwayError
 from headway.core.files import sha256, short_hash
 from headway.datamodules.reading.cards import Card, read_cards
@@ -38,7 +38,7 @@ class CardsEnvironment(Environment):
 
     def __init__(self, settings: EnvironmentSettings, backends: Backends, default_user: str | None = None) -> None:
         # A card is written for a chat model, so the caller's generator is no default here.
-        super().__init__(settings, backends, DEFAULT_USER)
+        super().__init__(settings, backends, DEFAULT_USER_MODEL)
         self._cards = read_cards(settings.location)
         if settings.judge is None:
             raise HeadwayError(

@@ -160,7 +160,7 @@ def _compare_progression_models(options: Namespace) -> None:
 
 
 def _compare_agents(options: Namespace) -> None:
-    from headway.agents.settings import DEFAULT_USER
+    from headway.agents.settings import DEFAULT_USER_MODEL
     from headway.core.console import print_json
     from headway.evaluation.dialogue.agent_comparison import System, compare_agents
     from headway.evaluation.dialogue.agent_comparison_output import AgentComparison, corpora_tuned_on
@@ -168,7 +168,7 @@ def _compare_agents(options: Namespace) -> None:
     systems = [System.parse(name, options.overrides) for name in dict.fromkeys(options.systems)]
     _check_agent_flags(options, systems)
     cards = jobs.chosen_cards(options, without_corpora=corpora_tuned_on(systems))
-    user = options.user or DEFAULT_USER
+    user = options.user or DEFAULT_USER_MODEL
     results, played = jobs.run_with_builder(
         options,
         lambda builder: compare_agents(builder, systems, user, options.judge, cards, options.turns, options.output),

@@ -25,7 +25,8 @@ def run(options: Namespace) -> None:
     """Run the stages, and print each one's test scores."""
     import logging
 
-    from headway.apps.pipeline import Pipeline, score_lines
+    from headway.apps.pipeline import Pipeline
+    from headway.apps.stages.scores import score_lines
     from headway.cli.jobs import require_no_failure
     from headway.core.console import print_json
 
@@ -35,7 +36,7 @@ def run(options: Namespace) -> None:
         print_json(results)
     else:
         print(score_lines(results))
-    if pipeline.stages.keys() & {"generator", "planner", "reinforce"}:
+    if pipeline.has_agent:
         logging.getLogger(__name__).info("Talk to it: headway chat %s", pipeline.folder)
     if pipeline.trial:
         require_no_failure(results["trial"]["failed_scenarios"])

@@ -19,10 +19,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     """Play the cards that `--out` still lacks, and print a summary."""
-    from headway.agents.settings import DEFAULT_USER
+    from headway.agents.settings import DEFAULT_USER_MODEL
 
     parts = chat_models.parts_of(options)
-    user = options.user or DEFAULT_USER
+    user = options.user or DEFAULT_USER_MODEL
     cards = jobs.chosen_cards(options)
     outcome = jobs.run_with_builder(
         options,

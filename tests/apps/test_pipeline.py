@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 
 from headway.apps.demo import ENVIRONMENT
-from headway.apps.pipeline import products_of
+from headway.apps.stages.products import products_of
 from support.commands import chat, headway, read_jsonl, refusal, summary, write_jsonl
 from support.weights import retrain
 

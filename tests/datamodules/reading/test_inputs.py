@@ -3,7 +3,7 @@
 import json
 import os
 
-from headway.apps.stage_hashes import data_hash
+from headway.apps.stages.hashes import data_hash
 from headway.datamodules.reading.inputs import open_input
 from headway.datamodules.settings import PrepareOptions, TableLayout
 from support.commands import headway, refusal

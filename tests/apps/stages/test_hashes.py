@@ -4,7 +4,7 @@ from typing import Literal
 
 import pytest
 
-from headway.apps.stage_hashes import hashed_settings
+from headway.apps.stages.hashes import hashed_settings
 from headway.core.files import short_hash
 from headway.datamodules.settings import PlannerData
 from headway.models.settings import ModelSettings
