@@ -2,7 +2,7 @@
 
 import argparse
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from headway.cli.values import DistinctPaths, comma_separated, share
@@ -153,12 +153,3 @@ def typed_flags(words: list[str], add_flags: Callable[[FlagGroup], None]) -> lis
     _, unknown_words = parser.parse_known_args(words)
     known_words = [word for word in words if word not in unknown_words]
     return [word.partition("=")[0] for word in known_words if word.startswith("--")]
-
-
-def refuse_flags(misplaced_flags: Sequence[str], reason: str, hints: Mapping[str, str] | None = None) -> None:
-    """Refuse the first of these flags, if there is one, rather than ignore it. `hints` say what the user may mean."""
-    from headway.core.errors import HeadwayError
-
-    if misplaced_flags:
-        flag = misplaced_flags[0]
-        raise HeadwayError(f"{flag} {reason}. {(hints or {}).get(flag, 'Leave it out.')}")

@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 from headway.apps.api.notebooks import run_blocking
 from headway.apps.api.options import (
     ChatOptions,
+    ComparisonOptions,
     CorpusOptions,
     EvaluationOptions,
     ScoreOptions,
@@ -45,6 +46,7 @@ __all__ = [
     "PreparedCorpus",
     "Results",
     "Run",
+    "compare",
     "dry_run",
     "evaluate",
     "export",
@@ -203,6 +205,41 @@ def evaluate(
 
 
 @reporting()
+def compare(
+    systems: Sequence[PathLike],
+    data: PathLike,
+    output: PathLike = "checkpoints/compare",
+    *,
+    split: Literal["validation", "test"] = "test",
+    overrides: Sequence[str] = (),
+    report: PathLike | None = None,
+    chat: ChatOptions | None = None,
+    **options: Unpack[ComparisonOptions],
+) -> Results:
+    """Test progression models, or tuned language models, against each other, like `headway compare --data`.
+
+    Args:
+        systems: Runs, model folders or Hub ids, all of one kind. A progression recipe is trained first.
+        data: A prepared corpus.
+        output: The folder for the recipes' runs. Those that it holds already are not trained again.
+        split: The split to measure on.
+        overrides: Settings for every recipe, written as flags, such as `["--optimizer.lr=1e-4"]`.
+        report: Where to write the findings on language models, as one HTML page.
+        chat: How language models and their judge are run, such as `{"max_tokens": 64}`.
+        options: The command's other flags, such as `seeds=3` or `judge="NAME@URL"`. Each is for one kind of model.
+    """
+    from headway.apps.api.evaluating import compare_any
+
+    names = list(dict.fromkeys(_names_of(systems)))
+    check_keywords(options, ComparisonOptions)
+    check_keywords(chat or {}, ChatOptions)
+    folder = corpus_path(data)
+    page = _optional_path(report)
+    given = _given(json_value(options))
+    return run_blocking(lambda: compare_any(names, folder, Path(output), split, page, overrides, given, chat or {}))
+
+
+@reporting()
 def trial(
     systems: Sequence[PathLike],
     env: PathLike,
@@ -230,13 +267,12 @@ def trial(
     from headway.evaluation.trial.settings import TrialSettings
     from headway.evaluation.trial.systems import System, is_chat_model
 
-    if isinstance(systems, str | os.PathLike) or not systems:
-        raise HeadwayError("systems must be a list of at least one run, Hub id or endpoint.")
+    names = _names_of(systems)
     check_keywords(options, TrialOptions)
     check_keywords(chat or {}, ChatOptions)
     given = {**options, "env": {**(env_settings or {}), "path": env}, "output": output}
     settings = validated_options(TrialSettings, json_value(given))
-    parsed = [System.parse(os.fspath(system)) for system in systems]
+    parsed = [System.parse(name) for name in names]
     models = [*(system.model for system in parsed), settings.env.user, settings.env.judge]
     if chat and not any(map(is_chat_model, models)):
         _refuse_idle_chat_option(next(iter(chat)))
@@ -334,6 +370,12 @@ def _existing_model(model: PathLike, *stages: str) -> str:
     name = os.fspath(within_pipeline(os.fspath(model), *stages))
     locate(name)
     return name
+
+
+def _names_of(systems: Sequence[PathLike]) -> list[str]:
+    if isinstance(systems, str | os.PathLike) or not systems:
+        raise HeadwayError("systems must be a list of at least one run, Hub id or endpoint.")
+    return [os.fspath(system) for system in systems]
 
 
 def _optional_path(path: PathLike | None) -> Path | None:

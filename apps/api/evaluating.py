@@ -1,20 +1,24 @@
-"""Choosing between the two evaluations by the model's family. Each has options of its own, which the other refuses."""
+"""Evaluating or comparing models of either kind. Each kind has options of its own, which the other refuses."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from headway.apps.api.options import LanguageEvaluationOptions, ProgressionEvaluationOptions, flag_of
+from headway.apps.api.options import LanguageEvaluationOptions, flag_of, refuse_flags
 from headway.apps.api.results import Results
 from headway.core.errors import HeadwayError
 from headway.datamodules.corpus import Corpus
 from headway.datamodules.settings import Settings, validated_options
 from headway.evaluation.language.kinds import is_language_model
 
+if TYPE_CHECKING:
+    from headway.evaluation.language.evaluate import LanguageOptions
+
 # When one of these options is given for the wrong kind of model, the error ends with what the user probably meant.
-_HINTS = {"precision": "--int8 scores in int8.", "int8": "--precision sets the number format."}
+_HINTS = {"--precision": "--int8 scores in int8.", "--int8": "--precision sets the number format."}
 
 
 class _Options(Settings):
@@ -23,6 +27,7 @@ class _Options(Settings):
     folds: NonNegativeInt | None = None
     ratings: tuple[Path, ...] = ()
     int8: bool = False
+    seeds: PositiveInt = 1
     base: str | None = None
     limit: PositiveInt | None = None
     replies: NonNegativeInt | None = None
@@ -33,41 +38,82 @@ def evaluate_any(
     model: str, data: Path, split: str, report: Path | None, options: Mapping[str, Any], chat: Mapping[str, Any]
 ) -> Results:
     """Evaluate a model. The arguments are those of `api.evaluate`, and `options` has only what the user gave."""
+    checked = _checked(data, split, options)
+    is_language = is_language_model(model)
+    _refuse_other_kinds_options(options, chat, is_language)
+    if is_language:
+        from headway.evaluation.language.evaluate import evaluate_language_model
+
+        findings = evaluate_language_model(model, data, _language_options(checked, chat), checked.base, report)
+        return Results(findings.results, findings.text(), findings.failed_judgments)
+
+    from headway.evaluation.progression.evaluate import evaluate
+
+    figures, summary = evaluate(
+        model, data, checked.split, checked.ratings, checked.int8, report, checked.false_alarms, checked.folds
+    )
+    return Results(figures, summary.text())
+
+
+def are_language_models(systems: Sequence[str]) -> bool:
+    """Say whether a comparison is of tuned language models. If not, it is of progression models or their recipes."""
+    from headway.train.config.recipe import is_recipe
+
+    return not any(map(is_recipe, systems)) and is_language_model(systems[0])
+
+
+def compare_any(
+    systems: Sequence[str],
+    data: Path,
+    output: Path,
+    split: str,
+    report: Path | None,
+    overrides: Sequence[str],
+    options: Mapping[str, Any],
+    chat: Mapping[str, Any],
+) -> Results:
+    """Compare models. The arguments are those of `api.compare`, and `options` has only what the user gave."""
+    checked = _checked(data, split, options)
+    is_language = are_language_models(systems)
+    _refuse_other_kinds_options(options, chat, is_language)
+    if is_language:
+        refuse_flags(overrides, "is for the recipes of progression models")
+
+        from headway.evaluation.language.evaluate import compare_language_models
+
+        findings = compare_language_models(systems, data, _language_options(checked, chat), report)
+        return Results(findings.comparison, findings.text(), findings.failed_judgments)
+
+    if report:
+        raise HeadwayError("--report is for comparing language models. `evaluate` reports on one progression model.")
+
+    from headway.evaluation.progression.comparison import compare
+    from headway.evaluation.reports.tables import comparison_text
+
+    figures = compare(systems, data, output, checked.seeds, checked.split, checked.ratings, checked.int8, overrides)
+    return Results(figures, comparison_text(figures))
+
+
+def _checked(data: Path, split: str, options: Mapping[str, Any]) -> _Options:
     Corpus(data)  # A wrong path is refused before the slow imports.
     checked = validated_options(_Options, {**options, "split": split})
     if len({sheet.resolve() for sheet in checked.ratings}) < len(checked.ratings):
         raise HeadwayError("--ratings names one file twice.")
+    return checked
+
+
+def _refuse_other_kinds_options(options: Mapping[str, Any], chat: Mapping[str, Any], is_language: bool) -> None:
     given = [name for name, value in options.items() if value is not False and value != []]
-    if is_language_model(model):
-        _refuse((name for name in given if name in ProgressionEvaluationOptions.__annotations__), "progression models")
-        return _evaluate_language_model(model, data, report, checked, chat)
-    for_language = [*(name for name in given if name in LanguageEvaluationOptions.__annotations__), *chat]
-    _refuse(for_language, "language models that Headway tuned")
-    return _evaluate_progression_model(model, data, report, checked)
+    for_language = [name for name in given if name in LanguageEvaluationOptions.__annotations__]
+    for_progression = [name for name in given if name not in for_language]
+    if is_language:
+        refuse_flags(map(flag_of, for_progression), "is for progression models", _HINTS)
+    else:
+        refuse_flags(map(flag_of, [*for_language, *chat]), "is for language models that Headway tuned", _HINTS)
 
 
-def _refuse(misplaced: Iterable[str], kind: str) -> None:
-    for name in misplaced:
-        raise HeadwayError(f"{flag_of(name)} is for {kind}. {_HINTS.get(name, 'Leave it out.')}")
+def _language_options(options: _Options, chat: Mapping[str, Any]) -> "LanguageOptions":
+    from headway.evaluation.language.evaluate import LanguageOptions
 
-
-def _evaluate_language_model(
-    model: str, data: Path, report: Path | None, options: _Options, chat: Mapping[str, Any]
-) -> Results:
-    from dataclasses import replace
-
-    from headway.evaluation.language.evaluate import LanguageOptions, evaluate_language_model
-
-    measured = LanguageOptions(split=options.split, limit=options.limit, replies=options.replies, judge=options.judge)
-    measured = replace(measured, backends=replace(measured.backends, **chat))
-    findings = evaluate_language_model(model, data, measured, options.base, report)
-    return Results(findings.results, findings.text(), findings.failed_judgments)
-
-
-def _evaluate_progression_model(model: str, data: Path, report: Path | None, options: _Options) -> Results:
-    from headway.evaluation.progression.evaluate import evaluate
-
-    figures, summary = evaluate(
-        model, data, options.split, options.ratings, options.int8, report, options.false_alarms, options.folds
-    )
-    return Results(figures, summary.text())
+    language = LanguageOptions(split=options.split, limit=options.limit, replies=options.replies, judge=options.judge)
+    return replace(language, backends=replace(language.backends, **chat))

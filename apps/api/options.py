@@ -57,7 +57,7 @@ class CorpusOptions(LogOptions, total=False):
 
 
 class ChatOptions(TypedDict, total=False):
-    """How chat models are asked. `evaluate` and `trial` take these as the dictionary `chat`."""
+    """How chat models are asked. `evaluate`, `compare` and `trial` take these as the dictionary `chat`."""
 
     temperature: float
     max_tokens: int
@@ -90,6 +90,17 @@ class EvaluationOptions(ProgressionEvaluationOptions, LanguageEvaluationOptions,
     """The options of `evaluate`."""
 
 
+class ComparisonOptions(TypedDict, total=False):
+    """The options of `compare`. The first three are for progression models, and the others for language models."""
+
+    seeds: int | None
+    ratings: Sequence[PathLike]
+    int8: bool
+    limit: int | None
+    replies: int | None
+    judge: PathLike | None
+
+
 class TrialOptions(TypedDict, total=False):
     """The options of `trial`."""
 
@@ -106,6 +117,9 @@ class TrialOptions(TypedDict, total=False):
     embedder: PathLike | None
 
 
+_BESIDE_CHAT_OPTIONS = (EvaluationOptions, ComparisonOptions, TrialOptions)
+
+
 def check_keywords(given: Iterable[str], kind: type) -> None:
     """Refuse a keyword that this kind of options lacks, and name the likely one."""
     known = kind.__annotations__
@@ -113,7 +127,7 @@ def check_keywords(given: Iterable[str], kind: type) -> None:
         if keyword in known:
             continue
         by_flag = {flag_of(name): name for name in ChatOptions.__annotations__}
-        chat_keyword = by_flag.get(flag_of(keyword)) if kind in (EvaluationOptions, TrialOptions) else None
+        chat_keyword = by_flag.get(flag_of(keyword)) if kind in _BESIDE_CHAT_OPTIONS else None
         hint = f"Give it as chat={{'{chat_keyword}': …}}." if chat_keyword else suggest(keyword, known)
         raise HeadwayError(f"There is no option '{keyword}'. {hint}")
 
@@ -121,3 +135,10 @@ def check_keywords(given: Iterable[str], kind: type) -> None:
 def flag_of(keyword: str) -> str:
     """Return the flag that a keyword stands for. Errors name the flag, for the commands and for Python alike."""
     return "--max-new-tokens" if keyword == "max_tokens" else f"--{keyword.replace('_', '-')}"
+
+
+def refuse_flags(misplaced_flags: Iterable[str], reason: str, hints: Mapping[str, str] | None = None) -> None:
+    """Refuse the first of these flags, if there is one, rather than ignore it. `hints` say what the user may mean."""
+    flag = next(iter(misplaced_flags), None)
+    if flag is not None:
+        raise HeadwayError(f"{flag} {reason}. {(hints or {}).get(flag, 'Leave it out.')}")

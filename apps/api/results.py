@@ -42,7 +42,7 @@ class Run(_Folder):
 
 @dataclass(frozen=True, repr=False)
 class Results:
-    """The results of an evaluation or a trial. Printed, or as a notebook's value, they show as `text`.
+    """The results of an evaluation, a comparison or a trial. Printed, or as a notebook's value, they show as `text`.
 
     Attributes:
         figures: What the command prints with `--json`.

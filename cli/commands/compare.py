@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from headway.cli import chat_models, flags, jobs, language
+from headway.cli.calling import keywords_of, print_results
 from headway.cli.flags import FlagGroup
 from headway.cli.values import positive_number
 
@@ -33,7 +34,7 @@ _LANGUAGE_FLAGS = (
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """Declare the flags that both jobs use, and then a group for each job."""
+    """Declare the flags that the jobs share, and then a group for each job."""
     parser.epilog = flags.OVERRIDES_HELP
     parser.add_argument(
         "systems",
@@ -57,7 +58,6 @@ def _add_progression_flags(group: FlagGroup) -> None:
     group.add_argument(
         "--seeds",
         type=positive_number,
-        default=1,
         metavar="N",
         help="how many runs of each recipe to train, each with another seed (default: 1)",
     )
@@ -92,71 +92,41 @@ def run(options: Namespace) -> None:
 
     if bool(options.cards) == bool(options.data):
         raise HeadwayError("Give --data to compare progression or language models, or --cards to compare agents.")
-    if options.data and _names_language_models(options):
-        _compare_language_models(options)
-    elif options.replies is not None:
-        _refuse(["--replies"], "is for comparing language models")
-    elif options.data:
-        _refuse(options.agent_flags, "is for comparing agents with --cards, not progression models with --data")
-        _compare_progression_models(options)
+    _refuse_other_jobs_flags(options)
+    if options.data:
+        _compare_models(options)
     else:
-        _refuse(options.progression_flags, "is for comparing progression models with --data, not agents with --cards")
         _compare_agents(options)
 
 
-def _refuse(misplaced_flags: list[str], reason: str) -> None:
-    flags.refuse_flags(misplaced_flags, reason, _HINTS)
+def _refuse_other_jobs_flags(options: Namespace) -> None:
+    from headway.apps.api.evaluating import are_language_models
+    from headway.apps.api.options import refuse_flags
 
-
-def _names_language_models(options: Namespace) -> bool:
-    from headway.evaluation.language.kinds import is_language_model
-    from headway.train.config.recipe import is_recipe
-
-    return not any(map(is_recipe, options.systems)) and is_language_model(options.systems[0])
-
-
-def _compare_language_models(options: Namespace) -> None:
-    from headway.core.console import print_json
-
-    typed = options.progression_flags + options.agent_flags + options.overrides
-    if options.ratings:
-        typed.append("--ratings")
-    flags.refuse_flags([flag for flag in typed if flag not in _LANGUAGE_FLAGS], "is not for comparing language models")
-
-    from headway.evaluation.language.evaluate import compare_language_models
-
-    findings = compare_language_models(options.systems, options.data, language.options_of(options), options.report)
-    if options.json:
-        print_json(findings.comparison)
+    if options.data and are_language_models(options.systems):
+        typed = options.progression_flags + options.agent_flags + options.overrides
+        if options.ratings:
+            typed.append("--ratings")
+        refuse_flags([flag for flag in typed if flag not in _LANGUAGE_FLAGS], "is not for comparing language models")
+    elif options.replies is not None:
+        refuse_flags(["--replies"], "is for comparing language models")
+    elif options.data:
+        reason = "is for comparing agents with --cards, not progression models with --data"
+        refuse_flags(options.agent_flags, reason, _HINTS)
     else:
-        print(findings.text())
-    language.require_every_judgment(findings)
+        reason = "is for comparing progression models with --data, not agents with --cards"
+        refuse_flags(options.progression_flags, reason, _HINTS)
 
 
-def _compare_progression_models(options: Namespace) -> None:
-    from headway.core.console import print_json
-    from headway.datamodules.corpus import Corpus
+def _compare_models(options: Namespace) -> None:
+    from headway.apps import api
+    from headway.apps.api.options import ComparisonOptions
 
-    Corpus(options.data)
-
-    from headway.evaluation.progression.comparison import compare
-    from headway.evaluation.reports.tables import comparison_text
-
-    distinct_systems = list(dict.fromkeys(options.systems))
-    results = compare(
-        distinct_systems,
-        options.data,
-        options.output,
-        options.seeds,
-        options.split,
-        options.ratings,
-        options.int8,
-        options.overrides,
-    )
-    if options.json:
-        print_json(results)
-    else:
-        print(comparison_text(results))
+    taken = {"split", "overrides", "report", "chat", *ComparisonOptions.__annotations__}
+    keywords = {name: value for name, value in keywords_of(options).items() if name in taken}
+    results = api.compare(options.systems, options.data, options.output, **keywords)
+    print_results(results, options.json)
+    language.refuse_failed_judgments(results.failed)
 
 
 def _compare_agents(options: Namespace) -> None:

@@ -44,6 +44,7 @@ _OPTIONS = {
     "EvaluationOptions": "evaluate",
     "ProgressionEvaluationOptions": "evaluate",
     "LanguageEvaluationOptions": "evaluate",
+    "ComparisonOptions": "compare",
     "TrialOptions": "trial",
     "ChatOptions": "trial",
 }

@@ -170,6 +170,22 @@ def test_a_language_model_is_evaluated_inside_an_event_loop(runs, corpus):
         api.evaluate(run, corpus, limit=0)
 
 
+def test_compare_gives_what_the_command_prints_and_refuses_the_other_kinds_options(frozen, runs, sample):
+    run = frozen("best")
+    results = api.compare([run, str(run)], sample)
+    assert results.figures == json.loads(headway("compare", run, "--data", sample, "--json"))
+    assert list(results.figures["systems"]) == [str(run)] and "tfidf" in results.text.lower().replace("-", "")
+    for systems, keywords, complaint in (
+        ([run], {"replies": 1}, "--replies is for language"),
+        ([run], {"report": "page.html"}, "--report is for comparing language"),
+        ([runs("generator")], {"seeds": 2}, "--seeds is for progression"),
+        ([runs("generator")], {"overrides": ["--seed=1"]}, "--seed=1 is for the recipes"),
+        (run, {}, "must be a list"),
+    ):
+        with pytest.raises(api.HeadwayError, match=complaint):
+            api.compare(systems, sample, **keywords)
+
+
 @pytest.mark.parametrize("function", [api.train, api.evaluate])
 def test_rows_in_place_of_a_corpus_are_refused_and_not_shown(function, frame):
     with pytest.raises(api.HeadwayError, match=r"^data must be a prepared corpus or its folder, not a DataFrame"):
