@@ -176,26 +176,28 @@ class MemoryStore:
 
     def memory(self, user: str, most_states: int | None = None, tail: Place | None = None) -> Memory:
         """Return the user's latest profile and agenda, with all their events in order, or with the latest ones."""
-        statement = f"SELECT state, profile, agenda FROM updates WHERE {_NOT_IN_TAIL} ORDER BY turn DESC LIMIT ?"
-        rows = self._execute(statement, *_without(user, tail), most_states or _ALL)
-        if not rows:
+        statement = f"SELECT profile, agenda FROM updates WHERE {_NOT_IN_TAIL} ORDER BY turn DESC LIMIT 1"
+        latest = self._execute(statement, *_without(user, tail))
+        if not latest:
             return Memory()
-        [(total,)] = self._execute(f"SELECT count(*) FROM updates WHERE {_NOT_IN_TAIL}", *_without(user, tail))
-        _, profile, agenda = rows[0]
-        states = [EventState.model_validate_json(state) for state, _, _ in reversed(rows)]
-        return _with_states(Memory(profile=profile, agenda=agenda), states, earlier=total - len(states))
+        [(profile, agenda)] = latest
+        memory = Memory(profile=profile, agenda=agenda)
+        return self._with_events(memory, most_states or _ALL, _NOT_IN_TAIL, *_without(user, tail))
+
+    def _with_events(self, memory: Memory, most: int, condition: str, *values: object) -> Memory:
+        """Give a memory the events of the latest updates that meet an SQL condition, which takes these values."""
+        [(total,)] = self._execute(f"SELECT count(*) FROM updates WHERE {condition}", *values)
+        rows = self._execute(f"SELECT state FROM updates WHERE {condition} ORDER BY turn DESC LIMIT ?", *values, most)
+        states = [EventState.model_validate_json(state) for (state,) in reversed(rows)]
+        return _with_states(memory, states, earlier=total - len(states))
 
     def last_reply(self, user: str, conversation: str) -> Message:
         """Return a conversation's last turn. Its memory, if it has one, has the events that the agent saw."""
         last = Place(conversation, self.count(user, conversation) - 1)
         (reply,) = self.turns(user, last)
         if reply.memory:
-            known = "FROM updates WHERE user = ? AND turn < ?"
-            values = (user, self.last_id(user, conversation))
-            [(total,)] = self._execute(f"SELECT count(*) {known}", *values)
-            rows = self._execute(f"SELECT state {known} ORDER BY turn DESC LIMIT {SHOWN_STATES}", *values)
-            states = [EventState.model_validate_json(state) for (state,) in reversed(rows)]
-            reply.memory = _with_states(reply.memory, states, earlier=total - len(states))
+            reply_id = self.last_id(user, conversation)
+            reply.memory = self._with_events(reply.memory, SHOWN_STATES, "user = ? AND turn < ?", user, reply_id)
         return reply
 
     def add_turns(
