@@ -105,8 +105,8 @@ class Assistant:
             raise HeadwayError("--false-alarms needs a --progression model.")
         self.has_agent = bool(agent or generator)
         chosen_task = task_for(agent, task, region).with_goal(goal)
-        if not agent or _tuned_on_bare_replies(agent):
-            # Neither such a model nor a generator can plan or keep a memory.
+        if not agent or not knows_plans(training_info(agent)):
+            # Neither a generator nor a model that was tuned on bare replies can plan or keep a memory.
             parts = VARIANTS["prompted"]
 
         self.backends = Backends(options or BackendOptions())
@@ -227,10 +227,6 @@ class Assistant:
         if self.has_agent:
             await self._conversations.close()
         await self.backends.keep_only()
-
-
-def _tuned_on_bare_replies(agent: str) -> bool:
-    return not knows_plans(training_info(agent))
 
 
 def _steering(scorer: Scorer | None, generator: str | None, lookahead: Lookahead, has_agent: bool) -> Steering | None:

@@ -124,7 +124,7 @@ def run_with_builder(
     chosen_task = task or load_task(options.task or SUPPORT, region)
     for model in models:
         if model:
-            backend_identity(model)
+            backend_identity(model)  # A wrong name fails here, before anything is loaded.
 
     async def run_job() -> Result:
         async with Backends(backend_options_of(options)) as backends:
@@ -142,9 +142,9 @@ def require_no_failure(failed: int) -> None:
         raise HeadwayError(f"{failed} failed, and nothing was stored of them. The same command tries those again.")
 
 
-def report_outcome(outcome: "JobResult") -> None:
+def report_job(result: "JobResult") -> None:
     """Print a job's summary, and then end with an error if any dialogue failed."""
     from headway.core.console import print_json
 
-    print_json(outcome.summary)
-    require_no_failure(outcome.summary["failed"])
+    print_json(result.summary)
+    require_no_failure(result.summary["failed"])

@@ -14,7 +14,7 @@ from headway.core.errors import HeadwayError
 from headway.core.files import sha256, short_hash
 from headway.datamodules.reading.cards import Card, read_cards
 from headway.datamodules.schema import Briefs
-from headway.datamodules.tasks import Task, load_task
+from headway.datamodules.tasks import SUPPORT, Task, load_task
 
 _TEST_SHARE = 0.2
 _VALIDATION_SHARE = 0.1
@@ -46,7 +46,7 @@ class CardsEnvironment(Environment):
             )
         self._judge = settings.judge
         self._judge_identity = backend_identity(settings.judge)
-        self.task = load_task(settings.task or "support")
+        self.task = load_task(settings.task or SUPPORT)
 
     def read_scenarios(self, split: str) -> list[Scenario]:
         """Split the cards by their text, so that their order does not matter and no text is in two splits."""

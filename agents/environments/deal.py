@@ -55,7 +55,8 @@ class DealEnvironment(CorpusEnvironment):
         scenarios = []
         goals: dict[Side, str] = dict.fromkeys(SIDES, GOAL)
         for pair, name in pairs.items():
-            for (seat, (own, other)), first in product(enumerate(dict.fromkeys([pair, pair[::-1]])), SIDES):
+            seatings = dict.fromkeys([pair, pair[::-1]])  # There is only one if the two briefs are the same.
+            for (seat, (own, other)), first in product(enumerate(seatings), SIDES):
                 briefs_by_side = Briefs(assistant=own, user=other)
                 scenarios.append(Scenario(f"{name}/{seat}/{first}", split, (), briefs_by_side, goals, first))
         random.Random(0).shuffle(scenarios)  # The first few are then a fair sample.
@@ -72,7 +73,8 @@ class DealEnvironment(CorpusEnvironment):
         stated = self.shares.statements(talks)
         results = [_NO_DEAL] * len(negotiations)
         for number, index in enumerate(closed):
-            own, other = 2 * number, 2 * number + 1
+            own = 2 * number
+            other = own + 1
             results[index] = settle(talks[own].stakes, talks[other].stakes, stated[own], stated[other])
         return results
 

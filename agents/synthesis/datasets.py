@@ -35,9 +35,12 @@ def by_text(dialogues: Sequence[Dialogue]) -> dict[str, Dialogue]:
     return {text_key(dialogue): dialogue for dialogue in dialogues}
 
 
-def _settings_of(parts: Parts) -> dict[str, bool]:
-    """Return the parts as a job stores them. Jobs from before `windowed` existed lack it, and must still resume."""
-    return {name: is_on for name, is_on in asdict(parts).items() if is_on or name != "windowed"}
+def _stored_parts(parts: Parts) -> dict[str, bool]:
+    """Return the parts as a job stores them among its settings."""
+    stored = asdict(parts)
+    if not parts.windowed:
+        del stored["windowed"]  # A job from release 0.1.0 lacks this, and must still resume.
+    return stored
 
 
 def _card_key(card_id: str, card_hash: str | None) -> str:
@@ -126,7 +129,7 @@ class DatasetBuilder:
 
             return work
 
-        settings = self._settings(model) | _settings_of(parts) | {"user": backend_identity(user), "turns": turns}
+        settings = self._settings(model) | _stored_parts(parts) | {"user": backend_identity(user), "turns": turns}
         items = {_card_key(card.id, short_hash(card.base)): card for card in cards}
         return await run_job("simulate", out, settings, items, _key_of_simulated, start, self.backends, dataset)
 
@@ -146,7 +149,7 @@ class DatasetBuilder:
 
             return work
 
-        settings = self._settings(model) | _settings_of(parts)
+        settings = self._settings(model) | _stored_parts(parts)
         items = by_text(dialogues)
         return await run_job("annotate", out, settings, items, _unless_edited(text_key, items), start, self.backends)
 
@@ -179,7 +182,7 @@ class DatasetBuilder:
 
         settings = self._settings(model) | {"proofreading": proofreading}
         key_of = _unless_edited(_key_of_cleaned, items)
-        outcome = await run_job("clean", out, settings, items, key_of, start, self.backends)
-        pruned = sum(len(items[key].messages) - len(cleaned.messages) for key, cleaned in outcome.dialogues.items())
-        outcome.summary |= {"left_out": left_out, "messages_pruned": pruned}
-        return outcome
+        result = await run_job("clean", out, settings, items, key_of, start, self.backends)
+        pruned = sum(len(items[key].messages) - len(cleaned.messages) for key, cleaned in result.dialogues.items())
+        result.summary |= {"left_out": left_out, "messages_pruned": pruned}
+        return result

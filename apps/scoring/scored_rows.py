@@ -58,10 +58,8 @@ class ScoredRows:
         self._names = _free_names(column_keys(own_names))
 
         self._refuse_other_file(own_names)
-        for table in self._tables if self._suffix == ".xlsx" else ():
-            places = [row.place for row in table.rows]
-            places.insert(table.above_header, table.part.place)
-            refuse_oversized(self._grid(table, _ADDED), places.__getitem__)
+        if self._suffix == ".xlsx":
+            self._refuse_oversized()
 
     def add(self, index: int, outlook: Outlook) -> None:
         """Fill in the rows of the dialogue with this index."""
@@ -89,6 +87,12 @@ class ScoredRows:
                 self._write_csv(draft, table, added)
             else:
                 self._write_lines(draft, table, added)
+
+    def _refuse_oversized(self) -> None:
+        for table in self._tables:
+            places = [row.place for row in table.rows]
+            places.insert(table.above_header, table.part.place)
+            refuse_oversized(self._grid(table, _ADDED), places.__getitem__)
 
     def _refuse_other_file(self, own_names: list[str]) -> None:
         """Replace only an earlier result that has no column which this one would lack, such as someone's notes."""

@@ -21,10 +21,10 @@ def run(options: Namespace) -> None:
     """Annotate the dialogues that `--out` still lacks, and print a summary."""
     parts = chat_models.parts_of(options)
     dialogues, task = jobs.chosen_dialogues(options)
-    outcome = jobs.run_with_builder(
+    result = jobs.run_with_builder(
         options,
         lambda builder: builder.annotate(options.agent, parts, dialogues, options.out),
         models=[options.agent],
         task=task,
     )
-    jobs.report_outcome(outcome)
+    jobs.report_job(result)

@@ -24,10 +24,10 @@ def run(options: Namespace) -> None:
     """Clean the dialogues that `--out` still lacks, and print a summary."""
     dialogues, task = jobs.chosen_dialogues(options)
     proofreading = not options.no_proofreading
-    outcome = jobs.run_with_builder(
+    result = jobs.run_with_builder(
         options,
         lambda builder: builder.clean(options.model, dialogues, options.out, proofreading),
         models=[options.model],
         task=task,
     )
-    jobs.report_outcome(outcome)
+    jobs.report_job(result)

@@ -24,9 +24,9 @@ def run(options: Namespace) -> None:
     parts = chat_models.parts_of(options)
     user = options.user or DEFAULT_USER_MODEL
     cards = jobs.chosen_cards(options)
-    outcome = jobs.run_with_builder(
+    result = jobs.run_with_builder(
         options,
         lambda builder: builder.simulate(options.agent, parts, user, cards, options.turns, options.out),
         models=[options.agent, options.user],
     )
-    jobs.report_outcome(outcome)
+    jobs.report_job(result)

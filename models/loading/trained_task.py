@@ -15,7 +15,7 @@ from headway.core.files import read_versioned, write_json
 from headway.datamodules.settings import DEFAULT_GOAL
 from headway.datamodules.tasks import GENERAL, SUPPORT, Task, load_task, shipped_tasks
 from headway.datamodules.text.chat_format import SYSTEM_PROMPT_FILE
-from headway.datamodules.text.prompts import ACT_MEANINGS, system_text
+from headway.datamodules.text.prompts import ACT_MEANINGS
 from headway.models.loading.location import Notes, find_file, knows_plans, locate, read_info, used_as
 
 log = logging.getLogger(__name__)
@@ -23,22 +23,6 @@ FORMAT_VERSION = 1
 TASK_FILE = "task.json"
 TASK_FILES = (TASK_FILE, SYSTEM_PROMPT_FILE)
 TASK_NOTES = ("task", "acts", "has_system_prompt", "has_own_task")  # These are the keys of `notes_on_task`.
-
-
-def bare_system_prompt(model: str | Path) -> str | None:
-    """Return the whole system prompt with which a tuned chat model is asked for a bare reply.
-
-    That is the user's own system prompt if the model was tuned with one, and otherwise Headway's sentences about the
-    goal that it was tuned with. A planner's instructions for planning are not part of it.
-
-    Args:
-        model: A run, a model folder or a Hub id.
-
-    Returns:
-        None if it is not a chat model that Headway tuned.
-    """
-    task = trained_task(model)
-    return system_text(task.goal, acts={}, own=task.system_prompt) if task else None
 
 
 def trained_task(model: str | Path) -> Task | None:

@@ -89,19 +89,24 @@ class ShareModel(TalkReader):
         return [belief.statement() for belief in self.beliefs(talks)]
 
 
+def _is_within_pool(share: object, counts: Sequence[int]) -> bool:
+    """Say whether a value from a file is a list of counts, none of which is more than the pool has of its item."""
+    if not isinstance(share, list) or len(share) != len(counts):
+        return False
+    return all(type(taken) is int and 0 <= taken <= count for taken, count in zip(share, counts, strict=True))
+
+
 def recorded_statements(dialogue: Dialogue) -> dict[Side, Share | None]:
     """Return what each side is known to have stated in a dialogue of the corpus. None is no deal."""
     shares = (dialogue.model_extra or {}).get("shares")
     if not isinstance(shares, dict):
         raise HeadwayError(f'{dialogue.origin}: the dialogue lacks the "shares" that `headway prepare deal` writes.')
     statements: dict[Side, Share | None] = {}
-    for side in (side for side in SIDES if side in shares):
+    for side in SIDES:
+        if side not in shares:
+            continue
         share = shares[side]
-        counts = stakes_in(dialogue, side).counts
-        is_list = isinstance(share, list) and len(share) == len(counts)
-        if is_list and all(
-            type(taken) is int and 0 <= taken <= count for taken, count in zip(share, counts, strict=True)
-        ):
+        if _is_within_pool(share, stakes_in(dialogue, side).counts):
             statements[side] = tuple(share)
         elif share == NO_DEAL:
             statements[side] = None
@@ -113,7 +118,7 @@ def recorded_statements(dialogue: Dialogue) -> dict[Side, Share | None]:
 
 
 def _examples(dialogue: Dialogue) -> list[_Example]:
-    """A side with no recorded statement made no deal with the other, so it counts as stating that."""
+    """Return both sides' examples. A side with no recorded statement made no deal, so it counts as stating that."""
     stated = recorded_statements(dialogue)
     return [(Talk.of(dialogue.messages, side, stakes_in(dialogue, side)), stated.get(side)) for side in SIDES]
 

@@ -14,7 +14,7 @@ from headway.apps.assistant import Assistant
 from headway.datamodules.schema import Dialogue, Message
 from headway.datamodules.tasks import default_task_name, load_task
 from headway.datamodules.text.prompts import system_text
-from headway.models.loading.trained_task import bare_system_prompt
+from headway.models.loading.trained_task import trained_task
 from headway.train.config.recipe import load_recipe
 from headway.train.publish.export import export
 from support.chats import answered, said
@@ -52,6 +52,12 @@ def served(model, tiny, **settings):
 
 def system_of(text):
     return text.removeprefix("<|im_start|>system\n").partition("<|im_end|>")[0]
+
+
+def bare_system_prompt(model):
+    """Return the system prompt that follows from what is stored with a model, or None if Headway did not tune it."""
+    task = trained_task(model)
+    return system_text(task.goal, acts={}, own=task.system_prompt) if task else None
 
 
 def trained_on(words, tmp_path):
