@@ -25,6 +25,7 @@ from support.chats import SYSTEM, answered, said
 from support.commands import ROOT, assert_same_run, distance, finish, read_jsonl, start, summary, weights, write_splits
 from support.released_commands import Command
 from support.servers import ChatServer, serving
+from support.training import draw_as_torch_does
 
 pytestmark = pytest.mark.slow
 
@@ -208,8 +209,10 @@ def run_released(source, commands, folder):
 def today(released, tmp_path, monkeypatch):
     """Go to a copy of the released code's folder, and return a function that repeats a named command there.
 
-    Further words are added to the command's own. The command is not interrupted.
+    Further words are added to the command's own. The command is not interrupted. Dropout draws as it did then, so
+    that everything else about a run can be compared.
     """
+    monkeypatch.setattr("headway.models.kernels.dropout.draw_kept", draw_as_torch_does)
     monkeypatch.chdir(shutil.copytree(released.folder, tmp_path / "copy", symlinks=True))
 
     def repeat(name, *more):

@@ -135,8 +135,8 @@ def _activations_per_layer(recipe: Recipe, config: PretrainedConfig) -> float:
         return (7 + 2 * config.num_key_value_heads / heads) * hidden + 2 * inner
     values = 11 * hidden + 2 * inner
     if recipe.trainer.accelerator != "cuda" and recipe.model.dropout != 0:
-        # With dropout, attention on a CPU keeps its weights.
-        values += 3 * heads * min(recipe.data.context_tokens, 512)
+        # With dropout, attention on a CPU keeps a byte for each of its weights.
+        values += heads * min(recipe.data.context_tokens, 512) / 4
     return values
 
 
@@ -148,7 +148,8 @@ def _vocabulary_loss_bytes(recipe: Recipe, network: PreTrainedModel, tokens: int
     vocabulary_size = len(output_layer.weight)
     logits = min(CHUNK_LOGITS[recipe.trainer.accelerator], tokens * vocabulary_size)
     gradient_bytes = 0 if recipe.model.lora else 8 * output_layer.weight.numel()
-    return 10 * logits + gradient_bytes
+    overwritten = recipe.trainer.accelerator == "cpu" and not _is_half_precision(recipe)
+    return (4 if overwritten else 10) * logits + gradient_bytes
 
 
 def _total_parameters(module: nn.Module) -> int:

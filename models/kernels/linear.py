@@ -5,17 +5,14 @@ ships in the same wheel, uses them.
 """
 
 from functools import partial
-from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
 from transformers.pytorch_utils import Conv1D
 
+from headway.models.kernels.availability import takes_gpu_path
 from headway.models.kernels.self_check import compute_dtype
-
-if TYPE_CHECKING:
-    from peft.tuners.lora import Linear as LoraLinear
 
 ONEDNN_MIN_ROWS = 32  # Below this, oneDNN's set-up costs more than it saves.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -78,20 +75,16 @@ def _linear_forward(layer: nn.Linear | Conv1D, x: Tensor) -> Tensor:
     return type(layer).forward(layer, x)  # type: ignore[arg-type]
 
 
-def _lora_forward(layer: "LoraLinear", x: Tensor) -> Tensor:
-    """Compute as peft does, but scale the low-rank product, which is far smaller than the output, and cast nothing."""
-    is_plain = not (layer.disable_adapters or layer.merged or layer.lora_variant)  # DoRA is such a variant.
-    if not is_plain or compute_dtype(x) != layer.base_layer.weight.dtype:
-        return type(layer).forward(layer, x)
-    low_rank = layer.lora_A["default"](layer.lora_dropout["default"](x)) * layer.scaling["default"]
-    return layer.base_layer(x) + layer.lora_B["default"](low_rank)
+def _embedding_forward(table: nn.Embedding, tokens: Tensor) -> Tensor:
+    """Look tokens up. If the table has a gradient already, only their rows are added to it, not a second table."""
+    adds_rows = table.weight.grad is not None and not takes_gpu_path(tokens.device)
+    return nn.functional.embedding(tokens, table.weight, table.padding_idx, sparse=adds_rows)
 
 
 def accelerate_linear_layers(network: nn.Module) -> None:
-    """Give the network's plain linear layers and LoRA layers the faster `forward`."""
+    """Give the network's plain linear layers and embeddings the faster `forward`. A subclass computes otherwise."""
     for layer in network.modules():
-        kind = type(layer)
-        if isinstance(layer, nn.Linear | Conv1D) and kind in (nn.Linear, Conv1D):  # A subclass computes otherwise.
+        if isinstance(layer, nn.Linear | Conv1D) and type(layer) in (nn.Linear, Conv1D):
             layer.forward = partial(_linear_forward, layer)  # type: ignore[method-assign]
-        elif (kind.__module__, kind.__name__) == ("peft.tuners.lora.layer", "Linear"):  # peft is slow to import.
-            layer.forward = partial(_lora_forward, cast("LoraLinear", layer))
+        elif type(layer) is nn.Embedding:
+            layer.forward = partial(_embedding_forward, layer)  # type: ignore[method-assign]

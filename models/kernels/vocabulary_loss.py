@@ -1,5 +1,6 @@
 """Cross-entropy over the vocabulary, only where there is a label and never with all the logits in memory."""
 
+import math
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -12,12 +13,13 @@ from transformers import PreTrainedModel
 
 from headway.models.architectures import architecture_of, logit_cap
 from headway.models.kernels.availability import takes_gpu_path
-from headway.models.kernels.linear import product
+from headway.models.kernels.linear import onednn_pays, product
 from headway.models.kernels.patching import replaced
 from headway.models.kernels.policy_loss import PolicyLoss
 from headway.models.kernels.self_check import compute_dtype
 
-CHUNK_LOGITS = {"cpu": 2**23, "cuda": 2**29}
+CHUNK_LOGITS = {"cpu": 2**25, "cuda": 2**29}
+CPU_BLOCK_WEIGHTS = 2**20  # So many of the head's weights are multiplied at once.
 _ALIGNMENT = 64  # A GPU's fast products need aligned rows, and GPT-2's and RoBERTa's vocabularies are odd.
 
 
@@ -51,12 +53,33 @@ class _LossContext(BackwardCFunction):
     gradients: _Gradients | None
 
 
+def _word_blocks(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _logits(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Return [label, vocabulary]. oneDNN copies the weights, so it gets only as many words as stay in the cache."""
+    if not onednn_pays(hidden):
+        return product(hidden, weight, bias)
+    logits = hidden.new_empty(len(hidden), len(weight))
+    for words in _word_blocks(len(weight), CPU_BLOCK_WEIGHTS // hidden.shape[1]):
+        logits[:, words] = product(hidden, weight[words], None if bias is None else bias[words])
+    return logits
+
+
 def _add_weight_gradient(total: Tensor, for_logits: Tensor, hidden: Tensor, limit: int) -> None:
     """Add a chunk's part to `total`, some words at a time, so that no second table of that size is made."""
-    words = max(1, limit // 8 // hidden.shape[1])
-    for start in range(0, len(total), words):
-        part = total[start : start + words]
-        part += product(for_logits[:, start : start + words].T, hidden.T)[: len(part)]  # The rest is padding.
+    weights = limit // 8 if takes_gpu_path(total.device) else CPU_BLOCK_WEIGHTS
+    for words in _word_blocks(len(total), max(1, weights // hidden.shape[1])):
+        part = total[words]
+        part += product(for_logits[:, words].T, hidden.T)[: len(part)]  # The rest is padding.
+
+
+def _log_softmax(logits: Tensor) -> Tensor:
+    """Return the log-probabilities in fp32. On a CPU, they overwrite logits that are in fp32 already."""
+    if logits.is_cpu and logits.dtype == torch.float32:
+        return torch.log_softmax(logits, -1, out=logits)
+    return logits.log_softmax(-1, dtype=torch.float32)
 
 
 def _total(cross_entropies: Tensor, labels: Labels) -> Tensor:
@@ -93,18 +116,19 @@ class _ChunkedLoss(torch.autograd.Function):
             bias = None if bias is None else pad(bias, (0, spare))
         losses = hidden.new_empty(len(hidden), dtype=torch.float32)
         limit = CHUNK_LOGITS.get(hidden.device.type, CHUNK_LOGITS["cpu"])
-        size = max(1, limit // len(weight))
+        chunks = max(1, math.ceil(len(hidden) * len(weight) / limit))
+        size = max(1, math.ceil(len(hidden) / chunks))  # A small last chunk would read all the weights for little.
         for start in range(0, len(hidden), size):
             chunk = slice(start, start + size)
             tokens = labels.tokens[chunk, None]
-            logits = product(hidden[chunk], weight, bias)  # [label, vocabulary]
+            logits = _logits(hidden[chunk], weight, bias)
             squashed = logits.div_(cap).tanh_() if cap else None
             if cap and squashed is not None:
                 logits = squashed * cap
             logits[:, words:].fill_(-torch.inf)
             if labels.policy:
                 logits = labels.policy.as_sampled(logits, chunk)
-            log_probs = logits.log_softmax(-1, dtype=torch.float32)
+            log_probs = _log_softmax(logits)
             del logits
             losses[chunk] = -log_probs.gather(1, tokens)[:, 0]
             if not learning:

@@ -11,6 +11,9 @@ from headway.models.architectures import architecture_of, language_model_of
 from headway.models.kernels.compiled_layers import compile_if_possible, keep_compiled_code
 from headway.models.kernels.lean_layers import fuse_layers, recompute_gated_mlps
 from headway.models.kernels.linear import accelerate_linear_layers
+from headway.models.kernels.lora import accelerate_lora_layers
+from headway.models.kernels.dropout import accelerate_dropout
+from headway.models.kernels.attention.encoder import accelerate_attention
 from headway.models.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -112,6 +115,9 @@ def speed_up_layers(network: PreTrainedModel, settings: ModelSettings, try_compi
         compile_if_possible(transformer_layers(network))
         return
     accelerate_linear_layers(network)
+    accelerate_lora_layers(network)
+    accelerate_dropout(network)
+    accelerate_attention(network)
     fuse_layers(network)
     if not settings.activation_checkpointing:  # That keeps even less.
         recompute_gated_mlps(network)

@@ -12,7 +12,7 @@ from torch import Tensor
 from headway.datamodules.batching.steps import Tensors, pack_rows
 from headway.datamodules.schema import said_by
 from headway.datamodules.text.rendering import TranscriptRenderer
-from headway.models.kernels.first_token import keep_first_token
+from headway.models.kernels.attention.encoder import keep_first_token
 from headway.models.kernels.half_precision import HalfPrecision
 from headway.models.loading.for_inference import load_trained
 from headway.models.loading.heads import ACCEPTABILITY, INTENT, Head

@@ -17,3 +17,8 @@ def build(arguments, family, architecture, *more, **options):
         for parameter in module.trainable().values():
             torch.nn.init.normal_(parameter, std=0.05)
     return module, data
+
+
+def draw_as_torch_does(shape, rate):
+    """Take the place of `draw_kept`, so that a fast path drops the very values that stock layers do."""
+    return torch.empty(tuple(shape), dtype=torch.uint8).bernoulli_(1 - rate)

@@ -122,7 +122,7 @@ class TreeMask:
     def _blocks(self, dtype: torch.dtype, window: int | None) -> list[blockwise.Block]:
         blocks = []
         for queries in self._indices().split(blockwise.BLOCK_TOKENS):
-            first = queries[0]
+            first = int(queries[0])
             ancestors = (self.subtree_end[:first] > first).nonzero()[:, 0]
             keys = torch.cat([ancestors, queries])
             sees = self.sees(queries[:, None], keys, window)
@@ -131,5 +131,6 @@ class TreeMask:
                 keys = keys[in_reach]
                 sees = sees[:, in_reach]
             spare = (0, -len(keys) % KEY_MULTIPLE)
-            blocks.append(blockwise.Block(pad(keys, spare), additive_mask(pad(sees, spare), dtype)))
+            mask = additive_mask(pad(sees, spare), dtype)
+            blocks.append(blockwise.Block(slice(first, first + len(queries)), pad(keys, spare), mask))
         return blocks

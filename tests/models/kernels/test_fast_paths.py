@@ -10,11 +10,12 @@ from peft import PeftModel
 from headway.datamodules.batching.segments import Segment
 from headway.datamodules.batching.tree import Example, build_tree
 from headway.models.decoding.greedy import greedy
-from headway.models.kernels import linear, vocabulary_loss
+from headway.models.kernels import dropout, linear, vocabulary_loss
+from headway.models.kernels.attention import blockwise
 from headway.models.kernels.attention.masked import AttentionOptions
 from headway.models.kernels.attention.tree_mask import TreeMask
 from support.tiny import CHAT_MODELS, WITHOUT_TREES
-from support.training import build
+from support.training import build, draw_as_torch_does
 
 ON_BOTH_KERNELS = ("llama", "smollm2", "mistral", "qwen2", "qwen3", "sliding", "gemma2")
 
@@ -25,6 +26,7 @@ def kernels(request, monkeypatch):
         pytest.skip("this build of torch has no oneDNN")
     monkeypatch.setattr(linear, "_HAS_ONEDNN", request.param == "onednn")
     monkeypatch.setitem(vocabulary_loss.CHUNK_LOGITS, "cpu", 50_000)  # several chunks
+    monkeypatch.setattr(vocabulary_loss, "CPU_BLOCK_WEIGHTS", 10_000)  # several blocks of words
 
 
 def stock_copy(module, folder):
@@ -115,6 +117,50 @@ def test_masked_lm_loss_and_gradients_equal_the_stock_ones(arguments, tmp_path, 
     assert ours.item() == pytest.approx(theirs.item(), rel=1e-6)
     assert_same_gradients(module, stock)
     assert 0.7 < (batch["tokens"][labels >= 0] == data.tokenizer.mask_token_id).float().mean() < 0.9
+
+
+@pytest.mark.parametrize("rows_for_onednn", [1, 10**6], ids=["head by head", "heads together"])
+@pytest.mark.parametrize(("family", "architecture"), [("adapt", "roberta"), ("generator", "gpt2"), ("planner", "qwen2")])
+def test_under_the_same_dropout_the_gradients_of_several_passes_equal_the_stock_ones(
+    arguments, monkeypatch, kernels, family, architecture, rows_for_onednn
+):
+    """Stock attention draws for a whole row at once, so the row is one block, with no spare keys."""
+    monkeypatch.setattr(dropout, "draw_kept", draw_as_torch_does)
+    monkeypatch.setattr(blockwise, "_ROWS_FOR_ONEDNN", rows_for_onednn)
+    monkeypatch.setattr(blockwise, "BLOCK_TOKENS", 10**6)
+    monkeypatch.setattr("headway.models.kernels.attention.tree_mask.KEY_MULTIPLE", 1)
+    settings = ["--model.dropout=0.2", "--data.batch_tokens=400"]
+    fast, data = build(arguments, family, architecture, *settings)
+    with monkeypatch.context() as patches:
+        patches.setattr("headway.models.families.base.speed_up_layers", lambda *_: None)
+        stock, _ = build(arguments, family, architecture, *settings)
+    stock.network.load_state_dict(fast.network.state_dict())
+    step = data.step(data.all_segments("train")[:8])
+    assert len(step.batches) > 1
+
+    def loss_of(module):
+        torch.manual_seed(1)
+        losses = []
+        for batch in step.batches:
+            losses.append(module(batch.tensors)[0] / step.labels)
+            losses[-1].backward()
+        return sum(losses).item()
+
+    ours = loss_of(fast)
+    monkeypatch.setattr(TreeMask, "by_blocks", TreeMask.densely)
+    assert ours == pytest.approx(loss_of(stock), rel=1e-6)
+    assert_same_gradients(fast, stock.network)
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.1, 0.5])
+def test_dropout_drops_its_share_of_values_independently_and_follows_the_seed(rate):
+    torch.manual_seed(0)
+    first, second = (dropout.draw_kept((1001, 999), rate) == 0 for _ in range(2))
+    torch.manual_seed(0)
+    assert torch.equal(dropout.draw_kept((1001, 999), rate) == 0, first)
+    assert first.float().mean() == pytest.approx(rate, abs=0.002)
+    for both in (first & second, first[:, 1:] & first[:, :-1]):
+        assert both.float().mean() == pytest.approx(rate**2, abs=0.002)
 
 
 @pytest.mark.parametrize(("family", "architecture"), [("planner", "qwen2"), ("generator", "gpt2")])

@@ -23,7 +23,7 @@ from headway.datamodules.schema import Message
 from headway.models.encoders.ngrams import BUCKETS_PER_ROLE, ROLES, Tfidf, count_ngrams
 from headway.models.encoders.quantities import amounts_in, magnitudes, numbers_in
 from headway.models.forecast.block_ridge import block_ridges
-from headway.models.kernels.first_token import keep_first_token
+from headway.models.kernels.attention.encoder import keep_first_token
 from headway.models.loading.for_inference import prepare_for_inference
 from headway.models.scorers.cluster_search import Stages, choices
 from headway.models.scorers.state_space import Whitening
