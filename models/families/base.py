@@ -18,8 +18,8 @@ from headway.datamodules.batching.steps import MicroBatch, Step, Tensors
 from headway.datamodules.families.base import DialogueData
 from headway.models.families.masked_mean import MaskedMean
 from headway.models.kernels.availability import avoid_cudnn_attention, fast_paths_available, takes_gpu_path
-from headway.models.kernels.compiled_layers import BREAK_EVEN_WORK
-from headway.models.kernels.replayed_training import ReplayedLoss, has_room_for_graphs
+from headway.models.kernels.gpu.compiled_layers import BREAK_EVEN_WORK
+from headway.models.kernels.gpu.replayed_training import ReplayedLoss, has_room_for_graphs
 from headway.models.loading.for_training import (
     add_adapters,
     freeze_untrained,

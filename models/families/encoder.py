@@ -8,8 +8,8 @@ from headway.core.errors import HeadwayError
 from headway.datamodules.batching.fixed_shapes import pad_rows
 from headway.datamodules.batching.steps import Tensors
 from headway.models.families.base import DialogueModule
-from headway.models.kernels.availability import takes_gpu_path
 from headway.models.kernels.attention.encoder import has_plain_bert_layers, keep_first_token
+from headway.models.kernels.availability import takes_gpu_path
 from headway.models.settings import ModelSettings, OptimizerSettings
 
 

@@ -8,12 +8,12 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from headway.core.errors import HeadwayError
 from headway.models.architectures import architecture_of, language_model_of
-from headway.models.kernels.compiled_layers import compile_if_possible, keep_compiled_code
+from headway.models.kernels.attention.encoder import accelerate_attention
+from headway.models.kernels.dropout import accelerate_dropout
+from headway.models.kernels.gpu.compiled_layers import compile_if_possible, keep_compiled_code
 from headway.models.kernels.lean_layers import fuse_layers, recompute_gated_mlps
 from headway.models.kernels.linear import accelerate_linear_layers
 from headway.models.kernels.lora import accelerate_lora_layers
-from headway.models.kernels.dropout import accelerate_dropout
-from headway.models.kernels.attention.encoder import accelerate_attention
 from headway.models.settings import ModelSettings
 
 if TYPE_CHECKING:

@@ -12,8 +12,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from headway.models.kernels import availability, cuda_graphs, self_check, vocabulary_loss
+from headway.models.kernels import availability, self_check, vocabulary_loss
 from headway.models.kernels.attention import flash
+from headway.models.kernels.gpu import cuda_graphs
 
 aten = torch.ops.aten
 # On a GPU, each of these makes the host wait for the device.

@@ -19,7 +19,7 @@ from headway.models.decoding.token_tree import TokenTree
 from headway.models.kernels.attention.hook import tree_inputs
 from headway.models.kernels.attention.masked import AttentionOptions, additive_mask, folded_attention
 from headway.models.kernels.availability import free_memory
-from headway.models.kernels.cuda_graphs import Graphs, Outputs, Tensors
+from headway.models.kernels.gpu.cuda_graphs import Graphs, Outputs, Tensors
 from headway.models.kernels.self_check import compute_dtype
 
 MEMORY_SHARE = 0.4  # Of what is free once the model is loaded. The rest is for activations and for other models.

@@ -120,7 +120,9 @@ def test_masked_lm_loss_and_gradients_equal_the_stock_ones(arguments, tmp_path, 
 
 
 @pytest.mark.parametrize("rows_for_onednn", [1, 10**6], ids=["head by head", "heads together"])
-@pytest.mark.parametrize(("family", "architecture"), [("adapt", "roberta"), ("generator", "gpt2"), ("planner", "qwen2")])
+@pytest.mark.parametrize(
+    ("family", "architecture"), [("adapt", "roberta"), ("generator", "gpt2"), ("planner", "qwen2")]
+)
 def test_under_the_same_dropout_the_gradients_of_several_passes_equal_the_stock_ones(
     arguments, monkeypatch, kernels, family, architecture, rows_for_onednn
 ):

@@ -9,10 +9,11 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from headway.datamodules.batching.fixed_shapes import branches_of, pad_tree
 from headway.datamodules.batching.segments import Segment
 from headway.datamodules.batching.tree import Example, build_tree, join_trees
-from headway.models.kernels import availability, compiled_layers
+from headway.models.kernels import availability
 from headway.models.kernels.attention import flash
 from headway.models.kernels.attention.masked import AttentionOptions
 from headway.models.kernels.attention.tree_mask import TreeMask
+from headway.models.kernels.gpu import compiled_layers
 from headway.models.scoring import load_scorer
 from headway.train.assembly import assemble, gpu_tokens
 from headway.train.config.recipe import load_recipe

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import FunctionCtx
 
-from headway.models.kernels.cuda_graphs import Graphs, Outputs, Tensors
+from headway.models.kernels.gpu.cuda_graphs import Graphs, Outputs, Tensors
 from headway.models.kernels.self_check import compute_dtype
 
 
