@@ -212,7 +212,8 @@ class Message(Record):
         return self.role == "assistant" and bool(self.tool_calls or self.reasoning) and not self.content.strip()
 
 
-SILENCE = Message(role="assistant", content="")  # What a model reads of a dialogue in which nothing is said yet.
+# A model reads this in place of a dialogue in which nothing is said yet.
+BLANK_MESSAGE = Message(role="assistant", content="")
 
 
 class Briefs(Record):
@@ -347,7 +348,7 @@ def speech_only(dialogue: Dialogue) -> Dialogue:
     messages = on_stage(dialogue.messages)
     if len(messages) == len(dialogue.messages):
         return dialogue
-    return dialogue.model_copy(update={"messages": messages or [SILENCE]})
+    return dialogue.model_copy(update={"messages": messages or [BLANK_MESSAGE]})
 
 
 def turns(messages: Iterable[Message]) -> list[Message]:

@@ -11,7 +11,7 @@ from headway.agents.backends.base import StepFailure
 from headway.agents.backends.models_thread import computing_here
 from headway.agents.settings import Rules
 from headway.core.files import short_hash
-from headway.datamodules.schema import OTHER_SIDE, SIDES, SILENCE, Briefs, Dialogue, Message, Side
+from headway.datamodules.schema import BLANK_MESSAGE, OTHER_SIDE, SIDES, Briefs, Dialogue, Message, Side
 
 if TYPE_CHECKING:
     from headway.models.decoding.search import Sample
@@ -229,7 +229,7 @@ class Played:
             id=scenario.id,
             goal=scenario.goals.get("assistant"),
             briefs=scenario.briefs if any(map(scenario.briefs.of, SIDES)) else None,
-            messages=self.messages or [SILENCE],
+            messages=self.messages or [BLANK_MESSAGE],
             attributes={**self.figures},
         )
 

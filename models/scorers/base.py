@@ -9,7 +9,7 @@ import numpy as np
 
 from headway.core.errors import HeadwayError
 from headway.datamodules.privacy.masker import Masker
-from headway.datamodules.schema import SILENCE, Dialogue, Message, on_stage
+from headway.datamodules.schema import BLANK_MESSAGE, Dialogue, Message, on_stage
 
 if TYPE_CHECKING:  # These need scikit-learn, which a command should not wait for before it has checked its arguments.
     from headway.models.forecast.forecaster import Forecast, Forecaster, ForecastPast
@@ -227,7 +227,7 @@ class Scorer:
     def _speeches(self, histories: Sequence[History], starts: Sequence[Bookmark]) -> list[History]:
         """Return what the model reads of each history, which is never nothing."""
         masked = (self._masked(history, start) for history, start in zip(histories, starts, strict=True))
-        return [on_stage(messages) or [SILENCE] for messages, _ in masked]
+        return [on_stage(messages) or [BLANK_MESSAGE] for messages, _ in masked]
 
     def _last_rows(self, speeches: Sequence[History], starts: Sequence[Bookmark]) -> list[Trace]:
         pasts = [start.model for start in starts]
@@ -235,8 +235,8 @@ class Scorer:
 
     def _silence(self, forecaster: Forecaster | None) -> Reading:
         """Return the row that stands for the time before anything is said."""
-        (trace,) = self._last_rows([[SILENCE]], [_START])
-        return Reading(trace, forecaster.read([SILENCE], trace.evidence)[0] if forecaster else None)
+        (trace,) = self._last_rows([[BLANK_MESSAGE]], [_START])
+        return Reading(trace, forecaster.read([BLANK_MESSAGE], trace.evidence)[0] if forecaster else None)
 
     def _follow(
         self, histories: Sequence[History], bookmarks: Sequence[Bookmark], forecaster: Forecaster | None
