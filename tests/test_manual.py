@@ -7,7 +7,8 @@
 | `python` | run, on a page that has commands. |
 | `text`, `py` or anything else | not run. |
 
-A block that follows a sentence such as "Write `mine.yaml`:" is written to that file.
+A block that follows the words "write `mine.yaml`:" is written to that file. `MODEL` in a command
+stands for a mock endpoint. A run that a page uses without training it is supplied, if `supply_runs` lists it.
 """
 
 import io
@@ -44,6 +45,7 @@ _BRIEF_COMMAND = {
     "serve": ["--port=0"],
 }
 _BRIEF_FAMILY = {
+    "intent": ["--data.threshold=0.5"],
     "planner": ["--data.generated_plans=0"],
     "clusters": ["--clusters.k=3", "--clusters.recency=0"],
     "reinforce": [
@@ -134,37 +136,12 @@ def help_desk_chats(tmp_path_factory):
 
 
 @pytest.fixture
-def fill_in(endpoint, runs, frozen):
-    """A function that replaces the names in capitals, and other people's endpoints, in a block of commands."""
-    made = {
-        "MODEL": lambda: endpoint.model,
-        "G": lambda: runs("generator"),
-        "P": lambda: frozen("best"),
-        "P2": lambda: runs("progression"),
-        "I": lambda: runs("intent"),
-        "RUN": lambda: runs("planner"),
-        "CORPUS": lambda: "sample",
-        "RECIPE": lambda: "intent/small",
-    }
-
-    def replace(found):
-        return str(made[found[0]]() if found[0] in made else endpoint.model)
-
-    def fill_in(text):
-        text = text.replace("--data DIR", "--data data/p4g").replace("evaluate MODEL", "evaluate P")
-        return re.sub(rf"(?<=[ :])({'|'.join(made)}|\S+@https://\S+)(?=\s)", replace, text)
-
-    return fill_in
-
-
-@pytest.fixture
 def supply_runs(runs, frozen):
     """A function that supplies the runs that a command or an example names, if another page trains them."""
     made = {
         "checkpoints/generator/small": lambda: runs("generator"),
         "checkpoints/progression/best": lambda: frozen("best"),
         "checkpoints/progression/small": lambda: runs("progression"),
-        "checkpoints/intent/small": lambda: runs("intent"),
         "checkpoints/planner/small": lambda: runs("planner"),
     }
 
@@ -181,14 +158,14 @@ def has_commands(page):
 
 
 @pytest.mark.parametrize("page", list(filter(has_commands, PAGES)), ids=lambda page: page.stem)
-def test_its_commands_run(page, tiny, sample, cards, fill_in, supply_runs, tmp_path, monkeypatch, request):
+def test_its_commands_run(page, tiny, sample, cards, endpoint, supply_runs, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "stdin", io.StringIO())
     monkeypatch.setattr("headway.apps.server.serve", list_models)
     furnish(tmp_path, tiny, sample, cards)
     if re.search(r"chats\.csv|helpdesk\.py", "".join(block.text for block in blocks(page) if not block.language)):
         furnish_help_desk(tmp_path, request.getfixturevalue("help_desk_chats"))
-    for name in ("p4g", "esconv", "books", "deal", "extes", "augesc", "serveforemo"):
+    for name in ("p4g", "esconv", "books", "deal"):
         link(tmp_path / "data" / name, sample)
 
     printed = None
@@ -203,7 +180,9 @@ def test_its_commands_run(page, tiny, sample, cards, fill_in, supply_runs, tmp_p
         if block.language == "python":
             supply_runs(block.text)
             exec(block.text, {})
-        for words in commands(fill_in(block.text)) if not block.language else ():
+        if block.language:
+            continue
+        for words in commands(re.sub(r"\bMODEL\b", endpoint.model, block.text)):
             supply_runs(" ".join(words))
             printed = run(without_launcher(words))
 

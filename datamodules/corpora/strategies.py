@@ -1,4 +1,4 @@
-"""How the corpora's human strategy labels map to DyCoP's seven dialogue acts. docs/data/data.md has the same table."""
+"""How the corpora's human strategy labels map to DyCoP's seven acts. docs/data/corpora.md has the same table."""
 
 from itertools import chain
 

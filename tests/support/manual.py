@@ -27,7 +27,7 @@ SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 class Block(NamedTuple):
-    """A fenced block. If the sentence before it ends as in "Write `mine.yaml`:", it is the text of that `file`."""
+    """A fenced block. If the sentence before it ends in "write `NAME`:", it is the text of that `file`."""
 
     file: str
     language: str
@@ -35,7 +35,7 @@ class Block(NamedTuple):
 
 
 def blocks(page):
-    pattern = r"(?:`([\w-]+\.\w+)`:\n\n)?^```(\w*)\n(.*?)^```"
+    pattern = r"(?:[Ww]rite\s`([\w-]+\.\w+)`:\n\n)?^```(\w*)\n(.*?)^```"
     return [Block(*found) for found in re.findall(pattern, page.read_text(), re.MULTILINE | re.DOTALL)]
 
 

@@ -87,7 +87,7 @@ def test_esconv_reads_alike_in_all_three_spellings(tmp_path):
 
 
 def test_the_docs_give_the_whole_strategy_mapping():
-    rows = re.findall(r"^\| `(\w+_\w+)` \|(.*)\|(.*)\|$", (ROOT / "docs/data/data.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+_\w+)` \|(.*)\|(.*)\|$", (ROOT / "docs/data/corpora.md").read_text(), re.MULTILINE)
     for column, mapping in ((1, strategies.ESCONV), (2, strategies.P4G)):
         documented = {row[0]: row[column].strip().split(", ") for row in rows if row[column].strip()}
         marked = {
