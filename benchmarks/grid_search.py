@@ -1,15 +1,17 @@
 """A slice of the unsupervised grid search, against a scikit-learn and UMAP refit for each setting."""
 
 import json
+import tempfile
+import time
 import warnings
 from dataclasses import asdict
+from unittest.mock import patch
 
 import numpy as np
 
 from headway.train.config.recipe import load_recipe
 
-from timing import Row, in_child
-from training import train
+from timing import Row, counted, in_child
 
 RECIPE = "progression/unsupervised-search"
 # As in the whole grid, most settings reduce with UMAP. All the options of k-means are searched.
@@ -17,6 +19,9 @@ SLICES = {
     "small": {"recency": [0.7], "dimensions": [16], "normalize": [True], "k": [6, 13, 24]},
     "large": {"recency": [1.1], "dimensions": [32, None], "normalize": [True, False], "k": [4, 9, 17, 28]},
 }
+TOY_SLICE = {"recency": [0.7], "dimensions": [4], "normalize": [True], "k": [3]}
+SIDES = ("search", "command", "refit_each")
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def _inputs(overrides):
@@ -38,11 +43,36 @@ def _inputs(overrides):
 
 
 def search(watch, overrides):
+    """Return each setting's MAE."""
     from headway.models.scorers.cluster_search import Stages, search_grid
 
     train, values, held, actual, settings = _inputs(overrides)
     with watch:
-        return [found["mae"] for found in search_grid(Stages(train, values, held, 0), settings, actual).values()]
+        scores = search_grid(Stages(train, values, held, 0), settings, actual)
+    return [found["mae"] for found in scores.values()]
+
+
+def command(watch, overrides):
+    """Time the search within `headway train`, and return the seconds of what follows it, which the peer leaves out.
+
+    That is a fit of the chosen setting on more dialogues, five more to calibrate it, the forecast and saving.
+    """
+    from headway.cli.main import main
+    from headway.models.scorers import cluster_search
+
+    _inputs(overrides)
+    search_grid = cluster_search.search_grid
+    ended = []
+
+    def timed_search(*arguments):
+        with watch:
+            scores = search_grid(*arguments)
+        ended.append(time.perf_counter())
+        return scores
+
+    with patch.object(cluster_search, "search_grid", timed_search), tempfile.TemporaryDirectory() as folder:
+        main(["train", RECIPE, *overrides, f"--output={folder}"])
+    return time.perf_counter() - ended[0]
 
 
 def _refit(train, values, held, actual, *, recency, dimensions, normalize, k, distance, **options):
@@ -78,28 +108,20 @@ def refit_each(watch, overrides):
 
 
 def rows(_, inputs, size):
-    def overrides(grid):
-        lists = [f"--clusters.{name}={json.dumps(values)}" for name, values in grid.items()]
-        common = ["--clusters.method=kmeans", "--trainer.limit_test_batches=0"]
-        return [f"--data.path={inputs.corpus('p4g')}", *common, *lists]
-
-    words = overrides(SLICES[size])
-    api, peer = (in_child(f"grid_search.{side}", overrides=words) for side in ("search", "refit_each"))
-    if (error := np.abs(np.subtract(api.result, peer.result)).max()) > 1e-4:
-        raise SystemExit(f"The settings' scores differ by {error}.")
-    idle = train(
-        RECIPE, *overrides(SLICES["small"] | {"k": [2]}), "--data.max_dialogues=30", "--data.max_eval_dialogues=3"
-    )
-    cli = train(RECIPE, *words)
-    cli = cli.of_work(cli.seconds - idle.seconds)  # loading the encoder and compiling UMAP are start-up
-    return [
-        Row(
-            "grid search",
-            f"{len(api.result)} settings",
-            10,
-            peer,
-            api,
-            cli,
-            f"MAE within {error:.0e}" if error else "MAE equal",
-        )
+    grid = TOY_SLICE if inputs.toy else SLICES[size]
+    overrides = [
+        f"--data.path={inputs.corpus('p4g')}",
+        f"--model.pretrained={inputs.embedder if inputs.toy else EMBEDDER}",
+        "--trainer.limit_test_batches=0",
+        "--clusters.method=kmeans",
+        *(f"--clusters.{name}={json.dumps(values)}" for name, values in grid.items()),
     ]
+    api, cli, peer = (in_child(f"grid_search.{side}", overrides=overrides) for side in SIDES)
+    error = np.abs(np.subtract(api.result, peer.result)).max()
+    if error > 1e-4:
+        raise RuntimeError(f"The settings' scores differ by {error}.")
+    notes = [
+        f"MAE within {error:.0e}" if error else "MAE equal",
+        f"the command then refits and calibrates for {cli.result:.1f} s",
+    ]
+    return [Row("grid search", counted(len(peer.result), "setting"), 10, peer, api, cli, "; ".join(notes))]

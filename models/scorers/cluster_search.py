@@ -1,10 +1,12 @@
 """Fitting the unsupervised model by grid search: algorithm 1 and appendix F of the progression paper."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import lru_cache
-from itertools import product
+from itertools import groupby, product
+from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +31,7 @@ from headway.models.scorers.state_space import (
     Whitening,
     pool,
     pool_prefixes,
+    umap_is_thread_safe,
 )
 from headway.models.settings import ClusterGrid, FrozenSettings
 
@@ -188,6 +191,18 @@ class Stages:
         states = self._projected(key.reduction, key.unit_length).validation
         return relate_to_clusters(clusters, states, distance)
 
+    def fit_layouts(self, upcoming: Sequence[Hyperparameters]) -> None:
+        """Fit at once the UMAP layouts that these points of the grid will need. A seeded fit uses only one core."""
+        reductions = {_ClusteringKey.of(choice).reduction for choice in upcoming}
+        layouts = [key for key in reductions if key.metric]
+        if len(layouts) != _CACHED_RESULTS or not umap_is_thread_safe():
+            return
+        for key in layouts:
+            self._pooled(key.recency)
+        # The filters for warnings belong to the process, and two threads would restore each other's.
+        with warnings.catch_warnings(action="ignore"), suppress(Unclusterable), ThreadPool(len(layouts)) as threads:
+            threads.map(self._reduction, layouts)
+
     def fitted(self, choice: Hyperparameters) -> tuple[AnyReduction | None, Clusters]:
         """Return the reduction and the clusters at this point of the grid, or raise `Unclusterable`."""
         key = _ClusteringKey.of(choice)
@@ -210,6 +225,14 @@ class Stages:
         return np.split(values, ends[:-1])
 
 
+def _with_layouts(stages: Stages, candidates: Sequence[Hyperparameters]) -> Iterator[Hyperparameters]:
+    """Yield the candidates. Neighbours that share a pooling and a size have their layouts fitted first."""
+    for _, run in groupby(candidates, key=lambda choice: (choice.recency, choice.dimensions, choice.whiten)):
+        upcoming = list(run)
+        stages.fit_layouts(upcoming)
+        yield from upcoming
+
+
 def search_grid(
     stages: Stages, candidates: Sequence[Hyperparameters], actual: np.ndarray
 ) -> dict[Hyperparameters, dict[str, float]]:
@@ -218,7 +241,8 @@ def search_grid(
     A candidate that gives no clusters is left out. If none gives any, the last one's error is raised.
     """
     scores = {}
-    for choice in progress_bar(candidates, desc="searching", unit="setting"):
+    ready = _with_layouts(stages, candidates)
+    for choice in progress_bar(ready, total=len(candidates), desc="searching", unit="setting"):
         try:
             scores[choice] = curve_scores(stages.validation_curves(choice), actual)
         except Unclusterable:

@@ -1,10 +1,11 @@
 """The global dialogue state space: pooling, reduction and clustering, from section 3.1.1 of the progression paper."""
 
 import warnings
+from functools import lru_cache
+from types import ModuleType
 
 import numpy as np
 from scipy.special import softmax
-from scipy.stats import trim_mean
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
@@ -30,13 +31,37 @@ def pool(utterances: np.ndarray, recency: float) -> np.ndarray:
     Returns:
         [embedding size] The weighted mean.
     """
-    weights = softmax(np.linspace(0, recency, len(utterances), dtype=np.float32))
-    return weights @ utterances
+    return _pooling_weights(len(utterances), recency) @ utterances
+
+
+@lru_cache(maxsize=512)
+def _pooling_weights(length: int, recency: float) -> np.ndarray:
+    return softmax(np.linspace(0, recency, length, dtype=np.float32))
 
 
 def pool_prefixes(utterances: np.ndarray, recency: float, shortest: int = 1) -> np.ndarray:
     """Pool each prefix of a dialogue that has at least `shortest` messages, into [prefixes, embedding size]."""
     return np.stack([pool(utterances[:length], recency) for length in range(shortest, len(utterances) + 1)])
+
+
+def _import_umap() -> ModuleType:
+    """Import UMAP, and let its layout release Python's lock, so that two fits can run at once. Results are the same."""
+    with warnings.catch_warnings(action="ignore"):  # It warns that TensorFlow is missing.
+        umap = import_extra("umap", "maps")
+    # This is private to UMAP. If a version lacks it, or has compiled it already, the fits merely take turns.
+    epoch = getattr(umap.layouts, "_nb_optimize_layout_euclidean_single_epoch", None)
+    if epoch is not None and hasattr(epoch, "targetoptions"):
+        epoch.targetoptions["nogil"] = True
+    return umap
+
+
+def umap_is_thread_safe() -> bool:
+    """Say whether UMAP may run in several threads. Without OpenMP or TBB, Numba would abort the process."""
+    _import_umap()
+    import numba
+
+    numba.get_num_threads()  # This makes Numba choose its library for threads.
+    return numba.threading_layer() != "workqueue"
 
 
 class Reduction:
@@ -63,9 +88,9 @@ class Reduction:
         if len(points) < 4:
             raise Unclusterable(f"UMAP needs at least 4 dialogues, and there are {len(points)}.")
         with warnings.catch_warnings():
-            # UMAP warns that TensorFlow is missing, and that a seed limits it to one thread.
+            # UMAP warns that a seed limits it to one thread.
             warnings.simplefilter("ignore")
-            umap = import_extra("umap", "maps").UMAP(
+            umap = _import_umap().UMAP(
                 n_neighbors=min(NEIGHBOURS, len(points) - 1),
                 n_components=dimensions,
                 metric=metric,
@@ -112,6 +137,12 @@ class Whitening:
 AnyReduction = Reduction | Whitening
 
 
+def _trimmed_mean(values: np.ndarray) -> float:
+    """Return the mean without the lowest and the highest tenth. SciPy's own checks take far longer than this does."""
+    cut = len(values) // 10
+    return np.sort(values)[cut : len(values) - cut].mean()
+
+
 class Centroids:
     """Clusters found by k-means.
 
@@ -134,7 +165,7 @@ class Centroids:
             warnings.simplefilter("ignore", ConvergenceWarning)
             kmeans = KMeans(k, n_init=10, random_state=seed).fit(points)
         used_labels = np.unique(kmeans.labels_)
-        values = [trim_mean(targets[kmeans.labels_ == label], 0.1) for label in used_labels]
+        values = [_trimmed_mean(targets[kmeans.labels_ == label]) for label in used_labels]
         return cls(kmeans.cluster_centers_[used_labels], np.array(values))
 
     def assign(self, points: np.ndarray) -> np.ndarray:
