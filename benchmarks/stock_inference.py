@@ -84,7 +84,9 @@ class StockPlanner:
 
 @torch.inference_mode()
 def curves(watch, model, dialogues):
-    score, histories = _scorer(model), [dialogue.messages for dialogue in read_dialogues(Path(dialogues))]
+    """Time the score after each message, with one call for each, and return the scores."""
+    score = _scorer(model)
+    histories = [dialogue.messages for dialogue in read_dialogues(Path(dialogues))]
     with watch:
         return [score([history[: end + 1]])[0] for history in histories for end in range(len(history))]
 
@@ -100,7 +102,7 @@ def decision(watch, generator, progression, dialogues, context_tokens, lookahead
 
 @torch.inference_mode()
 def requests(watch, model, asked, lookup=None):
-    """Each prompt, continued by so many tokens. `lookup` is how many to guess from the prompt."""
+    """Time continuing each prompt by so many tokens. `lookup` is how many to guess from the prompt."""
     network = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     options = {"do_sample": True, "temperature": 0.7, "prompt_lookup_num_tokens": lookup}
     network.generation_config.eos_token_id = None  # so that each answer has its length

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     import torch
 
 _C_LIBRARY = ctypes.CDLL(None)
+_M_TRIM_THRESHOLD = -1  # These two are the numbers of glibc's options.
+_M_MMAP_THRESHOLD = -3
+_LARGEST_HEAP_BLOCK = 32 * 2**20  # glibc raises its threshold as far as this by itself, as large blocks are freed.
+_KEPT_BYTES = 128 * 2**20
 
 
 def tune_allocation() -> None:
@@ -23,6 +27,16 @@ def tune_allocation() -> None:
     # These caches keep a kernel for each shape of matrix product, and the shapes keep changing.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "256")
+
+
+def keep_freed_blocks() -> None:
+    """Have glibc keep some freed memory for the next tensors, unless the user has tuned it.
+
+    Otherwise each pass of a decoder gives its largest tensors back, and the next pass faults their pages in again.
+    """
+    if hasattr(_C_LIBRARY, "malloc_trim") and not any(name.startswith("MALLOC_") for name in os.environ):
+        _C_LIBRARY.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
+        _C_LIBRARY.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
 
 
 def release_free_memory() -> None:

@@ -82,6 +82,11 @@ def architecture_of(config: PreTrainedConfig) -> Architecture:
     return ARCHITECTURES.get(text_config.model_type, _UNLISTED)
 
 
+def has_llama_layers(config: PreTrainedConfig) -> bool:
+    """Say whether a model's layers are Llama's, apart from any biases and sliding windows."""
+    return config.model_type in ("llama", "mistral", "qwen2") and config.hidden_act == "silu"
+
+
 def language_model_of(network: PreTrainedModel) -> nn.Module:
     """Return the body of a model, without its head or any towers for images and sound."""
     is_multimodal = network.config.get_text_config() is not network.config

@@ -90,17 +90,18 @@ def advance_searches(searches: Sequence[Search], log_probs: np.ndarray, tokens: 
     """Advance each search by a token.
 
     Args:
-        log_probs: [live hypothesis of any search, candidate], with each row's likeliest candidate first.
+        log_probs: [leaf of any search, candidate], with each row's likeliest candidate first.
         tokens: The candidates' ids, in the same shape.
     """
-    groups: dict[tuple[float, ...], tuple[list[Search], list[int]]] = {}
-    row = 0
+    groups: dict[tuple[float, ...], tuple[list[Search], list[list[int]]]] = {}
+    start = 0
     for search in searches:
-        members, first_rows = groups.setdefault((len(search.live), *search.sampling.way_of_drawing), ([], []))
+        leaves = search.leaves
+        row_of = {node: row for row, node in enumerate(leaves, start)}
+        start += len(leaves)
+        members, rows = groups.setdefault((len(search.live), *search.sampling.way_of_drawing), ([], []))
         members.append(search)
-        first_rows.append(row)
-        row += len(search.live)
-    for members, first_rows in groups.values():
-        rows = np.add.outer(first_rows, range(len(members[0].live)))
-        width = candidates_needed(members[0].sampling)
-        _advance_group(members, log_probs[rows, :width].astype(float), tokens[rows, :width], stop)
+        rows.append([row_of[hypothesis.node] for hypothesis in search.live])
+    for members, rows in groups.values():
+        own = np.s_[np.array(rows), : candidates_needed(members[0].sampling)]
+        _advance_group(members, log_probs[own].astype(float), tokens[own], stop)

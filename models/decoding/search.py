@@ -8,7 +8,9 @@ import numpy as np
 from headway.models.decoding.token_tree import Node, TokenTree
 from headway.models.settings import Sampling
 
-_GUESS_RUNS = (6, 3, 2)  # How many of the last tokens must match earlier ones. The longest is tried first.
+# How many of the last tokens match earlier ones, and then how long a guess is, in spare rows of its pass. After a long
+# match a guess is mostly right, and worth more rows than are free. After one token it is mostly wrong.
+_GUESS_SHARES = {12: 2.0, 6: 1.0, 3: 1.0, 2: 1.0, 1: 0.4}
 
 
 class Constraint(Protocol):
@@ -121,6 +123,11 @@ class Search:
         return len(self.live[0].text) - self._prompt_length
 
     @property
+    def leaves(self) -> list[Node]:
+        """The nodes after which it needs scores. Sampled beams can be equal, as all are at the start, and share one."""
+        return list(dict.fromkeys([hypothesis.node for hypothesis in self.live]))
+
+    @property
     def tokens(self) -> list[int]:
         """The best hypothesis so far, or the result without its stop token. It is empty if the search was given up."""
         hypotheses = self.live or self.finished
@@ -137,17 +144,17 @@ class Search:
         """Whether it may take several tokens a pass. Where a halted search stops must not depend on the batch."""
         return bool(self.live) and self.sampling.beams == 1 and not self.halt
 
-    def guess(self, most: int) -> list[Node]:
+    def guess(self, spare_rows: int) -> list[Node]:
         """Return a path of tokens that may come next: those that followed the same last tokens earlier in the text."""
-        if not (most and self.can_guess and self.length):
+        if not (spare_rows and self.can_guess and self.length):
             return []
         _, text, node = self.live[0]
-        most = min(most, self.sampling.max_tokens - self.length - 1)
         path = []
-        for run in _GUESS_RUNS:
+        for run, share in _GUESS_SHARES.items():
             found = text.rfind(text[-run:], 0, -1)
             if found >= 0:
-                for token in text[found + run : found + run + most]:
+                count = min(int(share * spare_rows), self.sampling.max_tokens - self.length - 1)
+                for token in text[found + run : found + run + count]:
                     node = self.tree.grow(node, [ord(token)])
                     path.append(node)
                 break

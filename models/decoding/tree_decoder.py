@@ -130,11 +130,11 @@ class TreeDecoder:
         partly_read = {search: node for search in searches if (node := self._end_of_next_part(search))}
         searches = [search for search in searches if search not in partly_read]
         searches.sort(key=lambda search: not search.sampling.is_exact)
-        leaves = [(search.tree, hypothesis.node) for search in searches for hypothesis in search.live]
+        leaves = [(search.tree, node) for search in searches for node in search.leaves]
         guesses = []
         if self.reader.takes_guesses and len(leaves) < _FREE_ROWS and not partly_read:
-            most = (_FREE_ROWS - len(leaves)) // len(searches)
-            guesses = [(search.tree, node) for search in searches for node in search.guess(most)]
+            spare_rows = (_FREE_ROWS - len(leaves)) // len(searches)
+            guesses = [(search.tree, node) for search in searches for node in search.guess(spare_rows)]
 
         log_probs = self.logits(leaves + guesses + [(search.tree, node) for search, node in partly_read.items()])
         torch.log_softmax(log_probs, -1, out=log_probs)

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 from headway.models.decoding.drawing import candidates_needed
 from headway.models.decoding.search import Search
 
-_BLOCK = 64  # The vocabulary is searched in blocks of so many tokens.
+_BLOCK = 12  # The vocabulary is searched in blocks of so many tokens.
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,13 @@ def vocabulary_of(
 def _largest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Return each row's `topk`. It lies in the blocks with the largest maxima, and those are far quicker to find."""
     rows, width = scores.shape
-    if width < 4 * count * _BLOCK:
+    if width < 2 * count * _BLOCK:
         return scores.topk(min(count, width))
-    whole = width - width % _BLOCK
-    blocks = scores[:, :whole].view(rows, -1, _BLOCK).amax(2).topk(count, sorted=False).indices
-    in_blocks = blocks[..., None] * _BLOCK + torch.arange(_BLOCK, device=scores.device)
+    # A block is every `stride`th token, so that the maxima of all blocks are found side by side.
+    stride = width // _BLOCK
+    whole = stride * _BLOCK
+    _, blocks = _largest(scores[:, :whole].view(rows, _BLOCK, stride).amax(1), count)
+    in_blocks = blocks[..., None] + torch.arange(0, whole, stride, device=scores.device)
     past_blocks = torch.arange(whole, width, device=scores.device).expand(rows, -1)
     tokens = torch.cat([in_blocks.flatten(1), past_blocks], dim=1)
     best, places = scores.gather(1, tokens).topk(count)
@@ -88,7 +90,7 @@ def _restrict(log_probs: Tensor, searches: Sequence[Search], vocabulary: Vocabul
     allowed = None
     start = 0
     for search in searches:
-        own_rows = slice(start, start + len(search.live))
+        own_rows = slice(start, start + len(search.leaves))
         start = own_rows.stop
         if search.constraint:
             if allowed is None:
@@ -113,13 +115,13 @@ def _restrict(log_probs: Tensor, searches: Sequence[Search], vocabulary: Vocabul
 def likeliest_tokens(
     log_probs: Tensor, searches: Sequence[Search], vocabulary: Vocabulary
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Find the likeliest tokens that may follow each live hypothesis, with one read from the device.
+    """Find the likeliest tokens that may follow each leaf of these searches, with one read from the device.
 
     Args:
-        log_probs: [live hypothesis of any search, vocabulary], in fp32. It is changed.
+        log_probs: [leaf of any search, vocabulary], in fp32. It is changed.
 
     Returns:
-        Their log-probabilities and their ids, both [hypothesis, candidate], the likeliest first.
+        Their log-probabilities and their ids, both [leaf, candidate], the likeliest first.
     """
     _restrict(log_probs, searches, vocabulary)
     best, tokens = _largest(log_probs, max(candidates_needed(search.sampling) for search in searches))

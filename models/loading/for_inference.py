@@ -4,9 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
-from transformers.pytorch_utils import Conv1D
 
 from headway.core.errors import HeadwayError
 from headway.models.architectures import architecture_of, is_narrow
@@ -20,13 +18,10 @@ from headway.models.kernels.int8 import PRIVATE_INT8_OPERATORS, Int8Linear
 from headway.models.kernels.lean_layers import fuse_layers
 from headway.models.loading.heads import Head
 from headway.models.loading.location import Notes, locate, read_info, require_family, used_as
+from headway.models.loading.packed_layers import PackedLinear, fold_activations, replace_linear_layers
 from headway.models.loading.pretrained import load_model, load_tokenizer
 
 _PACKS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-_USUAL_ROWS = 64
-# The names of a product and of the activation after it, in GPT-2 and in BERT's family.
-_PRODUCT_THEN_ACTIVATION = (("c_fc", "act"), ("dense", "intermediate_act_fn"))
-_GELU_FORMS = {"NewGELUActivation": "tanh", "GELUActivation": "none"}
 
 
 class LoadedModel(NamedTuple):
@@ -41,49 +36,6 @@ class LoadedModel(NamedTuple):
     tokenizer: PreTrainedTokenizerFast
     info: Notes
     fast_paths: bool
-
-
-class PackedLinear(nn.Module):
-    """A linear layer whose weight is laid out once as oneDNN reads it.
-
-    With the few rows of a decoding step, laying the weight out would be most of the work.
-    """
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
-        self.offset = bias
-        self.activation: tuple[str, list[float], str] = ("none", [], "")
-
-    def forward(self, x: Tensor) -> Tensor:
-        """Take [..., input] and return [..., output]."""
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.offset, *self.activation)
-
-
-def _fold_activations(network: nn.Module) -> None:
-    """Have oneDNN apply a GELU to each part of a product while that is still in the processor's cache."""
-    for module in network.modules():
-        for product_name, activation_name in _PRODUCT_THEN_ACTIVATION:
-            layer = getattr(module, product_name, None)
-            form = _GELU_FORMS.get(type(getattr(module, activation_name, None)).__name__)
-            if form and isinstance(layer, PackedLinear):
-                layer.activation = ("gelu", [], form)
-                setattr(module, activation_name, nn.Identity())
-
-
-def _replace_linear_layers(network: PreTrainedModel, replacement: type[PackedLinear | Int8Linear]) -> None:
-    """Replace those of the body, and a vocabulary head. A classifier's small head stays as it is."""
-    head = network.get_output_embeddings()
-    # The linear layers are left out of this list, so that each one's memory is free as soon as it is replaced.
-    parents = [module for module in network.base_model.modules() if not isinstance(module, nn.Linear | Conv1D)]
-    for parent in [*parents, network]:
-        for name, layer in list(parent.named_children()):
-            if type(layer) not in (nn.Linear, Conv1D) or (parent is network and layer is not head):
-                continue
-            assert isinstance(layer, nn.Linear | Conv1D)
-            weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-            bias = None if layer.bias is None else layer.bias.detach()
-            setattr(parent, name, replacement(weight.detach().contiguous(), bias))
 
 
 def _gains_by_packing(network: PreTrainedModel) -> bool:
@@ -102,18 +54,19 @@ def prepare_for_inference(
     With `pack`, its weights are laid out for oneDNN where that is faster.
     """
     network.requires_grad_(False)
+    fast_paths = fast_paths and fast_paths_available()
     if int8:
         if not (_PACKS and network.device.type == "cpu") or missing_operators(PRIVATE_INT8_OPERATORS):
             raise HeadwayError("--int8 runs on an x86 CPU with AVX2, with PyTorch's oneDNN operators.")
-        _replace_linear_layers(network, Int8Linear)
-    if not (fast_paths and fast_paths_available()):
+        replace_linear_layers(network, Int8Linear, fast_paths)
+    if not fast_paths:
         return
     fuse_layers(network)
     if network.device.type == "cuda":
         avoid_cudnn_attention()
     if pack and not int8 and _gains_by_packing(network):
-        _replace_linear_layers(network, PackedLinear)
-        _fold_activations(network)
+        replace_linear_layers(network, PackedLinear)
+        fold_activations(network)
 
 
 def load_for_inference(

@@ -34,7 +34,7 @@ def test_requests_share_passes_and_equal_generate_one_by_one(tiny, monkeypatch):
     passes = []
 
     async def work(backend):
-        backend.decoder.network.base_model.register_forward_hook(lambda *_: passes.append(1))
+        backend.decoder.network.get_input_embeddings().register_forward_hook(lambda *_: passes.append(1))
         return await asyncio.gather(*(backend.text(prompt) for prompt in PROMPTS)), backend
 
     texts, backend = ask(tiny("qwen2"), work, temperature=0, max_tokens=8)

@@ -107,7 +107,7 @@ def test_a_token_budget_is_kept_and_goes_to_the_candidates_in_contention(runs, b
 
 def test_a_time_budget_stops_the_rollouts(runs, monkeypatch):
     planner, passes = RolloutPlanner(Generator(runs("generator"), BRIEF), Longest(), Lookahead.parse("4x1x3@2s")), []
-    planner.generator.decoder.network.base_model.register_forward_hook(lambda *_: passes.append(0.05))
+    planner.generator.decoder.network.get_input_embeddings().register_forward_hook(lambda *_: passes.append(0.05))
     monkeypatch.setattr(time, "perf_counter", lambda: sum(passes))  # a clock that only the model moves
     decision = planner.decide(chat("Hello.")["messages"])
     assert 1.7 < decision.seconds <= 2.06 and decision.candidates[0].rollouts

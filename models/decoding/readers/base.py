@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from headway.models.architectures import language_model_of, logit_cap
+from headway.models.architectures import logit_cap
 from headway.models.decoding.token_tree import Leaf, Node, TokenTree, by_tree
 from headway.models.kernels.attention.hook import register
 
@@ -62,7 +62,6 @@ class TreeReader(Reader):
     def __init__(self, network: PreTrainedModel) -> None:
         super().__init__(network)
         network.set_attn_implementation(register())
-        self._body = language_model_of(network)
         self._device = network.device
         self._cap = logit_cap(network.config)
 

@@ -18,9 +18,8 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from headway.models.architectures import is_narrow, sliding_window
 from headway.models.decoding.readers.base import Pass, TreeReader, Work, path_bits
-from headway.models.decoding.readers.direct_llama import DirectLlama, is_plain_llama
+from headway.models.decoding.readers.direct import body_of
 from headway.models.decoding.token_tree import Leaf, TokenTree
-from headway.models.kernels.attention.hook import tree_inputs
 from headway.models.kernels.attention.masked import AttentionOptions
 
 _PAGE = 16  # In slots.
@@ -173,7 +172,7 @@ class PagedReader(TreeReader):
     def __init__(self, network: PreTrainedModel) -> None:
         super().__init__(network)
         self._cache = _PagedCache()
-        self._direct = DirectLlama(network) if is_plain_llama(network) else None
+        self._body = body_of(network)
 
     def passes(self, leaves: Work) -> Iterator[Pass]:
         """Read these leaves and their unread ancestors."""
@@ -185,11 +184,7 @@ class PagedReader(TreeReader):
     def _read(self, tokens: Sequence[Leaf]) -> Pass:
         attention = _ListAttention(self._cache, tokens)
         ids = self._indices([node.token for _, node in tokens])
-        depths = torch.from_numpy(attention.depths)
-        if self._direct:
-            states = self._direct(ids, depths, attention)
-        else:
-            states = self._body(**tree_inputs(ids[None], depths[None], attention)).last_hidden_state[0]
+        states = self._body(ids, torch.from_numpy(attention.depths), attention)
         for tree, node in tokens:
             node.read_in = tree.generation
         return Pass(states, {node: index for index, (_, node) in enumerate(tokens)})

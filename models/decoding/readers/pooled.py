@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from headway.models.architectures import language_model_of
 from headway.models.decoding.readers.base import Pass, TreeReader, Work, path_bits
 from headway.models.decoding.readers.pool import CachePool, power_of_two
 from headway.models.decoding.token_tree import TokenTree
@@ -96,6 +97,7 @@ class PooledReader(TreeReader):
 
     def __init__(self, network: PreTrainedModel) -> None:
         super().__init__(network)
+        self._body = language_model_of(network)
         self.graphs = Graphs("decoding", self._device, compute_dtype(next(network.parameters())))
         self.pool = CachePool(self._device, int(MEMORY_SHARE * free_memory(self._device)), self.graphs.clear)
 

@@ -8,37 +8,38 @@ from torch.nn.functional import embedding_bag
 
 
 class SparseAttention:
-    """The attention of one decoding pass.
+    """The attention of one decoding pass, for all its layers of one shape.
 
     Args:
         mask: [query, slot], additive.
         most: No row of the mask lets more slots through than this.
+        heads: How many heads the queries have.
+        cache_shape: That of a layer's keys, [1, key head, slot, channel].
+        scale: Multiplies the products of queries and keys.
     """
 
-    def __init__(self, mask: Tensor, most: int) -> None:
+    def __init__(self, mask: Tensor, most: int, heads: int, cache_shape: torch.Size, scale: float) -> None:
+        _, key_heads, capacity, _ = cache_shape
         # A row that sees fewer slots is filled up with masked ones.
-        self._slots = mask.topk(most, sorted=False).indices.sort().values
-        self._mask = mask.gather(1, self._slots)
-        self._pairs: dict[tuple[int, ...], Tensor] = {}  # Layers of one shape share these.
+        slots = mask.topk(most, sorted=False).indices.sort().values
+        self._mask = mask.gather(1, slots)
+        self._scale = scale
 
-    def _pair_up(self, heads: int, key_heads: int, capacity: int) -> Tensor:
-        """Return the scores to compute, as a sparse matrix [head and query, key head and slot]."""
         starts = torch.arange(key_heads).repeat_interleave(heads // key_heads) * capacity
-        columns = (starts[:, None, None] + self._slots).flatten()
-        rows = torch.arange(0, len(columns) + 1, self._slots.shape[1])
-        size = (len(rows) - 1, key_heads * capacity)
+        self._seen = (starts[:, None, None] + slots).flatten(0, 1)  # [head and query, place among all heads' slots]
+        columns = self._seen.flatten()
+        rows = torch.arange(0, len(columns) + 1, most)
+        size = (len(self._seen), key_heads * capacity)
         with warnings.catch_warnings(action="ignore"):  # PyTorch warns that the layout is in beta.
-            return torch.sparse_csr_tensor(rows, columns, torch.zeros(len(columns)), size, check_invariants=False)
+            scores = torch.zeros(len(columns))
+            self._pairs = torch.sparse_csr_tensor(rows, columns, scores, size, check_invariants=False)
 
-    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
-        """Take [head, query, channel] and the whole cache, [key head, slot, channel]. Return [query, head, channel]."""
-        shape = (len(query), *keys.shape[:2])
-        if shape not in self._pairs:
-            self._pairs[shape] = self._pair_up(*shape)
-        pairs = self._pairs[shape]
-        torch.sparse.sampled_addmm(pairs, query.flatten(0, 1), keys.flatten(0, 1).T, beta=0, alpha=scale, out=pairs)
-        scores = pairs.values().view(len(query), *self._mask.shape)
+    def __call__(self, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """Take [1, head, query, channel] and a layer's whole cache. Return [1, query, head, channel]."""
+        pairs = self._pairs
+        all_keys = keys.flatten(0, 2).T
+        torch.sparse.sampled_addmm(pairs, query.flatten(0, 2), all_keys, beta=0, alpha=self._scale, out=pairs)
+        scores = pairs.values().view(-1, *self._mask.shape)
         weights = scores.add(self._mask).softmax(-1).flatten(0, 1)
-        seen = pairs.col_indices().view_as(weights)
-        output = embedding_bag(seen, values.flatten(0, 1), mode="sum", per_sample_weights=weights)
-        return output.view_as(query).transpose(0, 1)
+        output = embedding_bag(self._seen, values.flatten(0, 2), mode="sum", per_sample_weights=weights)
+        return output.view_as(query).transpose(1, 2)

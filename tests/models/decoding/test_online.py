@@ -22,15 +22,6 @@ def paged_twins(path):
     return plain, TreeDecoder(decoder.network, decoder.vocabulary, short_texts=True)
 
 
-def test_a_small_llama_is_computed_from_its_weights_with_the_stock_logits(tiny):
-    plain, decoder = twins(tiny("llama"), fast_paths=False)  # Its layers then stay plain, as a small generator's do.
-    decoder = TreeDecoder(decoder.network, decoder.vocabulary, short_texts=True)
-    calls = []
-    decoder.network.base_model.register_forward_hook(lambda *_: calls.append(1))
-    wander(plain, decoder, 0, calls=8, dialogues=4)
-    assert isinstance(decoder.reader, PagedReader) and not calls
-
-
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "sliding"])
 def test_the_paged_reader_gives_the_stock_logits_as_trees_come_and_go(tiny, architecture):
     plain, decoder = paged_twins(tiny(architecture))

@@ -13,7 +13,7 @@ from scipy import stats
 from headway.models.decoding.readers.per_tree import PerTreeReader
 from headway.models.decoding.search import Search
 from headway.models.decoding.token_tree import TokenTree
-from headway.models.decoding.vocabulary import _largest
+from headway.models.decoding.vocabulary import _BLOCK, _largest
 from headway.models.settings import DECODINGS, Sampling
 from support.decoding import PROMPTS, STOP, finish, generate, twins
 
@@ -90,11 +90,35 @@ def test_a_wide_tree_read_by_lists_of_keys_gives_the_stock_logits(tiny, monkeypa
         torch.testing.assert_close(decoder.logits(leaves), theirs, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("architecture", ["gpt2", "sliding"])
+@pytest.mark.parametrize("added", [1, 30, 140])
+def test_a_branch_that_sees_few_of_the_slots_gives_the_stock_logits(tiny, architecture, added):
+    stock, decoder = pair(tiny(architecture))
+    tree = TokenTree()
+    for path in ([*range(5, 25)], [*range(100, 300)], [*range(5, 25 + added)]):
+        tree.kept = (tree.kept, leaf := tree.grow(None, path))
+        theirs = stock(torch.tensor([path])).logits[0, -1]
+        torch.testing.assert_close(decoder.logits([(tree, leaf)])[0], theirs, atol=1e-4, rtol=1e-4)
+
+
+def test_equal_beams_share_a_row_and_draw_the_same_tokens(tiny, monkeypatch):
+    _, decoder = pair(tiny("gpt2"))
+
+    def written():
+        rows = []
+        with decoder.network.get_output_embeddings().register_forward_hook(lambda _m, x, _y: rows.append(len(x[0]))):
+            return finish(decoder, [Search(TokenTree(), prompt, DECODINGS["beam"]) for prompt in PROMPTS]), rows[0]
+
+    shared, first_rows = written()
+    monkeypatch.setattr(Search, "leaves", property(lambda search: [beam.node for beam in search.live]))
+    assert written() == (shared, 6 * first_rows)
+
+
 @pytest.mark.parametrize("width", [1000, 12_800, 50_259])
 def test_the_largest_scores_found_by_blocks_are_topks(width):
     scores = torch.randn(8, width, generator=torch.Generator().manual_seed(width))
     scores[0, -50:] += 9  # past the last whole block
-    scores[1, 64:114] += 9  # all in one block
+    scores[1, 7 :: width // _BLOCK] += 9  # a whole block
     scores[2, 60:] = -torch.inf  # as under a schema
     assert all(map(torch.equal, _largest(scores, 50), scores.topk(50)))
 
@@ -116,7 +140,7 @@ def test_guessing_saves_passes_and_changes_no_token(tiny, monkeypatch, temperatu
 
     def written():
         passes = []
-        with decoder.network.base_model.register_forward_hook(lambda *_: passes.append(1)):
+        with decoder.network.get_input_embeddings().register_forward_hook(lambda *_: passes.append(1)):
             searches = [Search(TokenTree(), prompt, sampling, constraint=FewTokens()) for prompt in PROMPTS[:together]]
             return finish(decoder, searches), [search.spent for search in searches], len(passes)
 
