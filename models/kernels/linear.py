@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
 from transformers.pytorch_utils import Conv1D
 
-from headway.models.kernels.availability import takes_gpu_path
 from headway.models.kernels.self_check import compute_dtype
 
 ONEDNN_MIN_ROWS = 32  # Below this, oneDNN's set-up costs more than it saves.
@@ -75,16 +74,8 @@ def _linear_forward(layer: nn.Linear | Conv1D, x: Tensor) -> Tensor:
     return type(layer).forward(layer, x)  # type: ignore[arg-type]
 
 
-def _embedding_forward(table: nn.Embedding, tokens: Tensor) -> Tensor:
-    """Look tokens up. If the table has a gradient already, only their rows are added to it, not a second table."""
-    adds_rows = table.weight.grad is not None and not takes_gpu_path(tokens.device)
-    return nn.functional.embedding(tokens, table.weight, table.padding_idx, sparse=adds_rows)
-
-
 def accelerate_linear_layers(network: nn.Module) -> None:
-    """Give the network's plain linear layers and embeddings the faster `forward`. A subclass computes otherwise."""
+    """Give the network's plain linear layers the faster `forward`. A subclass computes otherwise."""
     for layer in network.modules():
         if isinstance(layer, nn.Linear | Conv1D) and type(layer) in (nn.Linear, Conv1D):
             layer.forward = partial(_linear_forward, layer)  # type: ignore[method-assign]
-        elif type(layer) is nn.Embedding:
-            layer.forward = partial(_embedding_forward, layer)  # type: ignore[method-assign]

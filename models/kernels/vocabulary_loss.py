@@ -17,6 +17,7 @@ from headway.models.kernels.linear import onednn_pays, product
 from headway.models.kernels.patching import replaced
 from headway.models.kernels.policy_loss import PolicyLoss
 from headway.models.kernels.self_check import compute_dtype
+from headway.models.kernels.vocabulary_memory import Scratch, running_gradient
 
 CHUNK_LOGITS = {"cpu": 2**25, "cuda": 2**29}
 CPU_BLOCK_WEIGHTS = 2**20  # So many of the head's weights are multiplied at once.
@@ -51,17 +52,19 @@ class _LossContext(BackwardCFunction):
     """The type of what `_ChunkedLoss` keeps between its two passes."""
 
     gradients: _Gradients | None
+    scratch: Scratch
+    running: Tensor | None
 
 
 def _word_blocks(count: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def _logits(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _logits(hidden: Tensor, weight: Tensor, bias: Tensor | None, scratch: Scratch) -> Tensor:
     """Return [label, vocabulary]. oneDNN copies the weights, so it gets only as many words as stay in the cache."""
     if not onednn_pays(hidden):
         return product(hidden, weight, bias)
-    logits = hidden.new_empty(len(hidden), len(weight))
+    logits = scratch.logits(len(hidden), len(weight))
     for words in _word_blocks(len(weight), CPU_BLOCK_WEIGHTS // hidden.shape[1]):
         logits[:, words] = product(hidden, weight[words], None if bias is None else bias[words])
     return logits
@@ -98,13 +101,16 @@ class _ChunkedLoss(torch.autograd.Function):
         labels: Labels,
         cap: float | None,
         learning: bool,
+        scratch: Scratch,
+        running: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         def zeros_if_needed(tensor: Tensor | None, index: int) -> Tensor | None:
             if tensor is None or not (learning and ctx.needs_input_grad[index]):
                 return None
             return torch.zeros_like(tensor, dtype=torch.float32)
 
-        gradients = _Gradients(zeros_if_needed(hidden, 0), zeros_if_needed(weight, 1), zeros_if_needed(bias, 2))
+        for_weight = zeros_if_needed(weight, 1) if running is None else scratch.take_table(weight)
+        gradients = _Gradients(zeros_if_needed(hidden, 0), for_weight, zeros_if_needed(bias, 2))
         dtype = compute_dtype(hidden)
         hidden = hidden.to(dtype)
         weight = weight.to(dtype)
@@ -121,7 +127,7 @@ class _ChunkedLoss(torch.autograd.Function):
         for start in range(0, len(hidden), size):
             chunk = slice(start, start + size)
             tokens = labels.tokens[chunk, None]
-            logits = _logits(hidden[chunk], weight, bias)
+            logits = _logits(hidden[chunk], weight, bias, scratch)
             squashed = logits.div_(cap).tanh_() if cap else None
             if cap and squashed is not None:
                 logits = squashed * cap
@@ -154,6 +160,8 @@ class _ChunkedLoss(torch.autograd.Function):
         if labels.weights is not None:
             losses *= labels.weights
         ctx.gradients = gradients
+        ctx.scratch = scratch
+        ctx.running = running
         ctx.mark_non_differentiable(losses)
         return _total(losses, labels), losses
 
@@ -162,8 +170,12 @@ class _ChunkedLoss(torch.autograd.Function):
         gradients = ctx.gradients
         assert gradients is not None, "The gradients are scaled in place, so backward can run only once."
         ctx.gradients = None
+        if ctx.running is not None and gradients.weight is not None:
+            ctx.running.add_(gradients.weight, alpha=scale.item())
+            ctx.scratch.give_back_table(gradients.weight)
+            gradients = gradients._replace(weight=None)
         scaled = [None if gradient is None else gradient.mul_(scale) for gradient in gradients]
-        return *scaled, None, None, None
+        return *scaled, None, None, None, None, None
 
 
 def plain_loss(network: PreTrainedModel, inputs: Mapping[str, object], labels: Labels) -> tuple[Tensor, Tensor]:
@@ -191,7 +203,9 @@ def vocabulary_loss(network: PreTrainedModel, inputs: Mapping[str, object], labe
 
     def summed_loss(hidden: Tensor) -> Tensor:
         at_labels = hidden.flatten(0, 1).index_select(0, labels.sources)
-        total, losses = _ChunkedLoss.apply(at_labels, head.weight, head.bias, labels, cap, torch.is_grad_enabled())
+        learning = torch.is_grad_enabled()
+        memory = (Scratch.of(head), running_gradient(head.weight))
+        total, losses = _ChunkedLoss.apply(at_labels, head.weight, head.bias, labels, cap, learning, *memory)
         by_label.append(losses)
         return total
 

@@ -14,6 +14,7 @@ from headway.models.kernels.gpu.compiled_layers import compile_if_possible, keep
 from headway.models.kernels.lean_layers import fuse_layers, recompute_gated_mlps
 from headway.models.kernels.linear import accelerate_linear_layers
 from headway.models.kernels.lora import accelerate_lora_layers
+from headway.models.kernels.vocabulary_memory import accelerate_embeddings
 from headway.models.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -116,6 +117,7 @@ def speed_up_layers(network: PreTrainedModel, settings: ModelSettings, try_compi
         return
     accelerate_linear_layers(network)
     accelerate_lora_layers(network)
+    accelerate_embeddings(network)
     accelerate_dropout(network)
     accelerate_attention(network)
     fuse_layers(network)

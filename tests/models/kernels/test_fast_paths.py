@@ -136,6 +136,7 @@ def test_under_the_same_dropout_the_gradients_of_several_passes_equal_the_stock_
     with monkeypatch.context() as patches:
         patches.setattr("headway.models.families.base.speed_up_layers", lambda *_: None)
         stock, _ = build(arguments, family, architecture, *settings)
+    stock.fast_paths = False
     stock.network.load_state_dict(fast.network.state_dict())
     step = data.step(data.all_segments("train")[:8])
     assert len(step.batches) > 1
