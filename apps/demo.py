@@ -30,7 +30,7 @@ The customer is a script, so this shows that the parts work, and not how people 
   Talk to the trained agent:  headway chat {folder}
   Read every transcript:      {report}
   Write your own environment: start from {environment}
-  Use your own chats:         start from {pipeline}, and see docs/training/tutorial.md"""
+  Use your own chats:         start from {pipeline}, and see the manual's docs/jobs/"""
 
 
 def demo(folder: Path) -> None:
