@@ -8,7 +8,9 @@ import pytest
 import yaml
 
 from headway.apps import demo
-from support.commands import headway, read_jsonl
+from support.commands import ROOT, headway, read_jsonl
+from support.manual import blocks
+from support.manual_results import assert_shows
 
 HELPDESK = runpy.run_path(str(demo.ENVIRONMENT))
 
@@ -72,4 +74,8 @@ def test_online_training_keeps_more_of_the_demos_customers(tiny, tmp_path, monke
     plan["progression"]["model.pretrained"] = str(tiny("roberta"))
     (tmp_path / "plan.yaml").write_text(yaml.safe_dump(plan))
     monkeypatch.setattr(demo, "PIPELINE", tmp_path / "plan.yaml")
-    assert "reinforce scores higher than generator" in headway("demo", "--output", tmp_path / "out")
+    text = headway("demo", "--output", tmp_path / "out")
+    assert "reinforce scores higher than generator" in text
+    shown = next(block.text for block in blocks(ROOT / "README.md") if block.language == "output")
+    # The trained agent's own words may differ on another processor, so the check ends before them.
+    assert_shows(shown.partition("After training")[0], text)

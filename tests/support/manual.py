@@ -96,6 +96,6 @@ def furnish_help_desk(folder, chats):
     """The demo's environment and the first of its scripted chats, and a few later ones that have no outcome yet."""
     shutil.copy(HELP_DESK, folder)
     rows = pd.read_csv(chats)
-    position = rows.groupby("conversation_id", sort=False).ngroup()
-    rows[position < 80].to_csv(folder / "chats.csv", index=False)
-    rows[position.between(80, 85)].drop(columns="stayed").to_csv(folder / "today.csv", index=False)
+    position = rows.groupby("conversation_id").ngroup()
+    rows[position < 160].to_csv(folder / "chats.csv", index=False)
+    rows[position.between(160, 165)].drop(columns="stayed").to_csv(folder / "today.csv", index=False)

@@ -11,7 +11,7 @@ from headway.train.config.recipe import load_recipe
 from support.commands import read_jsonl, summary
 
 _FILE_FLAGS = ("out", "to", "report", "dump", "sheet", "pairs")
-_NUMBER = r"[-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?"
+_NUMBER = r"[-+]?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?"
 # A tiny model that has taken one step earns other verdicts than a real one.
 _VERDICT = re.compile(r"\b(beats|cannot be told|is (not )?(worse|better)|does (not|no|better|worse)|reaches)\b.*")
 
