@@ -133,6 +133,7 @@ def _shape(line):
     """Return a line without what differs between runs: its numbers, its paths, and the widths of a table's columns."""
     line = re.sub(r"\S*/\S*|\S+\.(?:csv|xlsx|html|jsonl?|py|yaml)\b\S*", "PATH", line)
     line = re.sub(rf"(?:[=<] )?{_NUMBER}", "0", line)
+    line = line.replace(" (0 to 0)", "")  # A figure has no interval if all its values are equal.
     line = re.sub(r"-{2,}", "-", line)
     return " ".join(line.split())
 
