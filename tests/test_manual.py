@@ -45,7 +45,8 @@ _BRIEF_COMMAND = {
     "serve": ["--port=0"],
 }
 _BRIEF_FAMILY = {
-    "intent": ["--data.threshold=0.5"],
+    # One large step toward the commoner class, "no intent", so that self-play keeps its contexts.
+    "intent": ["--data.threshold=0.8", "--optimizer.lr=0.1"],
     "planner": ["--data.generated_plans=0"],
     "clusters": ["--clusters.k=3", "--clusters.recency=0"],
     "reinforce": [
