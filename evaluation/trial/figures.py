@@ -52,8 +52,8 @@ def estimate(values: np.ndarray, is_share: bool) -> dict[str, Any]:
     """Return the `mean` of the scenarios' values, and its 95% `interval`.
 
     Args:
-        is_share: Whether each dialogue's outcome is yes or no. Student's interval would then pass 0 or 1, and have no
-            width for a system that always succeeds.
+        is_share: Whether each dialogue's outcome is yes or no, or the chance of yes. Student's interval could then pass
+            0 or 1, and have no width for a system that always succeeds.
     """
     if is_share and is_yes_or_no(values):
         interval = share_interval(int(values.sum()), len(values))
@@ -104,9 +104,14 @@ def _outcomes(entries: Sequence[Entry], seeds: int) -> np.ndarray:
     return by_scenario([entry.trial.outcome for entry in entries], seeds)
 
 
-def system_figures(evidence: Sequence[Evidence], seeds: int) -> list[dict[str, Any]]:
-    """Return each system's figures, as `headway trial --json` prints them. All but the first are tested against it."""
-    is_share = is_yes_or_no(np.array([entry.trial.outcome for item in evidence for entry in item.entries]))
+def system_figures(evidence: Sequence[Evidence], seeds: int, is_probability: bool) -> list[dict[str, Any]]:
+    """Return each system's figures, as `headway trial --json` prints them. All but the first are tested against it.
+
+    Args:
+        is_probability: Whether the outcome is a model's forecast of yes or no.
+    """
+    every_outcome = np.array([entry.trial.outcome for item in evidence for entry in item.entries])
+    is_share = is_probability or is_yes_or_no(every_outcome)
     outcomes = [_outcomes(item.entries, seeds) for item in evidence]
     tests = [paired(values, outcomes[0]) for values in outcomes[1:]]
     for test, corrected in zip(tests, holm([test["p"] for test in tests]), strict=True):

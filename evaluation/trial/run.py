@@ -143,7 +143,8 @@ class _Running:
                 )
             )
         results = self._description(len(keys) // self.settings.seeds)
-        results["systems"] = system_figures(evidence, self.settings.seeds)
+        is_probability = bool(results["outcome_model"] and results["outcome_model"]["is_probability"])
+        results["systems"] = system_figures(evidence, self.settings.seeds, is_probability)
         return Trial(results, [item.entries for item in evidence])
 
     def _finished_by_all(self, pairings: Sequence[Pairing]) -> list[str]:
@@ -288,6 +289,7 @@ class _Running:
         return {
             "model": model,
             "forecast": outcome.label,
+            "is_probability": outcome.is_yes_or_no,
             "real_dialogues": len(known),
             "real_mean": mean_of_known(values),
             "r": correlation(forecasts or [], values),

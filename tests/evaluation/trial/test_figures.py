@@ -1,10 +1,14 @@
 """A trial's tests keep their level, and its intervals their coverage."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from headway.evaluation.trial.figures import by_scenario, estimate, holm, paired
+from headway.evaluation.trial.figures import Evidence, by_scenario, estimate, holm, paired, system_figures
+from headway.evaluation.trial.honesty import Standing
+from headway.evaluation.trial.store import Entry, Result
 
 
 def test_holms_correction_is_that_of_the_textbook():
@@ -37,3 +41,14 @@ def test_equal_systems_are_rarely_found_to_differ_although_a_scenarios_plays_agr
         first, *others = (by_scenario(system.ravel(), seeds=5) for system in plays)
         false_findings += min(holm([paired(other, first)["p"] for other in others])) < 0.05
     assert 2 <= false_findings <= 18
+
+
+def test_the_interval_of_a_forecast_chance_stays_below_1():
+    def entry(chance):
+        result = Result(key="", seed=[0], opening=0, ended=True, outcome=chance, user_outcome=None, facts={})
+        return Entry(messages=[{"role": "assistant", "content": "Hello."}], trial=result)
+
+    evidence = [Evidence("mine", Path(), [entry(chance) for chance in (0.99, 0.99, 0.8)], Standing())]
+    (as_chance,) = system_figures(evidence, seeds=1, is_probability=True)
+    (as_number,) = system_figures(evidence, seeds=1, is_probability=False)
+    assert as_chance["outcome"]["interval"][1] == 1 < as_number["outcome"]["interval"][1]
