@@ -209,16 +209,21 @@ def _setting(results: Results) -> list[str]:
         sentences.append("The outcome is by the environment's rule.")
     if results["guide"]:
         sentences.append(f"Rollouts choose by {results['guide']}.")
-    paragraphs = [" ".join(sentences)]
+    return [" ".join(sentences), *_advice_on_halves(results)]
 
-    if results["halves"] and results["outcome_model"]:
-        first, second = halves_in(Path(results["halves"]))
-        if (results["user"], results["outcome_model"]["model"]) == (str(second.user), str(second.outcome)):
-            flags = {"path": first.data, "user": first.user, "progression": first.outcome}
-            lines = [f"    --env.{name} {shlex.quote(str(path))}" for name, path in flags.items()]
-            command = " \\\n".join(["  headway train reinforce/small --model.pretrained RUN", *lines])
-            paragraphs.append(
-                "The user and the outcome model learned from the second half of the corpus alone. To train an "
-                f"assistant that they can measure fairly, optimise against the first half:\n{command}"
-            )
-    return paragraphs
+
+def _advice_on_halves(results: Results) -> list[str]:
+    """If the trial measured with a corpus's second half, say so, and how to train fairly unless a system has."""
+    if not (results["halves"] and results["outcome_model"]):
+        return []
+    first, second = halves_in(Path(results["halves"]))
+    if (results["user"], results["outcome_model"]["model"]) != (str(second.user), str(second.outcome)):
+        return []
+    fact = "The user and the outcome model learned from the second half of the corpus alone."
+    partners = [system["own_partner"]["model"] for system in results["systems"] if system["own_partner"]]
+    if any(Path(partner).resolve() == first.user.resolve() for partner in partners):
+        return [fact]
+    flags = {"path": first.data, "user": first.user, "progression": first.outcome}
+    lines = [f"    --env.{name} {shlex.quote(str(path))}" for name, path in flags.items()]
+    command = " \\\n".join(["  headway train reinforce/small --model.pretrained RUN", *lines])
+    return [f"{fact} To train an assistant that they can measure fairly, optimise against the first half:\n{command}"]

@@ -61,7 +61,9 @@ def test_only_what_was_optimised_against_the_first_half_is_held_out(deal, dealer
     for name, route in routes.items():
         headway("train", "reinforce/small", "--model.pretrained", dealer, "--output", name, *route, *BRIEF_TRAINING)
     headway("export", "fair", "--to", "exported")
-    _, *systems = trial(*routes, "exported", f"best-of-2:{dealer}", "--guide=halves/second/outcome")["systems"]
+    results = trial(*routes, "exported", f"best-of-2:{dealer}", "--guide=halves/second/outcome")
+    assert "headway train" not in results["setting"][1]  # One of the systems has followed that advice.
+    _, *systems = results["systems"]
     assert [system["held_out"] for system in systems] == [True, False, False, None, False]
     assert systems[0]["own_partner"]["model"] == "halves/first/user"
     assert systems[0]["own_outcome_model"]["model"] == "halves/first/outcome"
