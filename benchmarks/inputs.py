@@ -2,7 +2,7 @@
 
 import random
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from headway.agents.settings import DEFAULT_EMBEDDER
@@ -37,7 +37,8 @@ class Inputs:
         seed: Draws the dialogues.
         peer_tokens: On a large input with more tokens than this, the planner's peer is timed on a sample.
         steps: Whether to time the optimisations one by one too.
-        llama_cpp: The folder that holds llama.cpp's programs, if there are to be rows against it.
+        llama_cpp: llama.cpp's source folder, built for this processor, if there are to be rows against it.
+        other: A PYTHONPATH under which another Headway is found, whose start-up is compared.
         toy: Whether the models are tiny and random, so that the rows are only checked.
     """
 
@@ -50,14 +51,16 @@ class Inputs:
     chat_model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     embedder: str = DEFAULT_EMBEDDER
     llama_cpp: Path | None = None
+    other: str | None = None
     toy: bool = False
 
-    @classmethod
-    def toys(cls, folder, seed, steps, llama_cpp):
-        """Return inputs for a rehearsal, which download nothing."""
+    def toys(self):
+        """Return inputs for a rehearsal, which download nothing. llama.cpp's converter would refuse their tokenizer."""
+        folder = self.folder / "toys"
         if not (folder / "dealer" / "summary.json").exists():
             in_child("inputs.make_toys", folder=folder)
-        return cls(folder, folder, None, seed, None, steps, f"{folder}/smollm2", f"{folder}/roberta", llama_cpp, True)
+        models = {"chat_model": f"{folder}/smollm2", "embedder": f"{folder}/roberta"}
+        return replace(self, folder=folder, data=folder, **models, llama_cpp=None, toy=True)
 
     def _trained(self, name, recipe, corpus, *overrides):
         run = self.folder / name

@@ -128,6 +128,6 @@ def rows(_, inputs, size):
     peer = in_child("stock_serving.reply", model=inputs.chat_model, **prompts, **load)
     notes = f"peer {peer.result['way']}; {rate}; {_compare_replies(replies, peer.result['replies'])}"
     yield Row("serving", given, 2, peer, api, cli, notes)
-    if inputs.llama_cpp and not inputs.toy:  # Its converter knows only published tokenizers.
+    if inputs.llama_cpp:
         peer = _llama_server(inputs, api.result, **load)
         yield Row("serving, against llama.cpp", given, 1, peer, api, cli, _compare_replies(replies, peer.result))

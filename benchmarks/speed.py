@@ -28,6 +28,7 @@ FEATURES = dict.fromkeys(training.ROWS, "training") | {
     "search": "grid_search",
     "turn": "agent_turn",
     "serve": "serving_load",
+    "start": "start_up",
 }
 SIZES = ["small", "large"]
 TIMES = ["Work", "Input", "Peer, s", "API, s", "CLI, s", "Ratio", "Goal", "Notes"]
@@ -94,7 +95,8 @@ def parse_options():
     parser.add_argument("--cards", type=Path, help="role cards, from which the annotated dialogues are simulated")
     parser.add_argument("--folder", type=Path, default=Path("checkpoints/benchmarks"), help="keeps the inputs")
     parser.add_argument("--seed", type=int, default=1, help="draws the inputs")
-    parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER", help="holds bin/llama-server, for rows against it")
+    parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER", help="its source folder, built for this processor")
+    parser.add_argument("--other", metavar="PYTHONPATH", help="an earlier Headway, whose start-up is compared")
     parser.add_argument("--peer-tokens", type=int, metavar="N", help="time TRL's large planner on a sample, and scale")
     parser.add_argument("--steps", action="store_true", help="add the tables of one optimisation a row")
     parser.add_argument("--rehearse", action="store_true", help="check this script on tiny models, with no download")
@@ -103,12 +105,18 @@ def parse_options():
 
 def main():
     options = parse_options()
-    folder = options.folder.resolve()
+    inputs = Inputs(
+        options.folder.resolve(),
+        options.data.resolve(),
+        options.cards,
+        options.seed,
+        options.peer_tokens,
+        options.steps,
+        llama_cpp=options.llama_cpp,
+        other=options.other,
+    )
     if options.rehearse:
-        inputs = Inputs.toys(folder / "toys", options.seed, options.steps, options.llama_cpp)
-    else:
-        given = (options.data.resolve(), options.cards, options.seed, options.peer_tokens, options.steps)
-        inputs = Inputs(folder, *given, llama_cpp=options.llama_cpp)
+        inputs = inputs.toys()
     rate = machine_rate(256 if options.rehearse else 2048)
     rows, failures = measure(options.only, options.sizes or (["small"] if options.rehearse else SIZES), inputs)
 

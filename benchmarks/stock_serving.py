@@ -45,6 +45,5 @@ def reply(watch, model, warm_up, prompts, clients, max_tokens):
         started = time.perf_counter()
         written = write(network, tokenizer, config, prompts, clients)
         runs.append((time.perf_counter() - started, way, written))
-        print(way, runs[-1][0], time.process_time())
     watch.seconds, way, written = min(runs)
     return {"way": way, "replies": tokenizer.batch_decode(written, skip_special_tokens=True)}
