@@ -28,6 +28,7 @@ from headway.datamodules.schema import MAX_MESSAGE_CHARACTERS, MAX_MESSAGES, Bri
 USUAL_TIMEOUT = 60.0  # In seconds, for each call.
 _GRACE_SECONDS = 5  # The process ends itself at the time limit. If the file has prevented that, it is killed.
 _STANDARD_ERROR = 2
+_RUNNING_FILES = "HEADWAY_RUNNING_FILES"  # The environment files that this process and its parents are running.
 _SIGNATURES = {"scenarios": "scenarios(split)", "outcome": "outcome(scenario, messages)"}
 
 
@@ -56,6 +57,13 @@ class _RunningFile:
 
     def __init__(self, path: Path, shown_as: str, timeout: float) -> None:
         self._path = str(path.resolve())
+        running = json.loads(os.environ.get(_RUNNING_FILES, "[]"))
+        if self._path in running:  # Each process would start another, without end.
+            raise HeadwayError(f'{shown_as} opens itself. Put that code under `if __name__ == "__main__":`.')
+        variables = {
+            "PYTHONHASHSEED": "0",  # A set of texts then has the same order in every run.
+            _RUNNING_FILES: json.dumps([*running, self._path]),
+        }
         self._shown_as = shown_as
         self._timeout = timeout
         self._death: HeadwayError | None = None
@@ -68,7 +76,7 @@ class _RunningFile:
                 stdin=subprocess.DEVNULL,
                 stdout=_STANDARD_ERROR,  # Standard output is kept for Headway's own results.
                 pass_fds=descriptors,
-                env=os.environ | {"PYTHONHASHSEED": "0"},  # A set of texts then has the same order in every run.
+                env=os.environ | variables,
             )
         self.close = weakref.finalize(self, _stop, self._process, self._connection, self._stack)
 

@@ -116,3 +116,19 @@ def test_dialogues_that_wait_for_their_batch_of_outcomes_arrive_after_a_fault(tm
     with pytest.raises(HeadwayError, match="line 8"):
         play(tmp_path, SOURCE.replace("pass  # respond", "assert len(messages) < 7"), finished.append)
     assert [dialogue.outcome.value for dialogue in finished] == [1, 3, 5]
+
+
+def test_a_file_that_opens_itself_is_refused(tmp_path):
+    """Its depth is counted in a file, so that the test ends even if nothing stops the chain."""
+    driver = """
+import pathlib
+from headway.agents.environments.python_file import _RunningFile
+depth = pathlib.Path(__file__).with_suffix(".depth")
+with depth.open("a") as file:
+    file.write("x")
+if len(depth.read_text()) < 3:
+    _RunningFile(pathlib.Path(__file__), "shöp.py", 60).call("load", [], 0, "loading")
+"""
+    with pytest.raises(HeadwayError, match=r"line \d+: .* opens itself"):
+        play(tmp_path, SOURCE + driver)
+    assert (tmp_path / "shöp.depth").read_text() == "x"
