@@ -1,12 +1,12 @@
 """Measures of an assistant's language, which show whether it has paid for its outcomes by speaking worse."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from statistics import fmean
 
 from headway.agents.environments.loop import Played
 from headway.agents.environments.speakers import ChatSpeaker, GeneratorSpeaker
+from headway.core.perplexity import perplexity_of
 from headway.datamodules.batching.tree import Example
 from headway.datamodules.schema import Dialogue, spoken_turns
 from headway.models.decoding.token_tree import Leaf, TokenTree
@@ -76,4 +76,4 @@ def perplexity(speaker: GeneratorSpeaker | ChatSpeaker, dialogues: Iterable[Dial
         log_probs = decoder.logits(leaves).log_softmax(-1)
         total -= log_probs[range(len(tokens)), tokens].sum().item()
         count += len(tokens)
-    return math.exp(min(total / count, 700)) if count else None  # A larger exponent would overflow.
+    return perplexity_of(total / count) if count else None

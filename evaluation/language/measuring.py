@@ -1,13 +1,13 @@
 """Measuring one set of weights, tuned or untuned: its losses, its plans and its replies."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from headway.agents.backends.base import BackendOptions
 from headway.agents.backends.local import LocalModel
 from headway.agents.generator import Generator
+from headway.core.perplexity import perplexity_of
 from headway.datamodules.families.generator import GeneratorDataModule
 from headway.datamodules.families.planner import PlannerDataModule
 from headway.datamodules.schema import Dialogue, Plan
@@ -52,7 +52,7 @@ class Measurement:
         """Return every figure by its name."""
         figures = {name: totals.ratio for name, totals in self.totals.items()}
         if "loss" in figures:
-            figures["perplexity"] = math.exp(min(figures["loss"], 700))  # A larger exponent would overflow.
+            figures["perplexity"] = perplexity_of(figures["loss"])
         if pairs := [pair for of_dialogue in self.plans for pair in of_dialogue]:
             predicted, actual = zip(*pairs, strict=True)
             figures["act_f1_macro"] = act_f1(predicted, actual, acts=())["act_f1_macro"]

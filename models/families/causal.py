@@ -1,6 +1,5 @@
 """What the families of causal language models share: next-token loss over token trees."""
 
-import math
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +7,7 @@ from torch import Tensor, nn
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from headway.core.errors import HeadwayError
+from headway.core.perplexity import perplexity_of
 from headway.datamodules.batching.fixed_shapes import branches_of, pad_labels, pad_tree
 from headway.datamodules.batching.steps import Tensors
 from headway.datamodules.families.causal import CausalDialogueData
@@ -95,4 +95,4 @@ class CausalModule(DialogueModule):
     def results(self, split: str) -> Metrics:
         """Return the averages, and the perplexity."""
         found = super().results(split)
-        return found | {"perplexity": math.exp(min(found["loss"], 700))}  # A larger exponent would overflow.
+        return found | {"perplexity": perplexity_of(found["loss"])}

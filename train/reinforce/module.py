@@ -17,6 +17,7 @@ from headway.agents.environments.language import perplexity
 from headway.agents.environments.loop import Played, Start
 from headway.agents.environments.speakers import ChatSpeaker
 from headway.core.files import short_hash
+from headway.core.perplexity import perplexity_of
 from headway.core.processes import gather_objects, on_each, on_main
 from headway.datamodules.batching.segments import Segment
 from headway.datamodules.batching.steps import Step
@@ -267,7 +268,7 @@ class ReinforceModule(PolicyModule):
         metrics = measure(results)
         if tokens := sum(share.tokens for share in shares):
             loss = sum(share.cross_entropy for share in shares) / tokens
-            metrics["reply_perplexity"] = math.exp(min(loss, 700))  # A larger exponent would overflow.
+            metrics["reply_perplexity"] = perplexity_of(loss)
         if of_peoples_turns := on_main(lambda: self._perplexity_of_people(split)):
             metrics["perplexity"] = of_peoples_turns
         if len(results) < len(indices):
