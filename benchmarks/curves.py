@@ -11,7 +11,7 @@ from headway.models.loading.location import locate
 
 from timing import Row, beyond_idle, counted, headway, in_child
 
-DIALOGUES = {"small": 3, "large": 12}
+DIALOGUES = {"small": 3, "large": 9}
 
 
 def score(watch, model, dialogues, int8):

@@ -10,7 +10,7 @@ from openpyxl import Workbook, load_workbook
 
 from timing import Row, beyond_idle, counted, headway, in_child
 
-SHEETS = {"small": (25, ".csv"), "large": (100, ".xlsx")}  # So many chats, in such a file.
+SHEETS = {"small": (20, ".csv"), "large": (60, ".xlsx")}  # So many chats, in such a file.
 _HEADER = ["chat_id", "speaker", "text"]
 
 
@@ -47,12 +47,13 @@ def _lines(dialogues):
 
 
 def score(watch, model, sheet, greeting, out):
-    """Time `api.score`, after a call on a greeting that imports all it needs. It loads its models again."""
+    """Time `api.score`, beyond a call on a greeting."""
     from headway.apps import api
 
-    api.score(model, greeting, out=Path(out).with_stem("greeted"))
-    with watch:
-        api.score(model, sheet, out=out)
+    watch.beyond_idle(
+        lambda: api.score(model, sheet, out=out),
+        idle=lambda: api.score(model, greeting, out=Path(out).with_stem("greeted")),
+    )
 
 
 def _greeting(folder, suffix):

@@ -99,7 +99,7 @@ class Inputs:
             if self.cards is None:
                 raise RuntimeError("The annotated dialogues are simulated: give --cards.")
             models = [f"--agent={self.chat_model}", f"--user={self.chat_model}", "--max-new-tokens=80"]
-            headway("simulate", *models, f"--cards={self.cards}", "--limit=2", "--turns=3", f"--out={file}")
+            headway("simulate", *models, f"--cards={self.cards}", "--limit=2", "--turns=2", f"--out={file}")
         return list(read_dialogues(file))
 
     def _pairs(self):
@@ -153,7 +153,8 @@ def make_toys(_, folder):
     write_dialogues(folder / "annotated.jsonl", [dialogue for dialogue in dialogues if dialogue.id == "support-01"])
 
     briefly = {"data.max_dialogues": 8, "trainer.max_epochs": 1}
-    api.train("generator/small", sample, folder / "generator", model=tiny("gpt2"), settings=briefly)
+    short_context = briefly | {"data.context_tokens": 128}  # The rest of its 256 positions is for what it writes.
+    api.train("generator/small", sample, folder / "generator", model=tiny("gpt2"), settings=short_context)
     api.train("progression/small", sample, folder / "progression", model=tiny("roberta"), settings=briefly)
     blend = {"model.sentiment": tiny.classifier("negative", "positive"), "blend.features": 64}
     api.train("progression/best", sample, folder / "forecaster", model=tiny("roberta"), settings=blend)

@@ -14,7 +14,7 @@ from timing import Row, counted, in_child
 from training import flags_of, train, train_by_api
 
 RECIPE = "reinforce/deal"
-STEPS = {"small": 4, "large": 12}
+STEPS = {"small": 3, "large": 9}
 _TOY_STEPS = 2
 
 

@@ -50,6 +50,10 @@ def time_cells(row):
     return [row.work, row.input, about + peer, api, cli, ratio, f"{row.goal:g}" if row.goal else "", row.agreement]
 
 
+def failure_cells(feature, size, cause):
+    return [feature, size, "", "", "", "failed", "", cause]
+
+
 def cost_cells(row, rate):
     """Start-up and memory are the peer's and then the command's. The share is of the machine's fp32 rate."""
     sides = (row.peer, row.cli)
@@ -78,10 +82,12 @@ def measure(features, sizes, inputs):
                 for row in import_module(FEATURES[feature]).rows(feature, inputs, size):
                     print(" | ".join(time_cells(row)), file=sys.stderr, flush=True)
                     rows.append(row)
+            except KeyboardInterrupt:  # The table is still printed, as far as it has come.
+                return rows, [*failures, failure_cells(feature, size, "interrupted")]
             except (Exception, SystemExit) as error:
                 traceback.print_exc()
                 cause = (str(error).strip() or type(error).__name__).splitlines()[-1][:100]
-                failures.append([feature, size, "", "", "", "failed", "", cause])
+                failures.append(failure_cells(feature, size, cause))
                 print(" | ".join(failures[-1]), file=sys.stderr, flush=True)
         print(f"({feature} took {(time.perf_counter() - started) / 60:.1f} minutes)", file=sys.stderr, flush=True)
     return rows, failures

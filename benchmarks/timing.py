@@ -15,6 +15,7 @@ from unittest.mock import DEFAULT, patch
 
 # Both sides get the huge pages that Headway turns on.
 ENVIRONMENT = {"THP_MEM_ALLOC_ENABLE": "1", **os.environ, "WANDB_MODE": "disabled"}
+_SHORTEST_SECONDS = 1e-3  # In a rehearsal, noise can make a difference of two times negative.
 
 
 @dataclass
@@ -87,7 +88,7 @@ def headway(*words):
 
 def beyond_idle(run, idle):
     """Count as work what a command took beyond `idle`, which is the same command on next to no input."""
-    return run.of_work(max(run.seconds - idle.seconds, 1e-3))
+    return run.of_work(max(run.seconds - idle.seconds, _SHORTEST_SECONDS))
 
 
 def in_child(function, without=None, **arguments):
@@ -132,6 +133,17 @@ class Stopwatch:
         if self._started is not None:
             self.seconds += time.perf_counter() - self._started
             self._started = None
+
+    def beyond_idle(self, work, idle):
+        """Time a call that loads its own models, less the same call on next to no input, and return its result."""
+        idle()  # This one also imports what the call needs.
+        started = time.perf_counter()
+        idle()
+        loading = time.perf_counter() - started
+        with self:
+            result = work()
+        self.seconds = max(self.seconds - loading, _SHORTEST_SECONDS)
+        return result
 
 
 def product_rate(size, dtype, device="cpu"):

@@ -24,8 +24,8 @@ class Job(NamedTuple):
 
 
 ROWS = {
-    "responder": Job("tuning on bare replies", "responder/small", "esconv", {"small": 2, "large": 8}, 2),
-    "planner": Job("planner training", "planner/small", "esconv", {"small": 1, "large": 4}, 10),
+    "responder": Job("tuning on bare replies", "responder/small", "esconv", {"small": 2, "large": 6}, 2),
+    "planner": Job("planner training", "planner/small", "esconv", {"small": 1, "large": 3}, 10),
     "bf16": Job("planner training, bf16", "planner/small", "esconv", {"small": 1}, 10, "bf16-mixed"),
     "annotated": Job("planner training, all six steps", "planner/small", "annotated", {"small": 1}, 2),
     "preference": Job("preference training", "preference/small", "pairs", {"small": 1, "large": 3}, 10),

@@ -13,7 +13,7 @@ from headway.datamodules.reading.jsonl import read_dialogues
 from timing import Row, beyond_idle, counted, headway, in_child
 
 SCENARIOS = 500
-SEEDS = {"small": 2, "large": 6}  # Each scenario is played so many times.
+SEEDS = {"small": 1, "large": 4}  # Each scenario is played so many times.
 _TOY_SCENARIOS = 20
 _PEER_BATCHES = (64, 256)
 
@@ -62,15 +62,15 @@ def play_by_generate(watch, model, env, limit, seeds, seed):
 
 
 def trial(watch, model, env, limit, seeds, seed):
-    """Time `api.trial`, after a trial of one scenario that imports all it needs. Return its mean points and words."""
+    """Time `api.trial`, beyond a trial of one scenario. Return its mean points and words."""
     from headway.apps import api
 
     with tempfile.TemporaryDirectory() as folder:
-        api.trial([model], env, f"{folder}/first", env_settings={"user": model}, limit=1)
-        with watch:
-            results = api.trial(
-                [model], env, f"{folder}/timed", env_settings={"user": model}, limit=limit, seeds=seeds, seed=seed
-            )
+
+        def run(**options):
+            return api.trial([model], env, tempfile.mkdtemp(dir=folder), env_settings={"user": model}, **options)
+
+        results = watch.beyond_idle(lambda: run(limit=limit, seeds=seeds, seed=seed), idle=lambda: run(limit=1))
         (system,) = results.figures["systems"]
         words = [_words(dialogue.messages) for dialogue in read_dialogues(Path(system["file"]))]
     return {"points": system["outcome"]["mean"], "words": fmean(words), "dialogues": len(words)}
