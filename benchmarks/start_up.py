@@ -61,8 +61,9 @@ class Moments(NamedTuple):
 
 
 def environment_for(search_path):
-    """Every side may keep its bytecode, as an installed program has it."""
+    """Every side may keep its bytecode, as an installed program has it, and none imports from the working folder."""
     environment = {name: value for name, value in ENVIRONMENT.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    environment["PYTHONSAFEPATH"] = "1"
     return environment | ({"PYTHONPATH": search_path} if search_path else {})
 
 

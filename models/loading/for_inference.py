@@ -7,6 +7,7 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from headway.core.errors import HeadwayError
+from headway.core.host_memory import release_free_memory
 from headway.models.architectures import architecture_of, is_narrow
 from headway.models.kernels.availability import (
     avoid_cudnn_attention,
@@ -92,6 +93,7 @@ def load_for_inference(
     # A generator's passes all differ in size, and oneDNN's set-up for each size costs more than a narrow product.
     pack = not (used_as(info) == "generator" and is_narrow(network.config))
     prepare_for_inference(network, precision == "int8", fast_paths, pack)
+    release_free_memory()  # transformers read the replaced weights on other threads, whose heaps nothing reuses.
     return LoadedModel(network, tokenizer, info, fast_paths)
 
 
