@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,11 +30,14 @@ LOOKUP_TOKENS = 5  # So many tokens `generate` guesses from the prompt.
 _PLANNING_SLOT = 0
 _REPLY_SLOT = 1
 _LLAMA_FLAGS = ["--parallel", 2, "--ctx-size", 8192, "--cache-ram", 0]
+# The faster of these counts. Its keys and values stay in its default f16, while Headway's are in fp32, since it is no
+# faster with them in f32.
 LLAMA_SETTINGS = {
-    "plain": [],
+    "with flash attention": ["--flash-attn", "on"],
     "with n-gram speculation": [
+        *("--flash-attn", "off"),
         *("--spec-type", "ngram-simple"),
-        *("--spec-ngram-simple-size-n", 3),
+        *("--spec-ngram-simple-size-n", 2),
         *("--spec-ngram-simple-size-m", 7),
     ],
 }
@@ -96,7 +100,7 @@ def _steps_of_turn(asked, is_timed):
 
 
 def talk(watch, model, embedder, dialogues):
-    """Time the turns through the Python API, and return the steps of all turns."""
+    """Time the turns through the Python API, and return the steps of all turns, or None if the guard would answer."""
     from headway.agents.backends.base import BackendOptions
     from headway.apps.assistant import Assistant
 
@@ -104,6 +108,8 @@ def talk(watch, model, embedder, dialogues):
     with tempfile.TemporaryDirectory() as folder:
         opening, *timed = _open_store(dialogues, folder)
         with Assistant(agent=model, embedder=embedder, memory=Path(folder, "memory.db"), options=options) as assistant:
+            if any(map(assistant._agent.guard.alarmed, [opening, *timed])):
+                return None
             asked = recording(assistant.backends[model])
             assistant.reply(opening, on_text=len)
             _until_idle(psutil.Process())
@@ -111,9 +117,7 @@ def talk(watch, model, embedder, dialogues):
             for text in timed:
                 asked.clear()
                 with watch:
-                    turn = assistant.reply(text, on_text=lambda _: watch.__exit__())
-                if turn.safety:
-                    raise RuntimeError("The safety guard answered, so no step was timed. Try another --seed.")
+                    assistant.reply(text, on_text=lambda _: watch.__exit__())
                 _until_idle(psutil.Process())
                 steps += _steps_of_turn(asked, is_timed=True)
     return steps
@@ -174,9 +178,12 @@ def by_llama_cpp(inputs, steps, flags):
 
 
 def rows(_, inputs, size):
-    turns = TOY_TURNS if inputs.toy else TURNS[size]
-    given = {"model": inputs.chat_model, "embedder": inputs.embedder, "dialogues": inputs.opening("esconv", turns)}
-    api = in_child("agent_turn.talk", **given)
+    # No step runs in a turn that the safety guard answers, so such a dialogue gives way to a longer one.
+    for turns in count(TOY_TURNS if inputs.toy else TURNS[size], 2):
+        given = {"model": inputs.chat_model, "embedder": inputs.embedder, "dialogues": inputs.opening("esconv", turns)}
+        api = in_child("agent_turn.talk", **given)
+        if api.result:
+            break
     cli = chat(**given)
     steps = [Step(*fields) for fields in api.result]
     work = f"{TIMED} agent turns, to the first token"
