@@ -20,7 +20,7 @@ from headway.datamodules.schema import Dialogue, Message, Role, text_seed
 from headway.models.decoding.search import Search
 from headway.models.decoding.token_tree import TokenTree
 from headway.models.decoding.tree_decoder import Job
-from headway.models.scorers.base import History, Scorer
+from headway.models.scorers.base import Bookmark, History, Scorer
 from headway.models.scoring import load_scorer
 from headway.models.settings import DECODINGS, Sampling
 
@@ -43,13 +43,20 @@ class Guide(NamedTuple):
     is_forecast: bool = False
 
 
-def guide_of(scorer: Scorer | Guide) -> Guide:
-    """Return a progression model's forecast as a guide, or its curve if it has no forecast."""
+def guide_of(scorer: Scorer | Guide, bookmark: Bookmark | None = None, known: int = 0) -> Guide:
+    """Return a progression model's forecast as a guide, or its curve if it has no forecast.
+
+    A `bookmark` stands for the brief and for the first `known` messages of each dialogue, which are not read again.
+    """
     if isinstance(scorer, Guide):
         return scorer
-    if scorer.forecaster is None:
-        return Guide(lambda histories, _: scorer.final_values(histories))
-    return Guide(lambda histories, brief: scorer.final_forecasts(histories, [brief] * len(histories)), is_forecast=True)
+    is_forecast = scorer.forecaster is not None
+    finals = scorer.final_forecasts if is_forecast else scorer.final_values
+
+    def values(histories: Sequence[History], brief: str | None) -> list[float]:
+        return finals([history[known:] for history in histories], after=bookmark or scorer.start(brief))
+
+    return Guide(values, is_forecast)
 
 
 @dataclass

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from headway.agents.backends.models_thread import on_models_thread
-from headway.agents.rollouts import Candidate, Guide, RolloutPlanner, best_first, score_candidates
+from headway.agents.rollouts import Candidate, RolloutPlanner, best_first, guide_of, score_candidates
 from headway.agents.transcript import Transcript
 from headway.datamodules.schema import Message
 from headway.models.decoding.token_tree import TokenTree
@@ -106,7 +106,7 @@ class Steering:
             state: It has read the whole dialogue so far.
             history: The end of that dialogue.
         """
-        guide = _guide_after(self.scorer, state.bookmark, len(history)) if self.scorer else None
+        guide = guide_of(self.scorer, state.bookmark, len(history)) if self.scorer else None
         if self.planner:
             generator = self.planner.generator
             planner = RolloutPlanner(generator, guide, self.planner.lookahead)
@@ -116,10 +116,3 @@ class Steering:
         candidates = [Candidate(text) for text in dict.fromkeys(replies)]
         await on_models_thread(score_candidates, guide, history, candidates)
         return best_first(candidates)
-
-
-def _guide_after(scorer: Scorer, bookmark: Bookmark, known: int) -> Guide:
-    """Return a guide that skips the first `known` messages of each future, since the bookmark stands for them."""
-    is_forecast = scorer.forecaster is not None
-    finals = scorer.final_forecasts if is_forecast else scorer.final_values
-    return Guide(lambda futures, _: finals([future[known:] for future in futures], after=bookmark), is_forecast)

@@ -187,7 +187,7 @@ def rows(_, inputs, size):
     cli = chat(**given)
     steps = [Step(*fields) for fields in api.result]
     work = f"{TIMED} agent turns, to the first token"
-    if inputs.llama_cpp:
+    if inputs.llama_cpp and not inputs.toy:  # llama.cpp's converter refuses a tokenizer that it does not know.
         peers = {name: by_llama_cpp(inputs, steps, flags) for name, flags in LLAMA_SETTINGS.items()}
         best = min(peers, key=lambda name: peers[name].seconds)
         yield Row(f"{work}, against llama.cpp", f"{turns} turns", 1, peers[best], api, cli, f"peer {best}")

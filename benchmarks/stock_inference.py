@@ -58,7 +58,8 @@ class StockPlanner:
 
     def _speak(self, histories, role):
         sampling = self.sampling
-        prompts = [self.renderer.prompt(history, role) for history in histories]
+        room = self.generator.network.config.max_position_embeddings - sampling["max_tokens"]
+        prompts = [self.renderer.prompt(history, role, room) for history in histories]
         texts = self.generator.reply(
             prompts,
             sampling["max_tokens"],

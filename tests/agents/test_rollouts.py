@@ -10,6 +10,7 @@ from headway.agents.settings import Lookahead, Rules
 from headway.core.errors import HeadwayError
 from headway.datamodules.schema import Message
 from headway.models.decoding.token_tree import TokenTree
+from headway.models.scorers.base import Scorer
 from headway.models.scoring import load_scorer
 from headway.models.settings import Sampling
 from support.commands import chat, headway, read_jsonl, refusal, write_jsonl
@@ -85,12 +86,10 @@ def test_in_a_long_chat_replies_keep_their_budget_and_hold_no_speaker_token(runs
     )
 
 
-class Longest:
+class Longest(Scorer):
     """Scores a dialogue by the length of its second message, the candidate."""
 
-    forecaster = None
-
-    def final_values(self, histories):
+    def final_values(self, histories, after):
         return [len(history[1].content) for history in histories]
 
 
