@@ -122,6 +122,6 @@ def rows(_, inputs, size):
         raise RuntimeError(f"The settings' scores differ by {error}.")
     notes = [
         f"MAE within {error:.0e}" if error else "MAE equal",
-        f"the command then refits and calibrates for {cli.result:.1f} s",
+        f"with the command's {cli.result:.1f} s of refitting, {peer.seconds / (cli.seconds + cli.result):.1f}x",
     ]
     return [Row("grid search", counted(len(peer.result), "setting"), 10, peer, api, cli, "; ".join(notes))]
