@@ -159,7 +159,7 @@ class Peer:
     def __init__(self, job):
         self.job = job
         self.examples = job["examples"]
-        self.batch_size = 2 if job["family"] == "planner" else 4
+        self.batch_size = 2 if job["lora"] else 4
 
     def batchings(self):
         """Return the settings of each way. They suit these examples alone, since packing cuts off a longer one."""
