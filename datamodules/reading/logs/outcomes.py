@@ -203,7 +203,8 @@ def _read_column(
     if unknown:
         raise HeadwayError(
             f"{column.place(unknown[0])}: '{texts[unknown[0]][:30]}' is neither a number nor a word whose value is "
-            f"known here. Give values to {listing([texts[row] for row in unknown])}, as in --values good=1,bad=0."
+            f"known here. Give values to {listing([texts[row] for row in unknown])}, as in --values good=1,bad=0. "
+            "Leave a value empty, as in --values unrated=, if the word means that there is no outcome."
         )
 
     values: Values = []

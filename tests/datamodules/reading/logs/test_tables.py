@@ -202,6 +202,7 @@ def test_outcomes_that_need_a_flag_say_which(csv):
 
     assert "could be 1.2 or 1200. Say which with --decimal-mark" in cause("950", "1.200 €")
     assert "Give values to 'meh', 'great', as in --values" in cause("meh", "great")
+    assert "Leave a value empty, as in --values unrated=," in cause("good", "bad", "unrated")
     assert "Give values to 'good'" in cause("good", "4")
     assert "--values: write it as" in refused(csv(rows()), "--values=good")
     exact = csv({"a": rows(result=lambda number, _: 1.125 + number)}, "chats.xlsx")
