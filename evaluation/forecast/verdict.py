@@ -60,6 +60,24 @@ def _alert_sentence(figures: dict[str, Any]) -> str:
     )
 
 
+def _cautions(figures: dict[str, Any]) -> list[str]:
+    """Say what someone who is about to act on the forecast would otherwise have to work out from the figures."""
+    sentences = []
+    asked = figures["alert_rule"]["false_alarms"]
+    fewest, _ = figures["alerts"]["model"]["false_alarm_rate_interval"]
+    if fewest > asked:
+        sentences.append(
+            f"The model's false alarms are above the rate of {asked:g} that its threshold was chosen for, beyond "
+            "noise. That happens with few training dialogues, or with new ones that are unlike them."
+        )
+    if all(scores["against"]["base_rate"]["verdict"] != "beats" for scores in figures["spans"].values()):
+        sentences.append(
+            "Do not act on this forecast yet, since it is not shown to beat the base rate. It needs more chats, or an "
+            "outcome that shows in the text."
+        )
+    return sentences
+
+
 def forecast_verdict(figures: dict[str, Any]) -> list[str]:
     """Return the findings. The test over whole chats comes first, because it is the one that decides."""
     bad = figures["bad_endings"]
@@ -70,7 +88,7 @@ def forecast_verdict(figures: dict[str, Any]) -> list[str]:
             f"and {LEAST_ENDINGS} bad endings, and these dialogues have {good} and {bad}."
         ]
     spans = [_sentence(_SPANS[span], scores["against"]) for span, scores in figures["spans"].items()]
-    return [*spans, *_worse_messages(figures["by_message"]), _alert_sentence(figures)]
+    return [*spans, *_worse_messages(figures["by_message"]), _alert_sentence(figures), *_cautions(figures)]
 
 
 def curve_verdict(results: dict[str, Any]) -> str:

@@ -10,6 +10,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from headway.datamodules.preparation.outcome import Outcome
 from headway.evaluation.forecast.held_out import HeldOut, Prediction
 from headway.evaluation.forecast.scores import ForecastScores
+from headway.evaluation.forecast.verdict import forecast_verdict
 from headway.evaluation.statistics import auc, auc_difference_interval, calibration_bins
 
 GAVE = Outcome(name="gave", yes_above=0, mean=0.5, lowest=0, highest=1, bad_up_to=0)
@@ -106,6 +107,20 @@ def test_each_span_gets_a_verdict_of_its_own():
     found = scored(values, np.hstack([misled, knowing]), np.hstack([baseline, baseline]))
     assert verdicts(found["spans"]["first_half"]) == verdicts(found["by_message"][0]) == ["worse", "worse"]
     assert verdicts(found["spans"]["last"]) == verdicts(found["spans"]["whole"]) == ["beats", "beats"]
+
+
+def test_the_verdict_warns_of_a_forecast_without_skill_and_of_too_many_false_alarms():
+    random = np.random.default_rng(0)
+    values = np.arange(60) % 2
+
+    def cautions(signal, noise, false_alarms):
+        found = scored(values, noisy(values, [4] * 60, signal, noise, random), [[0.5] * 4] * 60)
+        text = " ".join(forecast_verdict(found | {"alert_rule": {"false_alarms": false_alarms}}))
+        return "Do not act" in text, "false alarms are above" in text
+
+    assert cautions(signal=0, noise=0.3, false_alarms=0.1) == (True, True)
+    assert cautions(signal=0, noise=0.3, false_alarms=0.9) == (True, False)
+    assert cautions(signal=0.9, noise=0.1, false_alarms=0.1) == (False, False)
 
 
 def test_neither_a_lucky_lean_nor_an_overfitted_baseline_makes_a_win():
