@@ -121,7 +121,12 @@ class Pipeline:
         if not self._settings.task:
             self.task = default_task_name(read_dialogues(corpus.file("train")), corpus.manifest["corpus"])
             guard = "on" if load_task(self.task).safety else "off"
-            log.info("The task is %s, with the safety guard %s. The key `task` names another.", self.task, guard)
+            log.info(
+                "The agent's task is '%s', with the safety guard %s. To change it, set `task` in %s.",
+                self.task,
+                guard,
+                self._file.path,
+            )
         self.goal = self._settings.goal or corpus.manifest["goal"] or load_task(self.task).goal
 
     def _take_task_of_planner(self) -> None:
@@ -290,7 +295,7 @@ class Pipeline:
         read = [folder for stage, folder in self.stages.items() if stage not in ("evaluation", "trial")]
         folder = self._folders.folder("trial", trial_hash(read))
         log.info("\ntrial")
-        trial = run_trial_stage(self._file, env, speakers, folder, **models)
+        trial = run_trial_stage(self._file, env, speakers, folder, self.folder / "data", **models)
         self.stages["trial"] = folder
         self._folders.use("trial", folder)
         return trial

@@ -31,8 +31,20 @@ def trial_environment(file: PipelineFile) -> EnvironmentSettings:
     return EnvironmentSettings(**inherited | own)
 
 
+def _through_link(path: str | None, link: Path) -> str | None:
+    """Name a path in a stage's folder by the stage's link, since the folder's own name is a hash."""
+    if path and Path(path).resolve().is_relative_to(link.resolve()):
+        return str(link / Path(path).resolve().relative_to(link.resolve()))
+    return path
+
+
 def run_trial_stage(
-    file: PipelineFile, env: EnvironmentSettings, speakers: Mapping[str, str], folder: Path, **models: object
+    file: PipelineFile,
+    env: EnvironmentSettings,
+    speakers: Mapping[str, str],
+    folder: Path,
+    data: Path,
+    **models: object,
 ) -> "Trial":
     """Run or resume the trial, and write its `results.json` and `report.html`.
 
@@ -41,6 +53,7 @@ def run_trial_stage(
         env: The result of `trial_environment`, with the corpus's real folder.
         speakers: The models to try, by the names of their stages. The others are tested against the first.
         folder: The stage's folder.
+        data: The link to the corpus, by which the results name it.
         **models: The `guide` and the `halves`, where the pipeline supplies them.
     """
     from headway.evaluation.trial.run import run_trial
@@ -53,6 +66,8 @@ def run_trial_stage(
         systems += [System.parse(f"{mode}:{system.model}", f"{mode}:{system.name}") for system in generators]
     options = stage.model_dump(include=set(TrialOptions.model_fields))
     trial = run_trial(systems, TrialSettings.model_validate(options | models | {"env": env, "output": folder}))
+    for key in ("environment", "people"):
+        trial.figures[key] = _through_link(trial.figures[key], data)
 
     results = folder / "results.json"
     if results.exists() and read_json(results) == trial.results:

@@ -48,7 +48,7 @@ class Trial:
         write_page(
             path,
             "trial.html",
-            f"Trial in {Path(results['environment']).name}",
+            f"Trial in {_environment_name(results)}",
             tables(results),
             results=results,
             scenarios=[list(zip(names, entries, strict=True)) for entries in first_seeds[:MAX_SHOWN_SCENARIOS]],
@@ -66,6 +66,12 @@ def _wrapped(paragraph: str) -> str:
     """Wrap a paragraph, but leave whole any indented line that follows it, since that is a command to copy."""
     text, *commands = paragraph.split("\n")
     return "\n".join([textwrap.fill(text, _LINE_WIDTH, break_long_words=False, break_on_hyphens=False), *commands])
+
+
+def _environment_name(results: Results) -> str:
+    """Name a file by itself, and a corpus by its path, since a folder called `data` or `mine` says little alone."""
+    path = Path(results["environment"])
+    return path.name if path.suffix else str(path)
 
 
 def _difference(test: dict[str, Any]) -> str:
@@ -111,7 +117,7 @@ def tables(results: Results) -> list[CaptionedTable]:
     )
     plays = f", each played {results['seeds']} times" if results["seeds"] > 1 else ""
     scenarios = counted(results["scenarios"], f"{results['split']} scenario")
-    scope = f"{scenarios} of {Path(results['environment']).name}{plays}"
+    scope = f"{scenarios} of {_environment_name(results)}{plays}"
     correction = f" Each p is corrected for {len(systems) - 1} comparisons." if len(systems) > 2 else ""
     people = f", and perplexity is of the assistant's turns in {results['people']}" if "perplexity" in signs[0] else ""
     found = [

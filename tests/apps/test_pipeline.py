@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from headway.apps.demo import ENVIRONMENT
 from headway.apps.stages.products import products_of
+from headway.evaluation.trial.presenting import tables
 from support.commands import chat, headway, read_jsonl, refusal, summary, write_jsonl
 from support.weights import retrain
 
@@ -205,6 +206,8 @@ def test_logs_end_in_an_improved_agent_and_a_cross_fitted_trial(online, tiny, mo
     assert Path(after["own_outcome_model"]["model"]).samefile("out/halves/first/outcome")
     assert after["replies_a_dialogue"] == 1 and Path("out/trial/report.html").exists()
     assert summary(Path("out/reinforce"))["held_out_partner"]
+    captions = " ".join(caption for caption, _ in tables(results["trial"]))
+    assert " of out/data, " in captions and " in out/data/test.jsonl." in captions and "stages" not in captions
 
     capsys.readouterr()
     assert online(stages) == results
