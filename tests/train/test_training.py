@@ -126,7 +126,7 @@ def test_compiled_layers_give_the_same_run(runs):
     assert_same_run(runs("planner", "--model.compile=true"), runs("planner"))
 
 
-def test_early_stopping_keeps_the_best_weights_not_the_last(arguments, tmp_path):
+def test_early_stopping_keeps_the_best_weights_not_the_last(arguments, tmp_path, capsys):
     def dialogues(sign):
         return [chat(word, acceptability=sign * value) for word, value in (("yes", 1), ("yes please", 2))]
 
@@ -136,6 +136,7 @@ def test_early_stopping_keeps_the_best_weights_not_the_last(arguments, tmp_path)
     headway("train", *arguments("progression", tmp_path / "short", *words))
     result = summary(tmp_path / "long")
     assert (result["steps"], result["best_step"], result["test"]) == (3, 1, result["validation"])
+    assert capsys.readouterr().err.count("The weights of step 1 are kept") == 1
     assert distance(weights(tmp_path / "long"), weights(tmp_path / "short")) == 0
     assert result["baselines"]["test"] == {"training_mean_mae": 3}
 

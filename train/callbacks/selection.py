@@ -108,6 +108,8 @@ class Selection(Callback):
         best_step = self.best_step
         if best_step == 0:
             log.warning("No validation was better than that of the starting model, so its weights are kept.")
+        elif best_step is not None and best_step != last_step:
+            log.info("The weights of step %d are kept and tested, since they did best on validation.", best_step)
         if best_step is not None and best_step != last_step:
             strategy.scatter_weights(load_file(self.store.best_weights(best_step)))
         self.weights = strategy.gather_weights()
