@@ -9,6 +9,7 @@ from pathlib import Path
 from headway.apps.scoring.scored_rows import ScoredRows, check_output
 from headway.core.errors import HeadwayError
 from headway.core.progress_bars import progress_bar
+from headway.core.wording import counted
 from headway.datamodules.reading.inputs import Input
 from headway.datamodules.schema import Dialogue
 from headway.evaluation.reports.chats import ChatList, write_forecasts
@@ -76,10 +77,9 @@ class ScoreJob:
             yield dialogue, outlook
 
         if self.out or self.report:
-            log.info("An alert stands in %d of %d chats.", sum(alerting), len(alerting))
+            log.info("An alert stands in %d of %s.", sum(alerting), counted(len(alerting), "chat"))
         if rows:
             rows.write()
-            log.info("The scored rows are in %s.", self.out)
         if chats and self.report:
             write_forecasts(self.report, chats, self.model, self.file.resolve().name, self.false_alarms)
 

@@ -1,5 +1,6 @@
 """The `headway score` command."""
 
+import logging
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -38,3 +39,5 @@ def run(options: Namespace) -> None:
     for line in api.stream_scores(dialogues=given.pop("file"), **given):
         if not is_quiet:
             print_json(line, indent=None)
+    if options.out:
+        logging.getLogger(__name__).info("The scored rows are in %s.", options.out)

@@ -114,7 +114,7 @@ def test_a_dry_run_shows_itself_unless_the_program_has_set_up_logging(frame, cap
     assert not capsys.readouterr().err
 
 
-def test_scores_are_the_commands_and_rows_keep_their_index_order_and_types(frozen, frame, tmp_path):
+def test_scores_are_the_commands_and_rows_keep_their_index_order_and_types(frozen, frame, tmp_path, capsys):
     model = frozen("best")
     few = frame[frame["chat_id"].isin(frame["chat_id"].unique()[:3])].assign(turn=lambda rows: range(len(rows)))
     file = write_jsonl(tmp_path / "chats.jsonl", few.to_dict("records"))
@@ -127,6 +127,8 @@ def test_scores_are_the_commands_and_rows_keep_their_index_order_and_types(froze
     blank = few[:1].assign(text=np.nan, turn=-1)
     messy = pd.concat([few, blank]).sample(frac=1, random_state=0).assign(seen=pd.Timestamp("2026-03-01"))
     scored = api.score_rows(model, messy, order_column="turn")
+    said = capsys.readouterr().err
+    assert "An alert stands" in said and "scored.jsonl" not in said  # That file is gone by now.
     pd.testing.assert_frame_equal(scored[messy.columns], messy)
     first, *others = scored.sort_values("turn")["forecast"]
     assert np.isnan(first) and "forecast" not in messy

@@ -41,10 +41,11 @@ def read_records(path):
     return [dict(zip(header, row, strict=True)) for row in body]
 
 
-def test_a_trained_model_gives_the_same_forecasts_in_its_lines_and_in_the_rows(frozen, tmp_path):
+def test_a_trained_model_gives_the_same_forecasts_in_its_lines_and_in_the_rows(frozen, tmp_path, capsys):
     log = save(tmp_path / "chats.csv", rows())
     printed = headway("score", frozen("best"), log, "--out", tmp_path / "out.xlsx", "--report", tmp_path / "out.html")
     lines = [json.loads(line) for line in printed.splitlines()]
+    assert f"The scored rows are in {tmp_path / 'out.xlsx'}." in capsys.readouterr().err
     written = read_records(tmp_path / "out.xlsx")
     assert [row["forecast"] for row in written] == pytest.approx([f for line in lines for f in line["forecast"]], 1e-5)
     assert [row["alert"] for row in written] == [alert for line in lines for alert in line["alert"]]
