@@ -50,8 +50,8 @@ def outcome_of(recipe: ProgressionRecipe, splits: Splits) -> Outcome:
 def store_forecaster(forecaster: Forecaster, folder: Path) -> dict[str, Any]:
     """Write the forecaster into a model's folder, and return what the model's notes must say of it."""
     forecaster.save(folder)
-    held_out = counted(forecaster.held_out, "held-out dialogue")
-    log.info("The forecast is %s, calibrated on %s.", forecaster.outcome.label, held_out)
+    dialogues = counted(forecaster.held_out, "dialogue")
+    log.info("The forecast is %s, calibrated on %s outside the test split.", forecaster.outcome.label, dialogues)
     return {"forecast": forecaster.outcome.label}
 
 
