@@ -20,6 +20,7 @@ VARIABLES = {
     "HEADWAY_FAST_PATHS": "With `0`, models run with stock layers and no [fast paths](../architecture.md#fast-paths).",
     "HEADWAY_LLAMA_CPP": "The source folder of llama.cpp, for `export --gguf`.",
     "HEADWAY_MIRROR": "A server to download the [published corpora](../data/corpora.md) from.",
+    "HEADWAY_RUNNING_FILES": "Headway sets it for an environment file's process, so that the file cannot open itself.",
     "HEADWAY_SERVE_KEY": "The key that the clients of [`serve`](../agents/serving.md) must send.",
 }
 
