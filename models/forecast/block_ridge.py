@@ -71,7 +71,11 @@ def _solve_ridges(
     The dual problems are solved by conjugate gradients, so the [dialogues, dialogues] kernel is never formed. They are
     solved as one, since reading the features is what takes the time. The blocks are centred implicitly, by centring
     what goes into them and what comes out, so that sparse blocks stay sparse.
+
+    A subset's penalty is in proportion to its size. Under the whole penalty, a fold's model would give narrower
+    scores than the final one, and alerts that were calibrated on them would be raised too often.
     """
+    penalties = np.broadcast_to(noise * subsets.mean(0), subsets.shape).ravel()
 
     def centred(columns: np.ndarray) -> np.ndarray:
         """Centre each column over its own subset of the dialogues, and make it zero elsewhere."""
@@ -84,7 +88,7 @@ def _solve_ridges(
 
     def times_covariance(dual: np.ndarray) -> np.ndarray:
         predictions = np.sum([block @ weights for block, weights in zip(blocks, weights_from(dual), strict=True)], 0)
-        return centred(predictions).ravel() + noise * dual
+        return centred(predictions).ravel() + penalties * dual
 
     covariance = LinearOperator((subsets.size, subsets.size), times_covariance, dtype=float)
     dual, _ = cg(covariance, centred(values[:, None]).ravel(), rtol=1e-4, maxiter=2000)

@@ -141,8 +141,11 @@ class WordFitting:
 
     def held_out_scores(self, indices: Sequence[int]) -> list[np.ndarray]:
         """Return each of these dialogues' [messages] scores, by the model of the folds that it is not in."""
-        row_folds = self._folds[self._owners]
-        models = {fold: self._fit(row_folds != fold, self._penalty) for fold in np.unique(self._folds[indices])}
+        models = {}
+        for fold in np.unique(self._folds[indices]):
+            rows = self._folds[self._owners] != fold
+            # With the same penalty for each row, its scores spread as widely as the final model's do on new chats.
+            models[fold] = self._fit(rows, self._penalty * rows.mean())
         scores = []
         for index in indices:
             model = models[self._folds[index]]

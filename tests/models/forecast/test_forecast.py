@@ -15,6 +15,7 @@ from headway.models.forecast.alerts import GoodEndings
 from headway.models.forecast.anger import cues_in
 from headway.models.forecast.calibration import Calibration
 from headway.models.forecast.fitting import fit_forecaster
+from headway.models.forecast.word_model import WordFitting
 from headway.models.scorers.reasons import ANGER, Explanation, _as_written
 from headway.models.scoring import load_scorer
 from support.commands import headway, refusal, write_splits
@@ -248,3 +249,17 @@ def test_a_threshold_that_no_dialogue_passes_is_refused_before_training(argument
         "train", *arguments("progression", tmp_path, "--data.threshold=99")
     )
     assert not (tmp_path / "checkpoints").exists()
+
+
+def test_held_out_word_scores_tell_outcomes_as_far_apart_as_the_final_model_does_on_new_chats(monkeypatch):
+    """Alerts are calibrated on the first and raised on the second. A strong penalty shows any difference most."""
+    monkeypatch.setattr("headway.models.forecast.word_model._PENALTIES", (3000,))
+    values = np.arange(200) % 2.0
+    histories = [[Message(role="user", content="thanks a lot" if value else "not good enough")] for value in values]
+    outcome = Outcome.fit(
+        [Dialogue(messages=h, attributes={"y": v}) for h, v in zip(histories, values, strict=True)], "y", None
+    )
+    fitting = WordFitting(histories, values, outcome, seed=0)
+    held_out = np.concatenate(fitting.held_out_scores(range(200)))
+    bad, good = (fitting.model().scores(history)[0].item() for history in histories[:2])
+    assert held_out[1::2].mean() - held_out[::2].mean() == pytest.approx(good - bad, rel=0.03)

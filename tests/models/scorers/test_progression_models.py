@@ -136,7 +136,7 @@ def test_the_block_ridge_equals_a_plain_ridge_on_scaled_features():
     scaled = np.hstack([b * np.sqrt(share / b.var(0).sum()) for b, share in zip(blocks, shares, strict=False)])
     ours = blocks[0] @ weights[0] + blocks[1] @ weights[1] - offsets.sum(0)
     for predicted, subset in zip(ours.T, subsets.T, strict=True):
-        plain = Ridge(shares[-1]).fit(scaled[subset], values[subset]).predict(scaled)
+        plain = Ridge(shares[-1] * subset.mean()).fit(scaled[subset], values[subset]).predict(scaled)
         assert predicted + values[subset].mean() == pytest.approx(plain, abs=0.01)
     assert shares[0] > 2 * shares[1] and not weights[2].any()
 
