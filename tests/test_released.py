@@ -5,6 +5,7 @@ then gives some of the same commands to today's code, in a copy of that folder.
 """
 
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -233,6 +234,8 @@ def assert_agrees(now, then, place="the output"):
         assert len(now) == len(then), place
         for index, item in enumerate(then):
             assert_agrees(now[index], item, f"{place}[{index}]")
+    elif isinstance(then, float) and place.endswith("perplexity"):  # It is the exponential of a loss.
+        assert math.log(now) == pytest.approx(math.log(then), abs=TOLERANCE), place
     elif isinstance(then, float):
         assert now == pytest.approx(then, abs=TOLERANCE, nan_ok=True), place
     else:
