@@ -161,6 +161,8 @@ def _start_online(options: _RunOptions) -> "wandb.Run | None":
     except wandb.Error as error:
         log.warning("Could not start a W&B run online: %s", error)
         wandb.teardown()
+        # A W&B service of a parent process, such as a notebook's, outlives that and still holds this run's id.
+        os.environ.pop("WANDB_SERVICE", None)
         return None
     log.info("W&B run: %s", run.url)
     return run

@@ -45,6 +45,10 @@ def test_two_processes_without_a_login_make_one_offline_run_in_bf16(arguments, c
 
 @pytest.mark.slow
 def test_a_login_whose_server_is_down_falls_back_to_offline(arguments, tmp_path):
+    """The command inherits this process's W&B service, as one that a notebook starts does."""
+    import wandb
+
+    wandb.init(mode="offline", dir=tmp_path.parent).finish()
     with serving(lambda *_: (503, {})) as url:
         environment = {"WANDB_MODE": None, "WANDB_BASE_URL": url, "WANDB_API_KEY": "0" * 40}
         done = spawn(BIN / "headway", "train", *arguments("generator", tmp_path), env=environment)
