@@ -270,7 +270,8 @@ def test_greedy_replies_are_the_same_from_the_server_and_transformers_5_and_4(
     # A model from scratch has no base's files to keep.
     headway("export", dealer, "--to", tmp_path / "dealer")
     asking = """
-import json, runpy, sys
+import os, runpy, sys
+sys.path.insert(0, os.path.dirname(sys.argv[1]))
 ask = runpy.run_path(sys.argv[1])["plain_transformers"]
 chats = [[{"role": "system", "content": "book=(count:1 value:4)"}, {"role": "user", "content": "i want the hat"}]]
 assert ask(sys.argv[2], chats)[1] == ask(sys.argv[2], chats, sys.argv[3])[1]
