@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from headway.core.wording import counted
 from headway.datamodules.reading.jsonl import read_dialogues
 from headway.models.loading.location import locate
 
-from timing import Row, beyond_idle, counted, headway, in_child
+from timing import Row, beyond_idle, headway, in_child
 
 DIALOGUES = {"small": 3, "large": 9}
 

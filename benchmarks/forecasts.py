@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 from openpyxl import Workbook, load_workbook
 
-from timing import Row, beyond_idle, counted, headway, in_child
+from headway.core.wording import counted
+
+from timing import Row, beyond_idle, headway, in_child
 
 SHEETS = {"small": (20, ".csv"), "large": (60, ".xlsx")}  # So many chats, in such a file.
 _HEADER = ["chat_id", "speaker", "text"]

@@ -9,9 +9,10 @@ from unittest.mock import patch
 
 import numpy as np
 
+from headway.core.wording import counted
 from headway.train.config.recipe import load_recipe
 
-from timing import Row, counted, in_child
+from timing import Row, in_child
 
 RECIPE = "progression/unsupervised-search"
 # As in the whole grid, most settings reduce with UMAP. All the options of k-means are searched.

@@ -16,7 +16,9 @@ import tempfile
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from timing import Row, counted, headway, in_child
+from headway.core.wording import counted
+
+from timing import Row, headway, in_child
 
 ROWS = {"small": 20_000, "large": 100_000}
 _TOY_ROWS = 500

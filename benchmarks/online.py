@@ -8,9 +8,10 @@ from statistics import fmean
 
 from trials import compare_means
 
+from headway.core.wording import counted
 from headway.train.config.recipe import load_recipe
 
-from timing import Row, counted, in_child
+from timing import Row, in_child
 from training import flags_of, train, train_by_api
 
 RECIPE = "reinforce/deal"

@@ -10,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from timing import Row, Timing, counted, in_child
+from headway.core.wording import counted
+
+from timing import Row, Timing, in_child
 
 CLIENTS = {"small": 8, "large": 32}
 MESSAGES_A_CLIENT = 2

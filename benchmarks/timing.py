@@ -57,10 +57,6 @@ class Row:
     steps: dict[str, Timing] = field(default_factory=dict)
 
 
-def counted(number, noun):
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def finish(process):
     """Wait for a process, and return its peak GiB."""
     _, status, usage = os.wait4(process.pid, 0)

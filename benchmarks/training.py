@@ -7,9 +7,10 @@ import tempfile
 from dataclasses import replace
 from typing import NamedTuple
 
+from headway.core.wording import counted
 from headway.train.config.recipe import load_recipe
 
-from timing import Row, counted, headway, in_child
+from timing import Row, headway, in_child
 
 
 class Job(NamedTuple):

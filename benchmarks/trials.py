@@ -8,9 +8,10 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
 
+from headway.core.wording import counted
 from headway.datamodules.reading.jsonl import read_dialogues
 
-from timing import Row, beyond_idle, counted, headway, in_child
+from timing import Row, beyond_idle, headway, in_child
 
 SCENARIOS = 500
 SEEDS = {"small": 1, "large": 4}  # Each scenario is played so many times.
