@@ -1,7 +1,7 @@
 """Dropout for a CPU.
 
-PyTorch's own draws a 64-bit number for each value, on one thread, unless the processor is Intel's. That takes a tenth
-of a training step on one core, and more on each further core. Here one such number decides four values.
+PyTorch's own draws a random number for each value, which on an AMD processor takes up to a tenth of a training step.
+Here one 64-bit number decides four values.
 """
 
 import math
